@@ -1,0 +1,44 @@
+"""Dynamics models with trustworthy multi-step uncertainty, and controllers learned in them.
+
+The names in `__all__` are the public interface; the subpackages are private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rollcast.core.errors import RollcastError as RollcastError
+    from rollcast.core.errors import RollcastWarning as RollcastWarning
+    from rollcast.storage.model import Model as Model
+    from rollcast.storage.model import load_model as load_model
+    from rollcast.storage.policy import Policy as Policy
+    from rollcast.storage.policy import load_policy as load_policy
+    from rollcast.tasks.task import Task as Task
+    from rollcast.workflows.learn import learn as learn
+    from rollcast.workflows.learner import Learner as Learner
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `rollcast --help` does not wait for JAX.
+_HOMES = {
+    "Learner": "workflows.learner",
+    "Model": "storage.model",
+    "Policy": "storage.policy",
+    "RollcastError": "core.errors",
+    "RollcastWarning": "core.errors",
+    "Task": "tasks.task",
+    "learn": "workflows.learn",
+    "load_model": "storage.model",
+    "load_policy": "storage.policy",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rollcast' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"rollcast.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from rollcast.cli.app import main
+
+main()

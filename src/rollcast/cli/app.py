@@ -1,0 +1,37 @@
+"""The `rollcast` program. Commands import JAX only once they run, so that help is instant."""
+
+from typing import Annotated
+
+import typer
+
+import rollcast
+from rollcast.cli.learn import learn
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(learn)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rollcast {rollcast.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Dynamics models whose multi-step uncertainty can be trusted, and controllers learned in
+    them, from a few trials."""
+
+
+def main() -> None:
+    app(prog_name="rollcast")

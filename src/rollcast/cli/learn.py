@@ -1,0 +1,93 @@
+"""`rollcast learn`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import rollcast
+from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
+
+if TYPE_CHECKING:
+    from rollcast.storage.manifest import Round
+
+
+def learn(
+    task: Annotated[
+        str, Argument(help="pendulum, mountain-car, a TOML task file, or module:attribute.")
+    ],
+    out: Annotated[Path, Option(help="The run's folder. A stopped run in it is resumed.")],
+    trials: Annotated[
+        int | None, Option(help="Rounds of fit, improve and try.  [default: 8]")
+    ] = None,
+    seed: Seed = None,
+    model: Annotated[str | None, Option(help="dgcn (default) or gp.")] = None,
+    noise: Annotated[str | None, Option(help="independent (default) or smooth.")] = None,
+    propagation: Annotated[str | None, Option(help="sampling.")] = None,
+    controller: Annotated[str | None, Option(help="rbf (default) or mlp.")] = None,
+    evaluate: Annotated[
+        int | None,
+        Option(help="Extra real episodes after each trial: 20 on built-in tasks, otherwise 0."),
+    ] = None,
+    kernel: Annotated[
+        str | None,
+        Option(
+            help="For gp: squared-exponential (default), matern-1/2, matern-3/2, matern-5/2 "
+            "or rational-quadratic."
+        ),
+    ] = None,
+    max_points: Annotated[
+        int | None, Option(help="Past this many transitions, use this many inducing points.")
+    ] = None,
+    time_input: Annotated[
+        bool | None, Option(help="Give the policy the time. Default: if the reward reads it.")
+    ] = None,
+    units: Annotated[int | None, Option(help="Basis functions, or units in each layer.")] = None,
+    particles: Annotated[int | None, Option(help="Trajectories in each gradient.")] = None,
+    restarts: Annotated[int | None, Option(help="Policies optimised in each round.")] = None,
+    steps: Annotated[int | None, Option(help="Adam steps in each round, at most.")] = None,
+    learning_rate: Annotated[float | None, Option(help="Adam's first step size.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Learn a controller from a handful of trials in an environment."""
+    options = given(
+        trials=trials,
+        seed=seed,
+        model=model,
+        noise=noise,
+        propagation=propagation,
+        controller=controller,
+        evaluate=evaluate,
+        kernel=kernel,
+        max_points=max_points,
+        time_input=time_input,
+        units=units,
+        particles=particles,
+        restarts=restarts,
+        steps=steps,
+        learning_rate=learning_rate,
+    )
+    with session():
+        learner = rollcast.learn(task, out, progress=True, on_trial=_say_trial, **options)
+        rounds = learner.rounds
+    report, best = out / "report.html", rounds[-1].best_trial
+    if as_json:
+        history = [entry.model_dump(mode="json") for entry in rounds]
+        print_json({"out": str(out), "report": str(report), "best_trial": best, "trials": history})
+    else:
+        print(f"Saved the policy of trial {best} in {out}. Report: {report}")
+
+
+def _say_trial(entry: "Round") -> None:
+    if entry.predicted_interval is None:
+        return  # a policy that was found from Python and never tried
+    low, high = entry.predicted_interval
+    line = (
+        f"trial {entry.trial}: predicted {entry.predicted_return:.1f} ({low:.1f} to {high:.1f}), "
+        f"real {entry.real_return:.1f}, {entry.real_steps} steps so far"
+    )
+    if evaluation := entry.evaluation:
+        line += f"; evaluation {evaluation.mean_return:.1f}"
+        if evaluation.solved is not None:
+            line += f", {evaluation.solved}/{evaluation.episodes} solved"
+    say(line)

@@ -1,0 +1,64 @@
+"""What every command does round its work: errors, warnings, the compilation cache, output."""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rollcast.core.errors import RollcastError, RollcastWarning
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
+Seed = Annotated[int | None, typer.Option(help="Seeds every random choice.  [default: 0]")]
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    """Whatever the user's own code prints goes to stderr, so stdout holds only the result."""
+    _cache_compilations()
+    said: set[str] = set()
+
+    def show(message: Warning | str, *context: Any, **more: Any) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            say(f"warning: {message}")
+
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+        warnings.simplefilter("always", RollcastWarning)
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+        warnings.showwarning = show
+        try:
+            yield
+        except RollcastError as error:
+            say(f"error: {error}")
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt:
+            say("interrupted; finished work is saved, and the same command resumes")
+            raise typer.Exit(130) from None
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Options left out keep the library's defaults, which are stated only there."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def _cache_compilations() -> None:
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "rollcast"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,1 @@
+"""Policies, and the searches that improve them."""

@@ -1,0 +1,134 @@
+"""Policies without memory: standardised input, an RBF or MLP network, and squashing."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from rollcast.core.protocols import Past
+from rollcast.core.scaling import Scaler, fit_scaler, unroll
+from rollcast.core.storable import storable
+from rollcast.core.trees import cast
+from rollcast.tasks.problem import Problem
+
+
+def squash(
+    raw: Float[Array, "*batch action"], bounds: Float[Array, "2 action"]
+) -> Float[Array, "*batch action"]:
+    """PILCO's trapezoid wave (9 sin u + sin 3u) / 8, scaled to the bounds."""
+    sine = jnp.sin(raw)
+    wave = 1.5 * sine - 0.5 * sine**3  # the same, as sin 3u = 3 sin u − 4 sin³ u
+    return bounds[0] + 0.5 * (wave + 1) * (bounds[1] - bounds[0])
+
+
+@storable("policy-input")
+class PolicyInput(eqx.Module):
+    scaler: Scaler
+    angles: tuple[int, ...] = eqx.field(static=True)
+    # Time is an input, and stands still after this many steps; 0 leaves it out.
+    time_span: int = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.scaler.mean.shape[-1] + bool(self.time_span)
+
+    def __call__(self, past: Past, step: Int[Array, ""]) -> Float[Array, "*batch input"]:
+        z = self.scaler.standardise(unroll(past.state, self.angles))
+        if not self.time_span:
+            return z
+        share = jnp.minimum(step / self.time_span, 1).astype(z.dtype)
+        return jnp.concatenate([z, jnp.full_like(z[..., :1], 12**0.5 * (share - 0.5))], axis=-1)
+
+
+@storable("rbf")
+class Rbf(eqx.Module):
+    """Σ wᵢ (φᵢ(z) − φᵢ(0)) + b. Centring keeps a step in the weights from shifting every action."""
+
+    centres: Float[Array, "*stack input basis"]
+    log_length: Float[Array, "*stack input"]
+    weights: Float[Array, "*stack basis action"]
+    bias: Float[Array, "*stack action"]
+
+    def __call__(self, z: Float[Array, "*batch input"]) -> Float[Array, "*batch action"]:
+        def bases(z: Array) -> Array:
+            scaled = (z[..., None] - self.centres) * jnp.exp(-self.log_length)[:, None]
+            return jnp.exp(-0.5 * jnp.sum(scaled**2, axis=-2))
+
+        return (bases(z) - bases(jnp.zeros_like(self.log_length))) @ self.weights + self.bias
+
+
+@storable("mlp")
+class Mlp(eqx.Module):
+    """Layers are scaled by their width, so that one learning rate suits this and the RBF."""
+
+    weights: tuple[Float[Array, "..."], ...]
+    biases: tuple[Float[Array, "..."], ...]
+
+    def __call__(self, z: Float[Array, "*batch input"]) -> Float[Array, "*batch action"]:
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            z = (jnp.tanh(z) if layer else z) @ weight / len(weight) ** 0.5 + bias
+        return z
+
+
+@storable("feedback")
+class Feedback(eqx.Module):
+    """Only `network` is trained."""
+
+    inputs: PolicyInput
+    network: Rbf | Mlp
+    bounds: Float[Array, "*stack 2 action"]
+
+    def initial_memory(self, past: Past) -> None:
+        return None
+
+    def act(
+        self, memory: None, past: Past, step: Int[Array, ""]
+    ) -> tuple[Float[Array, "*batch action"], None]:
+        inputs, bounds = jax.lax.stop_gradient((self.inputs, self.bounds))
+        return squash(self.network(inputs(past, step)), bounds), None
+
+
+def new_rbf(rng: np.random.Generator, inputs: int, actions: int, units: int) -> Rbf:
+    parameters = (
+        rng.normal(size=(inputs, units)),
+        # Wide bases: narrow ones leave most states with no gradient, and the search stalls.
+        np.full(inputs, np.log(1.35 * inputs**0.5)),
+        rng.normal(size=(units, actions)) / units**0.5,
+        np.zeros(actions),
+    )
+    return Rbf(*jax.device_put(parameters))
+
+
+def new_mlp(rng: np.random.Generator, inputs: int, actions: int, units: int) -> Mlp:
+    weights = (
+        rng.normal(size=(inputs, units)),
+        rng.normal(size=(units, units)),
+        0.3 * rng.normal(size=(units, actions)),
+    )
+    biases = 0.5 * rng.normal(size=units), np.zeros(units), np.zeros(actions)
+    return Mlp(*jax.device_put((weights, biases)))
+
+
+NETWORKS: dict[str, Callable[[np.random.Generator, int, int, int], Rbf | Mlp]] = {
+    "rbf": new_rbf,
+    "mlp": new_mlp,
+}
+
+
+def new_policy(
+    controller: str,
+    units: int,
+    time_input: bool,
+    problem: Problem,
+    states: Float[np.ndarray, "rows state"],
+    rng: np.random.Generator,
+) -> Feedback:
+    """A random policy whose input is standardised over `states`."""
+    angles = problem.layout.angles
+    scaler = fit_scaler(np.asarray(unroll(states, angles)))
+    inputs = PolicyInput(scaler, angles, problem.horizon if time_input else 0)
+    network = NETWORKS[controller](rng, inputs.size, problem.layout.n_action, units)
+    return cast(Feedback(inputs, network, jax.device_put(problem.bounds)), np.float32)

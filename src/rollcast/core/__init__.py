@@ -1,0 +1,1 @@
+"""The protocols that every layer shares, and the one rollout scan."""

@@ -1,0 +1,44 @@
+"""What rollcast raises and warns about on purpose."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+
+class RollcastError(ValueError):
+    """Something the user can put right. The message names the cause."""
+
+
+class RollcastWarning(UserWarning):
+    """The work went ahead, but its result deserves less trust than it may seem to."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RollcastWarning, stacklevel=3)
+
+
+def describe(error: BaseException) -> str:
+    """Somebody else's exception, as part of one of our messages."""
+    return f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def validating(subject: str) -> Iterator[None]:
+    """Turn pydantic's findings into one message about `subject`."""
+    try:
+        yield
+    except ValidationError as error:
+        findings = []
+        for finding in error.errors():
+            place = ".".join(str(part) for part in finding["loc"])
+            if finding["type"] == "extra_forbidden":
+                findings.append(f"unknown key '{place}'")
+            elif finding["type"] == "missing":
+                findings.append(f"'{place}' is missing")
+            elif finding["type"] == "value_error":
+                findings.append(f"{place}: {finding['ctx']['error']}".removeprefix(": "))
+            else:
+                findings.append(f"{place} = {finding['input']!r}: {finding['msg'].lower()}")
+        raise RollcastError(f"{subject}: {'; '.join(findings)}") from None

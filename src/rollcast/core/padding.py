@@ -1,0 +1,16 @@
+"""Data grows each trial; padding it to a few sizes keeps compilations few."""
+
+import numpy as np
+from jaxtyping import Shaped
+
+
+def padded_size(count: int, smallest: int = 64) -> int:
+    """The least of smallest, 2 × smallest, 4 × smallest, ... that holds `count`."""
+    return smallest << max(0, (count - 1) // smallest).bit_length()
+
+
+def pad(values: Shaped[np.ndarray, "..."], size: int, axis: int = 0) -> Shaped[np.ndarray, "..."]:
+    """Append zeros along `axis`, up to `size`."""
+    widths = [(0, 0)] * values.ndim
+    widths[axis] = (0, size - values.shape[axis])
+    return np.pad(values, widths)

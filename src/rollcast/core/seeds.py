@@ -1,0 +1,16 @@
+"""Random streams named by purpose, so that a resumed run draws what an unbroken one would."""
+
+import zlib
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+
+def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), index])
+
+
+def key_from(rng: np.random.Generator) -> PRNGKeyArray:
+    bits = rng.integers(2**32, size=2, dtype=np.uint32)
+    return jax.random.wrap_key_data(jax.device_put(bits), impl="threefry2x32")

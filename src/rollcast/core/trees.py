@@ -1,0 +1,30 @@
+"""Pytree chores done on the host, where they cost no compilation."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+Tree = TypeVar("Tree")
+
+
+def cast(tree: Tree, dtype: DTypeLike) -> Tree:
+    """Put every array on the device, floats as `dtype`. Float64 needs `jax.enable_x64`."""
+
+    def convert(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic):
+            return leaf
+        values = np.asarray(leaf)
+        return jax.device_put(values.astype(dtype) if values.dtype.kind == "f" else values)
+
+    return jax.tree.map(convert, tree)
+
+
+def stack(trees: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: jax.device_put(np.stack(leaves)), *trees)
+
+
+def take(tree: Tree, index: int) -> Tree:
+    return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[index]), tree)

@@ -1,0 +1,1 @@
+"""Episodes and data sets, in physical units."""

@@ -1,0 +1,67 @@
+"""One run of a system."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from rollcast.core.errors import RollcastError
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """T + 1 states and the T actions between them."""
+
+    states: Float[np.ndarray, "rows state"]
+    actions: Float[np.ndarray, "steps action"]
+    terminated: bool = False  # the system ended it; running out of time is not termination
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+def as_table(values: ArrayLike, name: str) -> Float[np.ndarray, "rows columns"]:
+    """A copy of `values` as finite rows and columns; a flat sequence is one column."""
+    try:
+        table = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise RollcastError(f"{name} must be a table of numbers: {error}") from None
+    if table.ndim < 2:
+        table = table.reshape(-1, 1)
+    if table.ndim != 2:
+        raise RollcastError(f"{name} must have rows and columns, not shape {table.shape}")
+    if not np.isfinite(table).all():
+        row, column = np.argwhere(~np.isfinite(table))[0]
+        raise RollcastError(f"{name}[{row}, {column}] is {table[row, column]}; it must be finite")
+    return table
+
+
+def make_episode(states: ArrayLike, actions: ArrayLike, terminated: bool = False) -> Episode:
+    """Check a user's arrays. With as many actions as states, the last action is unused."""
+    states, actions = as_table(states, "states"), as_table(actions, "actions")
+    if len(states) == 0 or len(states) - len(actions) not in (0, 1):
+        raise RollcastError(
+            f"an episode has {len(states)} states and {len(actions)} actions; "
+            "it needs one action for each state, except perhaps the last"
+        )
+    return Episode(states, actions[: len(states) - 1], bool(terminated))
+
+
+def as_vector(
+    values: ArrayLike, name: str, columns: tuple[str, ...]
+) -> Float[np.ndarray, " columns"]:
+    """One finite value for each of `columns`."""
+    table = as_table(values, name)
+    if table.size != len(columns):
+        raise RollcastError(
+            f"{name} has {table.size} values, but needs {len(columns)}: {', '.join(columns)}"
+        )
+    return table.ravel()
+
+
+def check_columns(table: Float[np.ndarray, "_ _"], name: str, columns: tuple[str, ...]) -> None:
+    if table.shape[1] != len(columns):
+        raise RollcastError(
+            f"{name} has {table.shape[1]} columns, but needs {len(columns)}: {', '.join(columns)}"
+        )

@@ -1,0 +1,22 @@
+"""What the columns of states and actions are."""
+
+from dataclasses import dataclass
+
+from rollcast.core.storable import storable
+
+
+@storable("layout")
+@dataclass(frozen=True)
+class Layout:
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    angles: tuple[int, ...] = ()  # positions in the state, in radians
+    history: int = 0  # earlier states and actions in a model's input
+
+    @property
+    def n_state(self) -> int:
+        return len(self.state_names)
+
+    @property
+    def n_action(self) -> int:
+        return len(self.action_names)

@@ -1,0 +1,1 @@
+"""Regressors, and the wrapper that makes one a dynamics model."""

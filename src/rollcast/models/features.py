@@ -1,0 +1,45 @@
+"""What a regressor sees of a system's past, and what it is asked to predict."""
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.scaling import Values, unroll, wrap
+from rollcast.data.layout import Layout
+from rollcast.data.windows import Windows
+
+
+def features(
+    layout: Layout,
+    states: Float[Values, "batch rows state"],
+    actions: Float[Values, "batch rows action"],
+) -> Float[Values, "batch input"]:
+    """The latest state, the changes that led to it, and every action, the coming one last.
+
+    Changes carry what earlier states would, without being nearly collinear with the latest.
+    """
+    xp, (batch, rows, n_state) = states.__array_namespace__(), states.shape
+    changes = wrap(states[:, 1:] - states[:, :-1], layout.angles)
+    parts = [
+        unroll(states[:, -1], layout.angles),
+        changes.reshape(batch, (rows - 1) * n_state),
+        actions.reshape(batch, rows * layout.n_action),
+    ]
+    return xp.concat(parts, axis=-1)
+
+
+def feature_names(layout: Layout) -> list[str]:
+    """The state or action that each feature comes from."""
+    angles = [layout.state_names[index] for index in layout.angles]
+    plain = [name for name in layout.state_names if name not in angles]
+    changes = [f"the change of {name}" for name in layout.state_names]
+    actions = list(layout.action_names)
+    return plain + 2 * angles + layout.history * changes + (layout.history + 1) * actions
+
+
+def regression_pairs(
+    layout: Layout, transitions: Windows
+) -> tuple[Float[np.ndarray, "rows input"], Float[np.ndarray, "rows state"]]:
+    """Features and changes of state, from windows of `history + 1` steps."""
+    states = transitions.states
+    inputs = features(layout, states[:, :-1], transitions.actions)
+    return np.asarray(inputs), np.asarray(wrap(states[:, -1] - states[:, -2], layout.angles))

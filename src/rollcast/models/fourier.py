@@ -1,0 +1,43 @@
+"""Random Fourier features: functions drawn from a stationary prior."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rollcast.models.kernels import KERNELS, KernelName
+
+
+def cosine_of_turns(turns: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
+    """cos(2π × turns). In float32 a polynomial, which vectorises where the library's does not."""
+    if turns.dtype == jnp.float64:
+        return jnp.cos(2 * jnp.pi * turns)
+    # cos x = sin(π/2 − |x|), whose argument lies within ±π/2.
+    angle = 2 * jnp.pi * (0.25 - jnp.abs(turns - jnp.floor(turns + 0.5)))
+    series = jnp.zeros_like(angle)
+    for order in range(11, 0, -2):
+        series = 1 / math.factorial(order) - angle**2 * series
+    return angle * series
+
+
+class FourierBasis(eqx.Module):
+    """Features whose inner product estimates a kernel of unit variance and length scale."""
+
+    frequencies: Float[Array, "*stack input feature"]  # in turns
+    phases: Float[Array, "*stack feature"]
+
+    def __call__(self, x: Float[Array, "batch input"]) -> Float[Array, "batch feature"]:
+        features = cosine_of_turns(x @ self.frequencies + self.phases)
+        return (2 / features.shape[-1]) ** 0.5 * features
+
+
+def draw_basis(
+    key: PRNGKeyArray, kernel: KernelName, shape: Float[Array, ""], inputs: int, features: int
+) -> FourierBasis:
+    direction_key, scale_key, phase_key = jax.random.split(key, 3)
+    directions = jax.random.normal(direction_key, (inputs, features), shape.dtype)
+    scales = KERNELS[kernel].spectral_scale(scale_key, features, shape)
+    phases = jax.random.uniform(phase_key, (features,), shape.dtype)
+    return FourierBasis(directions * scales / (2 * jnp.pi), phases)

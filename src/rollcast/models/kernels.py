@@ -1,0 +1,92 @@
+"""Stationary kernels of unit variance, as functions of the squared scaled distance."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+KernelName = Literal[
+    "squared-exponential", "matern-1/2", "matern-3/2", "matern-5/2", "rational-quadratic"
+]
+Grid = Float[Array, "*grid"]
+Scalar = Float[Array, ""]
+
+
+class Kernel(NamedTuple):
+    """`shape` is the rational quadratic's α; the other kernels ignore it."""
+
+    # (r², shape) -> k and dk/dr², which share their exponential.
+    profile: Callable[[Grid, Scalar], tuple[Grid, Grid]]
+    # (key, count, shape) -> s, where s × N(0, I) follows the kernel's spectral density.
+    spectral_scale: Callable[[PRNGKeyArray, int, Scalar], Float[Array, " count"]]
+
+
+def _distance(squared: Grid) -> Grid:
+    # The offset keeps the gradient finite where two points coincide.
+    return jnp.sqrt(squared + jnp.finfo(squared.dtype).eps ** 2)
+
+
+def _squared_exponential(squared: Grid, shape: Scalar) -> tuple[Grid, Grid]:
+    value = jnp.exp(-0.5 * squared)
+    return value, -0.5 * value
+
+
+def _matern_12(squared: Grid, shape: Scalar) -> tuple[Grid, Grid]:
+    r = _distance(squared)
+    value = jnp.exp(-r)
+    return value, jnp.where(squared > 0, -0.5 * value / r, 0)
+
+
+def _matern_32(squared: Grid, shape: Scalar) -> tuple[Grid, Grid]:
+    r = 3**0.5 * _distance(squared)
+    decay = jnp.exp(-r)
+    return (1 + r) * decay, -1.5 * decay
+
+
+def _matern_52(squared: Grid, shape: Scalar) -> tuple[Grid, Grid]:
+    r = 5**0.5 * _distance(squared)
+    decay = jnp.exp(-r)
+    return (1 + r + 5 / 3 * squared) * decay, -5 / 6 * (1 + r) * decay
+
+
+def _rational_quadratic(squared: Grid, shape: Scalar) -> tuple[Grid, Grid]:
+    base = 1 + squared * (0.5 / shape)
+    value = jnp.exp(-shape * jnp.log(base))
+    return value, -0.5 * value / base
+
+
+def _student(freedom: int) -> Callable[[PRNGKeyArray, int, Scalar], Float[Array, " count"]]:
+    def scale(key: PRNGKeyArray, count: int, shape: Scalar) -> Float[Array, " count"]:
+        normal = jax.random.normal(key, (count, freedom), shape.dtype)
+        return jax.lax.rsqrt(jnp.mean(normal**2, axis=1) + 1e-12)
+
+    return scale
+
+
+def _unit(key: PRNGKeyArray, count: int, shape: Scalar) -> Float[Array, " count"]:
+    return jnp.ones(count, shape.dtype)
+
+
+def _gamma(key: PRNGKeyArray, count: int, shape: Scalar) -> Float[Array, " count"]:
+    return jnp.sqrt(jax.random.gamma(key, shape, (count,), shape.dtype) / shape)
+
+
+KERNELS: dict[KernelName, Kernel] = {
+    "squared-exponential": Kernel(_squared_exponential, _unit),
+    "matern-1/2": Kernel(_matern_12, _student(1)),
+    "matern-3/2": Kernel(_matern_32, _student(3)),
+    "matern-5/2": Kernel(_matern_52, _student(5)),
+    "rational-quadratic": Kernel(_rational_quadratic, _gamma),
+}
+
+
+def squared_distances(
+    a: Float[Array, "rows input"], b: Float[Array, "columns input"]
+) -> Float[Array, "rows columns"]:
+    """By differences, which fuse into one loop and, unlike a² − 2ab + b², hold in float32."""
+    total = (a[:, 0, None] - b[None, :, 0]) ** 2
+    for column in range(1, a.shape[1]):
+        total += (a[:, column, None] - b[None, :, column]) ** 2
+    return total

@@ -1,0 +1,63 @@
+"""What the dynamics wrapper needs of a regressor. Inputs and outputs are standardised."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rollcast.core.protocols import Noise
+from rollcast.models.options import ModelOptions
+
+
+class Marginal(eqx.Module):
+    """An independent Gaussian for each row and output."""
+
+    mean: Float[Array, "*batch output"]
+    epistemic: Float[Array, "*batch output"]  # variance that more data would remove
+    aleatoric: Float[Array, "*batch output"]  # variance that it would not
+
+    @property
+    def variance(self) -> Float[Array, "*batch output"]:
+        return self.epistemic + self.aleatoric
+
+
+@runtime_checkable
+class Draw(Protocol):
+    """One plausible function for each row."""
+
+    def __call__(
+        self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
+    ) -> Float[Array, "batch output"]: ...
+
+
+@runtime_checkable
+class Regressor(Protocol):
+    def predict(self, x: Float[Array, "batch input"]) -> Marginal: ...
+
+    def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> Draw: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    x: Float[np.ndarray, "rows input"]
+    y: Float[np.ndarray, "rows output"]
+
+
+# Called inside `jax.enable_x64`.
+Fitter = Callable[[Samples, ModelOptions, np.random.Generator], Regressor]
+
+
+class MarginalDraw(eqx.Module):
+    """Independent noise: every call samples the regressor's marginal afresh."""
+
+    regressor: Regressor
+
+    def __call__(
+        self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
+    ) -> Float[Array, "batch output"]:
+        marginal = self.regressor.predict(x)
+        return marginal.mean + jnp.sqrt(marginal.variance) * white

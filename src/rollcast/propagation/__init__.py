@@ -1,0 +1,1 @@
+"""Ways to push a start distribution through a model."""

@@ -1,0 +1,67 @@
+"""The look that every figure shares, and its way into a page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+MODEL, REAL, THIRD = "#2a6fb0", "#1a1a1a", "#d1701c"
+WIDTH = 9.6  # inches
+
+_STYLE = {
+    "text.parse_math": False,  # a column may be called "$x$"
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rollcast",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Make and save figures inside this; the user's own Matplotlib settings are left alone."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # The browser draws the text, in fonts that Matplotlib need not have.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def panels(count: int, columns: int = 4, height: float = 2.3) -> tuple[Figure, list[Axes]]:
+    """A grid with room for a legend above. Margins are fixed: layout engines triple the time."""
+    columns = min(count, columns)
+    rows = -(-count // columns)
+    total = rows * height + 0.3
+    figure = Figure(figsize=(WIDTH, total))
+    figure.subplots_adjust(0.07, 0.45 / total, 0.99, 1 - 0.6 / total, wspace=0.3, hspace=0.55)
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def legend_above(figure: Figure, axes: Axes) -> None:
+    figure.legend(*axes.get_legend_handles_labels(), loc="upper center", ncols=6, borderpad=0)
+
+
+def fan(axes: Axes, steps: np.ndarray, quantiles: Float[np.ndarray, "5 steps"]) -> None:
+    """The 5, 25, 50, 75 and 95% quantiles of a forecast."""
+    for low, high, alpha, label in ((0, 4, 0.18, "model, 90%"), (1, 3, 0.3, "model, 50%")):
+        axes.fill_between(
+            steps, quantiles[low], quantiles[high], color=MODEL, alpha=alpha, lw=0, label=label
+        )
+    axes.plot(steps, quantiles[2], color=MODEL, label="model, median")
+
+
+def data_uri(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,84 @@
+"""The report of a learning run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from rollcast.data.episode import Episode
+from rollcast.report.figures import MODEL, REAL, THIRD, data_uri, fan, legend_above, panels, styled
+from rollcast.report.pages import render
+from rollcast.tasks.problem import Problem, by_position
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    problem: Problem
+    episode: Episode
+    quantiles: Float[np.ndarray, "5 rows state"]
+
+    @cached_property
+    def image(self) -> str:
+        """Drawn once, though the report is written again after every later trial."""
+        with styled():
+            return data_uri(trial_figure(self))
+
+
+def learning_report(
+    title: str,
+    settings: Mapping[str, Any],
+    rounds: Sequence[Mapping[str, Any]],
+    trials: Sequence[Trial],
+) -> str:
+    with styled():
+        curve = data_uri(_learning_curve(rounds)) if rounds else None
+    return render(
+        "learning.html",
+        title=title,
+        settings=settings,
+        rounds=rounds,
+        evaluated=any(entry["evaluation"] for entry in rounds),
+        curve=curve,
+        figures=[trial.image for trial in trials],
+    )
+
+
+def _learning_curve(rounds: Sequence[Mapping[str, Any]]) -> Figure:
+    figure, (axes,) = panels(1, height=3.0)
+    trials = [entry["trial"] for entry in rounds]
+    low, high = np.array([entry["predicted_interval"] for entry in rounds]).T
+    axes.vlines(trials, low, high, color=MODEL, alpha=0.25, lw=9, label="predicted, 90%")
+    predicted = [entry["predicted_return"] for entry in rounds]
+    axes.plot(trials, predicted, "s", color=MODEL, label="predicted, mean")
+    axes.plot(trials, [entry["real_return"] for entry in rounds], "o-", color=REAL, label="real")
+    evaluated = {one["trial"]: one["evaluation"]["mean_return"] for one in rounds if one["evaluation"]}
+    if evaluated:
+        axes.plot(list(evaluated), list(evaluated.values()), "^--", color=THIRD, label="evaluation")
+    axes.set(xlabel="trial", ylabel="return", xlim=(trials[0] - 0.5, trials[-1] + 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    legend_above(figure, axes)
+    return figure
+
+
+def trial_figure(trial: Trial) -> Figure:
+    layout, task, episode = trial.problem.layout, trial.problem.task, trial.episode
+    figure, grid = panels(layout.n_state + layout.n_action)
+    targets = by_position(task.target, layout.state_names, "target")
+    states = episode.states.copy()
+    states[:, layout.angles] = np.unwrap(states[:, layout.angles], axis=0)
+    for index, axes in enumerate(grid[: layout.n_state]):
+        fan(axes, np.arange(trial.quantiles.shape[1]), trial.quantiles[:, :, index])
+        axes.plot(states[:, index], color=REAL, label="real")
+        if index in targets:
+            axes.axhline(targets[index], color=THIRD, ls=":", label="target")
+    for index, axes in enumerate(grid[layout.n_state :]):
+        axes.stairs(episode.actions[:, index], baseline=None, color=REAL, lw=1.4)
+    for axes, name in zip(grid, layout.state_names + layout.action_names, strict=True):
+        axes.set(title=name, xlabel="step")
+    legend_above(figure, grid[min(targets, default=0)])
+    return figure

@@ -1,0 +1,1 @@
+"""Saved runs, and the NumPy-facing objects that loading returns."""

@@ -1,0 +1,35 @@
+"""Writes that are whole or absent, and reads that say which file is damaged."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rollcast.core.errors import RollcastError, describe
+
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise RollcastError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except RollcastError:
+        raise
+    except FileNotFoundError:
+        raise RollcastError(f"{path} is missing from the saved run") from None
+    except Exception as error:  # each format's parser fails in its own ways
+        raise RollcastError(f"{path} is damaged: {describe(error)}") from error

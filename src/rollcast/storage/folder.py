@@ -1,0 +1,69 @@
+"""The folder of a run in progress: claimed, locked and added to."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from rollcast.core.errors import RollcastError
+from rollcast.data.episode import Episode
+from rollcast.storage.arrays import load_episode
+from rollcast.storage.files import PARTIAL
+from rollcast.storage.manifest import MANIFEST, Manifest, load_manifest
+
+LOCK = ".lock"
+# Left by us or by a file manager; they do not make a folder somebody else's.
+HARMLESS = {LOCK, MANIFEST + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.report = path / "report.html"
+        self._lock = filelock.FileLock(path / LOCK, timeout=0)
+
+    def existing_manifest(self) -> Manifest | None:
+        """None where a new run may begin."""
+        if (self.path / MANIFEST).exists():
+            return load_manifest(self.path)
+        if self.path.exists() and not self.path.is_dir():
+            raise RollcastError(f"{self.path} is a file; a run needs a folder")
+        if self.path.exists() and {entry.name for entry in self.path.iterdir()} - HARMLESS:
+            raise RollcastError(f"{self.path} holds other files and no run; give an empty folder")
+        return None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Re-entrant. The system releases the lock if the process dies."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise RollcastError(f"another run is using {self.path}") from None
+        except OSError as error:
+            raise RollcastError(f"cannot write in {self.path}: {error.strerror}") from error
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def episode(self, index: int) -> Path:
+        return self.path / "episodes" / f"{index:04d}.npz"
+
+    def load_episodes(self) -> list[Episode]:
+        count = len(list(self.path.glob("episodes/[0-9][0-9][0-9][0-9].npz")))
+        return [load_episode(self.episode(index)) for index in range(count)]
+
+    def refuse_changes(self, saved: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+        changes = [
+            f"{key} was {saved[key]!r}, now {value!r}"
+            for key, value in asked.items()
+            if saved.get(key, value) != value
+        ]
+        if changes:
+            raise RollcastError(
+                f"{self.path} holds a run with other settings ({'; '.join(changes)}). "
+                "Repeat its settings to resume it, or give another folder"
+            )

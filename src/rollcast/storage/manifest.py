@@ -1,0 +1,83 @@
+"""`manifest.json`: what a saved run is, and which of its files are current."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, JsonValue
+
+from rollcast.core.errors import RollcastError, validating
+from rollcast.core.protocols import Noise
+from rollcast.data.layout import Layout
+from rollcast.storage.files import reading, write_atomically
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+class Evaluation(BaseModel):
+    """Extra real episodes, for the record only: the learner never sees them."""
+
+    episodes: int
+    mean_return: float
+    solved: int | None  # None where the reward gives "solved" no meaning
+    real_steps: int
+
+
+class Round(BaseModel):
+    """One policy search and, once it has been run, the trial of its policy."""
+
+    trial: int  # from 1
+    episodes_used: int  # also the index of its trial's episode
+    expected_return: float  # over all starts
+    # From the trial's own start, by the model that had not yet seen the trial.
+    predicted_return: float | None = None
+    predicted_interval: tuple[float, float] | None = None  # 90%
+    real_return: float | None = None
+    real_steps: int | None = None  # environment steps so far, this trial included
+    best_trial: int | None = None  # whose policy the learner rated best after this trial
+    evaluation: Evaluation | None = None  # of that policy
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["learn"]
+    seed: int
+    settings: dict[str, JsonValue]
+    layout: Layout
+    noise: Noise  # the default for forecasts
+    model: str | None = None
+    policy: str | None = None
+    task: dict[str, JsonValue] = {}
+    bounds: list[list[float]] = []  # of the actions: lowest, then highest
+    reward_probe: list[float] = []  # the reward at fixed points, to notice an edited function
+    rounds: list[Round] = []
+
+
+def save_manifest(folder: Path, manifest: Manifest) -> None:
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=2).encode())
+
+
+def load_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise RollcastError(f"{folder} is not a saved run: it has no {MANIFEST}")
+    with reading(path):
+        fields = json.loads(path.read_bytes())
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if not isinstance(version, int):
+        raise RollcastError(f"{path} was not written by rollcast")
+    if version > FORMAT_VERSION:
+        raise RollcastError(
+            f"{folder} has format version {version}, and this rollcast reads up to "
+            f"{FORMAT_VERSION}; upgrade rollcast"
+        )
+    with validating(f"{path} is damaged"):
+        return Manifest.model_validate(fields)
+
+
+def member(folder: Path, name: str) -> Path:
+    """A file that the manifest names, which must lie in the run's own folder."""
+    if not (folder / name).resolve().is_relative_to(folder.resolve()):
+        raise RollcastError(f"{folder / MANIFEST} names {name}, which is outside the run")
+    return folder / name

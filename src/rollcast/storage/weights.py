@@ -1,0 +1,60 @@
+"""Models and policies as safetensors: arrays by path, and their structure as JSON beside them."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+# Importing these registers their classes as storable.
+import rollcast.control.policies
+import rollcast.models.dynamics
+import rollcast.models.registry  # noqa: F401
+from rollcast.core.errors import RollcastError
+from rollcast.core.storable import STORABLE
+from rollcast.storage.files import reading, write_atomically
+
+
+def save_weights(path: Path, module: Any) -> None:
+    names = {cls: name for name, cls in STORABLE.items()}
+    arrays: dict[str, np.ndarray] = {}
+
+    def encode(value: Any, place: str) -> Any:
+        if isinstance(value, jax.Array):
+            arrays[place] = np.array(value, order="C")
+            return {"array": place}
+        if isinstance(value, tuple):
+            return [encode(item, f"{place}.{index}") for index, item in enumerate(value)]
+        if dataclasses.is_dataclass(value):
+            fields = {
+                field.name: encode(getattr(value, field.name), f"{place}.{field.name}")
+                for field in dataclasses.fields(value)
+            }
+            return {"class": names[type(value)], "fields": fields}
+        return value
+
+    structure = json.dumps(encode(module, "root"))
+    write_atomically(path, safetensors.numpy.save(arrays, {"structure": structure}))
+
+
+def load_weights(path: Path) -> Any:
+    """Arrays keep their dtype: use a float64 result inside `jax.enable_x64`, or `cast` it."""
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(decode(item) for item in value)
+        if not isinstance(value, dict):
+            return value
+        if "array" in value:
+            return jax.device_put(file.get_tensor(value["array"]))
+        if value["class"] not in STORABLE:
+            raise RollcastError(f"{path} holds a '{value['class']}', unknown to this rollcast")
+        fields = {name: decode(item) for name, item in value["fields"].items()}
+        return STORABLE[value["class"]](**fields)
+
+    with reading(path), jax.enable_x64(True), safetensors.safe_open(path, "numpy") as file:
+        return decode(json.loads(file.metadata()["structure"]))

@@ -1,0 +1,1 @@
+"""What is wanted of a system: reward, limits, action bounds and starts."""

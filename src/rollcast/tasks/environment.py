@@ -1,0 +1,146 @@
+"""A Gymnasium environment as a plant: made, checked, and stepped at the model's rate."""
+
+import math
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.errors import RollcastError, describe
+from rollcast.tasks.problem import Plant, Problem, bind, by_position, plant_of_rig
+from rollcast.tasks.task import Task
+
+DEFAULT_HORIZON = 100
+MAX_STATES = 64
+
+Observation = Float[np.ndarray, " state"]
+
+
+class Environment:
+    def __init__(self, task: Task) -> None:
+        self._repeat = task.action_repeat
+        self._env = _make(task)
+        try:
+            self.plant = _describe(self._env, task)
+        except RollcastError:
+            self.close()
+            raise
+
+    def reset(self, seed: int) -> Observation:
+        try:
+            observation, _ = self._env.reset(seed=seed)
+        except Exception as error:
+            raise RollcastError(
+                "the environment's reset(seed=...), which must return (observation, info), "
+                f"gave {describe(error)}"
+            ) from error
+        return self._checked(observation)
+
+    def step(self, action: Float[np.ndarray, " action"]) -> tuple[Observation, bool, bool]:
+        """Hold `action` for one model step. Returns observation, terminated and truncated."""
+        space: Any = self._env.action_space
+        sent = np.clip(action.astype(space.dtype).reshape(space.shape), space.low, space.high)
+        for _ in range(self._repeat):
+            try:
+                observation, _, terminated, truncated, _ = self._env.step(sent.copy())
+            except Exception as error:
+                raise RollcastError(f"the environment's step gave {describe(error)}") from error
+            state = self._checked(observation)
+            if terminated or truncated:
+                break
+        return state, bool(terminated), bool(truncated)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _checked(self, observation: Any) -> Observation:
+        count = len(self.plant.state_names)
+        try:
+            state = np.array(observation, dtype=np.float64).reshape(count)
+        except (TypeError, ValueError):
+            raise RollcastError(
+                f"the environment returned {observation!r}, but its observation space "
+                f"promises {count} numbers"
+            ) from None
+        if not np.isfinite(state).all():
+            raise RollcastError(f"the environment returned NaN or infinity: {state.tolist()}")
+        return state
+
+
+def problem_of(task: Task) -> Problem:
+    """Bind a task to its environment's spaces, without a reset or a step; or to its own names."""
+    if task.env is None:
+        return bind(task, plant_of_rig(task))
+    with closing(Environment(task)) as environment:
+        return bind(task, environment.plant)
+
+
+def _make(task: Task) -> gym.Env:
+    if task.env is None:
+        raise RollcastError(
+            'the task names no environment: add env = "Pendulum-v1" or the like, above the first '
+            "[table]. To learn on a rig, use rollcast.Learner"
+        )
+    options: dict[str, Any] = task.env_options
+    try:
+        env = gym.make(task.env, **options) if isinstance(task.env, str) else task.env(**options)
+    except Exception as error:
+        raise RollcastError(f"cannot make the environment: {describe(error)}") from error
+    if not isinstance(env, gym.Env):
+        raise RollcastError(f"the task's env gave {type(env).__name__}, not a gymnasium.Env")
+    return env
+
+
+def _describe(env: gym.Env, task: Task) -> Plant:
+    observations = getattr(env, "observation_space", None)
+    if not isinstance(observations, gym.spaces.Box) or len(observations.shape) > 1:
+        raise RollcastError(
+            f"observations must be a flat Box of numbers, not {observations}; wrap the environment "
+            "so that it reports its state (gymnasium.wrappers.FlattenObservation flattens a Dict)"
+        )
+    n_state = math.prod(observations.shape)
+    if n_state > MAX_STATES:
+        raise RollcastError(f"observations have {n_state} values; the limit is {MAX_STATES}")
+    names = task.state or tuple(f"s{index}" for index in range(n_state))
+    if len(names) != n_state:
+        raise RollcastError(f"state lists {len(names)} names for {n_state} observed values")
+    action_names, bounds = _actions(env, task)
+    return Plant(names, action_names, bounds, _horizon(env, task))
+
+
+def _actions(env: gym.Env, task: Task) -> tuple[tuple[str, ...], Float[np.ndarray, "2 action"]]:
+    space = getattr(env, "action_space", None)
+    if not isinstance(space, gym.spaces.Box) or np.dtype(space.dtype).kind != "f":
+        raise RollcastError(f"actions must be continuous (a Box of floats), not {space}")
+    allowed = np.stack([space.low.ravel(), space.high.ravel()]).astype(np.float64)
+    names = tuple(f"a{index}" for index in range(allowed.shape[1]))
+    positions = {*names, *map(str, range(len(names)))}
+    if len(task.actions) == len(names) and not positions & set(task.actions):
+        names = tuple(task.actions)  # listing every action names them, in order
+    bounds = allowed.copy()
+    for index, (low, high) in by_position(task.actions, names, "actions").items():
+        if np.float32(low) < allowed[0, index] - 1e-6 or np.float32(high) > allowed[1, index] + 1e-6:
+            raise RollcastError(
+                f"[actions] gives '{names[index]}' the range {[low, high]}, but the environment "
+                f"allows only {allowed[:, index].tolist()}"
+            )
+        bounds[:, index] = low, high
+    for name, column in zip(names, bounds.T, strict=True):
+        if not np.abs(column).max() < 1e30:
+            raise RollcastError(f"action '{name}' is unbounded; give its range under [actions]")
+    return names, bounds
+
+
+def _horizon(env: gym.Env, task: Task) -> int:
+    limit = env.spec.max_episode_steps if env.spec else None
+    longest = math.inf if limit is None else max(1, limit // task.action_repeat)
+    for key, horizon in (("horizon", task.horizon), ("evaluation_horizon", task.evaluation_horizon)):
+        if horizon is not None and horizon > longest:
+            raise RollcastError(
+                f"{key} = {horizon} with action_repeat = {task.action_repeat} outlasts the "
+                f"environment's {limit} steps; shorten it, or set max_episode_steps under "
+                "[env_options]"
+            )
+    return task.horizon or int(min(DEFAULT_HORIZON, longest))

@@ -1,0 +1,74 @@
+"""From what a user types as TASK to a Task."""
+
+import importlib
+import os
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import gymnasium as gym
+
+from rollcast.core.errors import RollcastError, describe
+from rollcast.tasks.classic import MOUNTAIN_CAR, PENDULUM
+from rollcast.tasks.task import Task
+
+BUILT_IN = {"pendulum": PENDULUM, "mountain-car": MOUNTAIN_CAR}
+
+TaskLike = Task | str | os.PathLike[str]
+
+
+def load_task(task: TaskLike) -> Task:
+    """A built-in name, a TOML file or `module:attribute`. A Task is returned as it is."""
+    if isinstance(task, Task):
+        return task
+    name = os.fspath(task)
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if name.lower().endswith(".toml") or Path(name).is_file():
+        return _read(Path(name))
+    if re.fullmatch(r"[\w.]+:\w+", name):
+        return _import(name)
+    if name in gym.registry:
+        raise RollcastError(
+            f'{name} says nothing of what you want: write a task file with env = "{name}", '
+            "a [target] and [weights]"
+        )
+    raise RollcastError(
+        f"unknown task '{name}': give one of {', '.join(BUILT_IN)}, a TOML file or module:attribute"
+    )
+
+
+def _read(path: Path) -> Task:
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise RollcastError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise RollcastError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise RollcastError(f"{path} is not valid TOML: {error}") from None
+    for title in ("target", "weights", "limits", "actions"):
+        table = fields.get(title)
+        for key in ("env", "horizon", "action_repeat"):
+            if isinstance(table, dict) and key in table and key not in fields.get("state", ()):
+                raise RollcastError(f"{path}: '{key}' is inside [{title}]; move it to the top")
+    try:
+        return Task(**fields)
+    except RollcastError as error:
+        raise RollcastError(f"{path}:{str(error).removeprefix('the task:')}") from None
+
+
+def _import(name: str) -> Task:
+    module_name, attribute = name.split(":")
+    # A console script, unlike `python -m`, does not search the working directory.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        found = getattr(importlib.import_module(module_name.removesuffix(".py")), attribute)
+        task = found() if callable(found) else found
+    except Exception as error:
+        raise RollcastError(f"cannot load {name}: {describe(error)}") from error
+    if not isinstance(task, Task):
+        raise RollcastError(f"{name} must be a rollcast.Task, not {type(task).__name__}")
+    return task

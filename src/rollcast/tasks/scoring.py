@@ -1,0 +1,66 @@
+"""Real episodes, scored as the objective scores simulated ones."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from rollcast.core.errors import RollcastError
+from rollcast.core.padding import pad, padded_size
+from rollcast.core.rollout import Trajectories
+from rollcast.data.episode import Episode
+from rollcast.tasks.objective import Objective
+from rollcast.tasks.problem import Problem
+
+_rewards = eqx.filter_jit(Objective.rewards)
+_margin = eqx.filter_jit(Objective.margin)
+
+
+def step_rewards(objective: Objective, episode: Episode) -> Float[np.ndarray, " steps"]:
+    size = padded_size(len(episode), 256)
+    padded = pad(episode.states, size + 1), pad(episode.actions, size)
+    trajectories = Trajectories(*(jax.device_put(rows[None].astype(np.float32)) for rows in padded))
+    return np.asarray(_rewards(objective, trajectories), np.float64)[0, : len(episode)]
+
+
+def within_limits(
+    objective: Objective, states: Float[np.ndarray, "rows state"]
+) -> Bool[np.ndarray, " rows"]:
+    if not objective.margins:
+        return np.ones(len(states), bool)
+    padded = pad(states, padded_size(len(states), 256)).astype(np.float32)
+    return np.asarray(_margin(objective, jax.device_put(padded)))[: len(states)] >= 0
+
+
+def episode_rewards(objective: Objective, episode: Episode, horizon: int) -> Float[np.ndarray, " _"]:
+    """Rewards up to `horizon`. Steps lost to termination are charged; to truncation, left out."""
+    rewards = step_rewards(objective, episode)[:horizon]
+    if episode.terminated or not within_limits(objective, episode.states).all():
+        after_end = min([float(objective.terminal_reward), *rewards[-1:]])
+        rewards = np.append(rewards, np.full(horizon - len(rewards), after_end))
+    return rewards
+
+
+def objective_given(problem: Problem, episodes: Sequence[Episode]) -> Objective:
+    """For a user's reward, charge termination at the worst reward that the data has shown."""
+    if problem.task.reward is None:
+        return problem.objective
+    rewards = np.concatenate([step_rewards(problem.objective, episode) for episode in episodes])
+    if not np.isfinite(rewards).all():
+        raise RollcastError("the task's reward is NaN or infinite at a state that was observed")
+    if problem.task.terminal_reward is not None:
+        return problem.objective
+    lowest = jax.device_put(np.float32(rewards.min(initial=0.0)))
+    return eqx.tree_at(lambda objective: objective.terminal_reward, problem.objective, lowest)
+
+
+def probe_reward(problem: Problem) -> list[float]:
+    """The reward at fixed points, by which a resumed run notices an edited function."""
+    rng, steps = np.random.default_rng(0), min(problem.horizon, 256)
+    states = rng.normal(size=(steps + 1, problem.layout.n_state))
+    actions = rng.uniform(*problem.bounds, size=(steps, problem.layout.n_action))
+    unlimited = Objective(problem.objective.reward, problem.objective.terminal_reward)
+    rewards = np.nan_to_num(step_rewards(unlimited, Episode(states, actions)), posinf=0, neginf=0)
+    return [float(part.sum()) for part in np.array_split(rewards, 4)]

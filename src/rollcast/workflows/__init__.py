@@ -1,0 +1,1 @@
+"""The loops that users call, with progress and checkpoints."""

@@ -1,0 +1,148 @@
+"""A Learner driven by a Gymnasium environment."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from rollcast.core.errors import RollcastError, validating
+from rollcast.storage.manifest import Round
+from rollcast.tasks.environment import Environment
+from rollcast.tasks.loading import BUILT_IN, TaskLike, load_task
+from rollcast.tasks.problem import Problem, bind
+from rollcast.tasks.scoring import objective_given, within_limits
+from rollcast.workflows.learner import Learner
+from rollcast.workflows.progress import progress_bar
+from rollcast.workflows.trials import Controller, Recording, evaluate_policy, reset_seed
+
+DEFAULT_TRIALS = 8
+BUILT_IN_EVALUATIONS = 20
+MAX_INITIAL_EPISODES = 20
+
+
+class _Budget(BaseModel):
+    trials: Annotated[int, Field(ge=1, le=1000)]
+    evaluate: Annotated[int, Field(ge=0, le=10_000)]
+
+
+def learn(
+    task: TaskLike,
+    out: str | os.PathLike[str],
+    *,
+    trials: int = DEFAULT_TRIALS,
+    evaluate: int | None = None,
+    progress: bool = False,
+    on_trial: Callable[[Round], None] | None = None,
+    **settings: Any,
+) -> Learner:
+    """Collect random data, then fit, improve and try `trials` times. Resumes a stopped run.
+
+    `evaluate` is the number of extra real episodes after each trial, for the report only: none
+    unless asked for, but 20 on the built-in tasks, which are simulations.
+    """
+    task = load_task(task)
+    if evaluate is None:
+        evaluate = BUILT_IN_EVALUATIONS if task in BUILT_IN.values() else 0
+    with validating("settings"):
+        budget = _Budget(trials=trials, evaluate=evaluate)
+    with closing(Environment(task)) as environment:
+        problem = bind(task, environment.plant)
+        _check_start(environment, problem)
+        learner = Learner(problem, out, progress=progress, **settings)
+        with learner._working():
+            _Loop(learner, environment, budget, on_trial or (lambda entry: None)).run()
+    return learner
+
+
+def _check_start(environment: Environment, problem: Problem) -> None:
+    start = environment.reset(reset_seed(0, "check", 0))
+    if not within_limits(problem.objective, start[None])[0]:
+        raise RollcastError(f"the environment starts at {start.tolist()}, outside the task's limits")
+
+
+class _Loop:
+    """Decides what to do next from the journal alone, so that resuming needs no special path."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        environment: Environment,
+        budget: _Budget,
+        on_trial: Callable[[Round], None],
+    ) -> None:
+        self.learner, self.environment = learner, environment
+        self.budget, self.on_trial = budget, on_trial
+        self.journal, self.problem = learner._journal, learner._problem
+        self.seed, self.progress = learner._settings.seed, learner._progress
+
+    def run(self) -> None:
+        journal = self.journal
+        if len(journal.rounds) > self.budget.trials:
+            raise RollcastError(
+                f"{journal.folder.path} already holds {len(journal.rounds)} trials; "
+                "trials can only be raised"
+            )
+        if not journal.rounds:
+            self.observe_resets()
+            self.explore()
+        for entry in journal.rounds[:-1]:
+            self.on_trial(entry)
+        for trial in range(max(1, len(journal.rounds)), self.budget.trials + 1):
+            if len(journal.rounds) < trial:
+                self.learner.improve()
+            if journal.trial_is_due:
+                self.run_episode(self.learner.policy.act, f"trial {trial}")
+            self.evaluate()
+            self.learner.report()
+            self.on_trial(journal.rounds[-1])
+
+    def observe_resets(self) -> None:
+        count = self.problem.task.resets
+        if count and not len(self.journal.starts):
+            seeds = [reset_seed(self.seed, "start", index) for index in range(count)]
+            self.learner.add_starts(np.array([self.environment.reset(seed) for seed in seeds]))
+
+    def explore(self) -> None:
+        episodes, wanted = self.journal.episodes, self.problem.task.initial_steps
+        while (
+            missing := (wanted or self.problem.horizon) - sum(map(len, episodes))
+        ) > 0 and (wanted or len(episodes) < MAX_INITIAL_EPISODES):
+            self.run_episode(_playing(self.learner.random_actions()), "the random episode", missing)
+
+    def run_episode(self, controller: Controller, label: str, steps: int | None = None) -> None:
+        horizon = min(self.problem.horizon, steps or self.problem.horizon)
+        seed = reset_seed(self.seed, "episode", len(self.journal.episodes))
+        recording = Recording()
+        try:
+            with progress_bar(f"running {label}", None, self.progress):
+                episode = recording.run(
+                    self.environment, self.problem.objective, controller, horizon, seed
+                )
+        except (RollcastError, KeyboardInterrupt) as error:
+            if len(recording.states) > 1:
+                self.journal.keep_unfinished(recording.episode())
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            raise RollcastError(
+                f"in {label}, {error}. Everything before it is saved in "
+                f"{self.journal.folder.path}, and the same command resumes"
+            ) from error
+        self.journal.add_episode(episode)
+
+    def evaluate(self) -> None:
+        if not self.budget.evaluate or self.journal.rounds[-1].evaluation is not None:
+            return
+        policy, objective = self.learner.policy, objective_given(self.problem, self.journal.episodes)
+        with progress_bar("evaluating", None, self.progress):
+            result = evaluate_policy(
+                self.environment, self.problem, objective, policy, self.budget.evaluate
+            )
+        self.journal.set_evaluation(result)
+
+
+def _playing(actions: np.ndarray) -> Controller:
+    remaining = iter(actions)
+    return lambda observation: next(remaining)

@@ -1,0 +1,78 @@
+"""Running a controller in an environment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.seeds import stream
+from rollcast.data.episode import Episode
+from rollcast.storage.manifest import Evaluation
+from rollcast.storage.policy import Policy
+from rollcast.tasks.environment import Environment, Observation
+from rollcast.tasks.objective import Objective
+from rollcast.tasks.problem import Problem
+from rollcast.tasks.scoring import episode_rewards, within_limits
+
+SOLVED_STEPS = 10
+SOLVED_REWARD = -0.1
+
+Controller = Callable[[Observation], Float[np.ndarray, " action"]]
+
+
+@dataclass
+class Recording:
+    """An episode as it is being made, so that one that breaks off can still be kept."""
+
+    states: list[Observation] = field(default_factory=list)
+    actions: list[Float[np.ndarray, " action"]] = field(default_factory=list)
+    terminated: bool = False
+
+    def episode(self) -> Episode:
+        actions = self.actions[: len(self.states) - 1]
+        return Episode(np.array(self.states), np.array(actions), self.terminated)
+
+    def run(
+        self,
+        environment: Environment,
+        objective: Objective,
+        controller: Controller,
+        horizon: int,
+        seed: int,
+    ) -> Episode:
+        self.states.append(environment.reset(seed))
+        for _ in range(horizon):
+            self.actions.append(controller(self.states[-1].copy()))
+            state, terminated, truncated = environment.step(self.actions[-1])
+            self.states.append(state)
+            self.terminated = terminated or not within_limits(objective, state[None])[0]
+            if self.terminated or truncated:
+                break
+        return self.episode()
+
+
+def reset_seed(seed: int, purpose: str, index: int) -> int:
+    return int(stream(seed, purpose, index).integers(2**31))
+
+
+def evaluate_policy(
+    environment: Environment, problem: Problem, objective: Objective, policy: Policy, episodes: int
+) -> Evaluation:
+    """Run `policy` from starts that are the same for every run and every seed."""
+    horizon = problem.task.evaluation_horizon or problem.horizon
+    returns, solved, steps = [], 0, 0
+    for index in range(episodes):
+        policy.reset()
+        seed = reset_seed(0, "evaluation", index)
+        episode = Recording().run(environment, objective, policy.act, horizon, seed)
+        rewards = episode_rewards(objective, episode, horizon)
+        returns.append(rewards.sum())
+        solved += bool(not episode.terminated and rewards[-SOLVED_STEPS:].mean() > SOLVED_REWARD)
+        steps += len(episode) * problem.task.action_repeat
+    return Evaluation(
+        episodes=episodes,
+        mean_return=float(np.mean(returns)),
+        solved=solved if problem.task.target else None,
+        real_steps=steps,
+    )
