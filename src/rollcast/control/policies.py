@@ -91,6 +91,14 @@ class Feedback(eqx.Module):
         return squash(self.network(inputs(past, step)), bounds), None
 
 
+def relative_rates(policy: Feedback) -> Feedback:
+    """Each parameter's share of the learning rate. Those that move every action go slower."""
+    rates = jax.tree.map(lambda leaf: 1.0, policy)
+    if isinstance(policy.network, Rbf):
+        return eqx.tree_at(lambda p: (p.network.log_length, p.network.bias), rates, (0.3, 0.3))
+    return rates
+
+
 def new_rbf(rng: np.random.Generator, inputs: int, actions: int, units: int) -> Rbf:
     parameters = (
         rng.normal(size=(inputs, units)),

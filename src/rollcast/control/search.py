@@ -10,17 +10,22 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rollcast.control.policies import relative_rates
 from rollcast.core.protocols import Policy
 from rollcast.core.seeds import key_from
-from rollcast.core.trees import stack, take
-from rollcast.propagation.scenario import Outcome, Propagation, Scenario
+from rollcast.core.trees import cast, stack, take
+from rollcast.propagation.scenario import Outcome, Propagation, Scenario, Smoothing
 
 CHECK_EVERY = 25  # Adam steps
 PATIENCE = 3  # checks
 PROGRESS = 0.002  # the least gain that counts, as a share of the return's size
 FINAL_RATE_SHARE = 0.1
+SMOOTHED_SHARE = 0.7  # of the steps
+JITTER = 0.4
+# How many steps back a gradient reaches, 1 / (1 − decay), at first and at last.
+SHORTEST_REACH = (4.0, 8.0)
+LONGEST_REACH = (0.25, 1.0)  # in horizons
 
-# A short memory for the second moment: gradients change size a thousandfold during a search.
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.95, eps=1e-12)
 
 
@@ -51,18 +56,16 @@ def search(
     rng: np.random.Generator,
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Rated:
-    """The best policy met. All are rated on the same noise, which none was trained on."""
+    """The best policy met. All are rated on the same noise, unsmoothed, and none trained on it."""
     rating_key = key_from(rng)
-    checks = -(-steps // CHECK_EVERY)
-    cosine = 0.5 + 0.5 * np.cos(np.linspace(0, np.pi, checks * CHECK_EVERY))
-    rates = learning_rate * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * cosine)
-    rates[steps:] = 0
-
+    schedule = _schedule(steps, learning_rate, len(starts), scenario.horizon, rng)
     bests = [rate(propagation, scenario, policy, rating_key) for policy in starts]
     policies, state = stack(starts), stack([_initial_state(policy) for policy in starts])
     stalled = np.zeros(len(starts), int)
-    for chunk in rates.astype(np.float32).reshape(checks, CHECK_EVERY):
-        policies, state = _climb(propagation, scenario, policies, state, chunk, key_from(rng))
+    for check in range(len(schedule[0])):
+        rates, smoothing = take(schedule, check)
+        key = key_from(rng)
+        policies, state = _climb(propagation, scenario, policies, state, rates, smoothing, key)
         for index, best in enumerate(bests):
             rated = rate(propagation, scenario, take(policies, index), rating_key)
             gained = rated.value - best.value > PROGRESS * abs(rated.value)
@@ -72,6 +75,26 @@ def search(
         if stalled.min() >= PATIENCE:
             break
     return max(bests, key=lambda one: one.value)
+
+
+def _schedule(
+    steps: int, learning_rate: float, restarts: int, horizon: int, rng: np.random.Generator
+) -> tuple[Float[Array, "check step"], Smoothing]:
+    """Steps shrink, jitter fades, and gradients reach further back as the search goes on."""
+    done = np.arange(-(-steps // CHECK_EVERY) * CHECK_EVERY).reshape(-1, CHECK_EVERY) / steps
+    cosine = 0.5 + 0.5 * np.cos(np.pi * done)
+    rates = learning_rate * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * cosine) * (done < 1)
+    rough = np.maximum(1 - done / SMOOTHED_SHARE, 0)[..., None]
+    # No one reach suits both a fast, unstable system and a slow one, so the restarts differ.
+    spread = rng.permutation(restarts) / (restarts - 1) if restarts > 1 else rng.uniform(size=1)
+    first, last = (
+        short * max(share * horizon / short, 1) ** spread
+        for short, share in zip(SHORTEST_REACH, LONGEST_REACH, strict=True)
+    )
+    decay = 1 - rough / first - (1 - rough) / last
+    jitter = np.broadcast_to(JITTER * rough, decay.shape)
+    rates, decay, jitter = cast((rates, decay, jitter), np.float32)
+    return rates, Smoothing(decay, jitter)
 
 
 def _initial_state(policy: Policy) -> Any:
@@ -85,14 +108,20 @@ def _climb(
     scenario: Scenario,
     policies: Policy,
     state: Any,
-    rates: Float[Array | np.ndarray, " steps"],
+    rates: Float[Array, " steps"],
+    smoothing: Smoothing,
     key: PRNGKeyArray,
 ) -> tuple[Policy, Any]:
-    def update(policy: Policy, state: Any, rate: Array, key: Array) -> tuple[Policy, Any]:
-        direction, state = _ADAM.update(propagation.ascent(scenario, policy, key), state)
-        return jax.tree.map(lambda value, move: value + rate * move, policy, direction), state
+    def update(policy: Any, state: Any, smoothing: Smoothing, rate: Array, key: Array) -> Any:
+        ascent = propagation.ascent(scenario, policy, key, smoothing)
+        # Only its direction: its size changes a thousandfold during a search.
+        size = optax.tree.norm(ascent) + 1e-20
+        moves, state = _ADAM.update(jax.tree.map(lambda leaf: leaf / size, ascent), state)
+        moves = jax.tree.map(lambda move, share: rate * share * move, moves, relative_rates(policy))
+        return eqx.apply_updates(policy, moves), state
 
-    def step(carry: tuple[Policy, Any], inputs: tuple[Array, Array]) -> tuple[Any, None]:
-        return jax.vmap(update, in_axes=(0, 0, None, None))(*carry, *inputs), None
+    def step(carry: tuple[Policy, Any], inputs: tuple[Smoothing, Array, Array]) -> tuple[Any, None]:
+        return jax.vmap(update, in_axes=(0, 0, 0, None, None))(*carry, *inputs), None
 
-    return jax.lax.scan(step, (policies, state), (rates, jax.random.split(key, len(rates))))[0]
+    keys = jax.random.split(key, len(rates))
+    return jax.lax.scan(step, (policies, state), (smoothing, rates, keys))[0]

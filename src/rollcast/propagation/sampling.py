@@ -7,61 +7,100 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rollcast.core.protocols import Noise, Past, Policy
+from rollcast.core.protocols import Noise, Past, Policy, System
 from rollcast.core.rollout import rollout
-from rollcast.propagation.scenario import Outcome, Scenario
+from rollcast.propagation.scenario import Outcome, Scenario, Smoothing
 
 SOFTNESS = 0.01  # the width over which survival fades at a limit, in units of its margin
 OVERSHOOT = 6  # softnesses past a limit at which a trajectory has no weight left, and stops
-CLIP = 3.0  # a particle's gradient counts for at most this many typical ones
+CLIP = 1.5  # a particle's gradient counts for at most this many times the upper quartile
 
 
 class Sampling(eqx.Module):
     noise: Noise = eqx.field(static=True)
     particles: int = eqx.field(static=True)
 
-    def simulate(
-        self, scenario: Scenario, policy: Policy, key: PRNGKeyArray, softness: float = 0.0
-    ) -> Outcome:
-        objective, starts = scenario.objective, scenario.starts
+    def simulate(self, scenario: Scenario, policy: Policy, key: PRNGKeyArray) -> Outcome:
         draw_key, noise_key = jax.random.split(key)
-        system = scenario.model.draw(draw_key, len(starts.states), self.noise)
-
-        def ended(states: Array) -> Array:
-            return objective.margin(states) < -OVERSHOOT * softness
-
-        trajectories = rollout(
-            system, policy, starts, scenario.horizon, noise_key, ended if objective.margins else None
-        )
-        return Outcome(trajectories, objective.rewards(trajectories, softness))
+        system = scenario.model.draw(draw_key, len(scenario.starts.states), self.noise)
+        return _run(scenario, system, policy, scenario.starts, noise_key, 0.0)
 
     def returns(
-        self, scenario: Scenario, policy: Policy, key: PRNGKeyArray
+        self, scenario: Scenario, policy: Policy, key: PRNGKeyArray, smoothing: Smoothing
     ) -> Float[Array, " particles"]:
         """Differentiable returns of `particles` trajectories from random starts."""
-        start_key, key = jax.random.split(key)
-        count = len(scenario.starts.states)
+        start_key, draw_key, jitter_key, noise_key = jax.random.split(key, 4)
+        count, bounds = len(scenario.starts.states), scenario.bounds
         # Evenly spaced from a random offset: a stratified sample, and cheaper than a shuffle.
         offset = jax.random.randint(start_key, (), 0, count)
         rows = (offset + jnp.arange(self.particles) * count // self.particles) % count
         starts = jax.tree.map(lambda leaf: leaf[rows], scenario.starts)
-        scenario = eqx.tree_at(lambda tree: tree.starts, scenario, starts)
-        return self.simulate(scenario, policy, key, SOFTNESS).rewards.sum(axis=1)
+        shape = scenario.horizon, self.particles, bounds.shape[1]
+        jitter = smoothing.jitter * jax.random.normal(jitter_key, shape, bounds.dtype)
+        system = _Fading(scenario.model.draw(draw_key, self.particles, self.noise), smoothing)
+        shaken = _Shaken(policy, 0.5 * (bounds[1] - bounds[0]) * jitter, bounds)
+        return _run(scenario, system, shaken, starts, noise_key, SOFTNESS).rewards.sum(axis=1)
 
-    def ascent(self, scenario: Scenario, policy: Policy, key: PRNGKeyArray) -> Policy:
+    def ascent(
+        self, scenario: Scenario, policy: Policy, key: PRNGKeyArray, smoothing: Smoothing
+    ) -> Policy:
         """The mean of the particles' gradients, each clipped.
 
         Near an unstable equilibrium a few particles have gradients thousands of times the rest,
         and a plain mean would follow only them.
         """
         copies = jax.tree.map(lambda leaf: jnp.repeat(leaf[None], self.particles, axis=0), policy)
-        gradients = jax.grad(lambda each: self.returns(scenario, _Each(each), key).sum())(copies)
+        gradients = jax.grad(
+            lambda copies: self.returns(scenario, _Each(copies), key, smoothing).sum()
+        )(copies)
         flat = [leaf.reshape(self.particles, -1) for leaf in jax.tree.leaves(gradients)]
         norms = jnp.linalg.norm(jnp.concatenate(flat, axis=1), axis=1)
         norms = jnp.where(jnp.isfinite(norms), norms, jnp.inf)
         ceiling = CLIP * jnp.sort(norms)[self.particles * 3 // 4]
         shares = jnp.where(norms > ceiling, ceiling / norms, jnp.isfinite(norms)) / self.particles
         return jax.tree.map(lambda leaf: jnp.tensordot(shares, jnp.nan_to_num(leaf), 1), gradients)
+
+
+def _run(
+    scenario: Scenario,
+    system: System,
+    policy: Policy,
+    starts: Past,
+    key: PRNGKeyArray,
+    softness: float,
+) -> Outcome:
+    objective = scenario.objective
+
+    def ended(states: Array) -> Array:
+        return objective.margin(states) < -OVERSHOOT * softness
+
+    paths = rollout(system, policy, starts, scenario.horizon, key, ended if objective.margins else None)
+    return Outcome(paths, objective.rewards(paths, softness))
+
+
+class _Fading(eqx.Module):
+    system: System
+    smoothing: Smoothing
+
+    def step(
+        self, past: Past, action: Float[Array, "batch action"], white: Float[Array, "batch state"]
+    ) -> Float[Array, "batch state"]:
+        return self.smoothing.fade(self.system.step(past, action, white))
+
+
+class _Shaken(eqx.Module):
+    policy: Policy
+    noise: Float[Array, "horizon batch action"]
+    bounds: Float[Array, "2 action"]
+
+    def initial_memory(self, past: Past) -> Any:
+        return self.policy.initial_memory(past)
+
+    def act(
+        self, memory: Any, past: Past, step: Int[Array, ""]
+    ) -> tuple[Float[Array, "batch action"], Any]:
+        action, memory = self.policy.act(memory, past, step)
+        return jnp.clip(action + self.noise[step], *self.bounds), memory
 
 
 class _Each(eqx.Module):

@@ -207,7 +207,8 @@ class Learner:
         no_actions = np.zeros((RATING_PARTICLES, 0, self._problem.layout.n_action))
         past = protocols.Past(*cast((starts[rows, None], no_actions), np.float32))
         objective = objective_given(self._problem, self._journal.episodes)
-        return Scenario(cast(dynamics, np.float32), objective, past, self._problem.horizon)
+        dynamics, bounds = cast((dynamics, self._problem.bounds), np.float32)
+        return Scenario(dynamics, objective, past, bounds, self._problem.horizon)
 
     def _new_policy(self, rng: np.random.Generator) -> protocols.Policy:
         settings, problem = self._settings, self._problem

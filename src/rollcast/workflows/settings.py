@@ -30,10 +30,10 @@ class LearnSettings(ModelOptions):
     controller: Annotated[str, one_of(NETWORKS)] = "rbf"
     units: Annotated[int, Field(ge=1, le=1024)] = 35
     time_input: bool | None = None
-    particles: Annotated[int, Field(ge=1, le=2048)] = 32
-    restarts: Annotated[int, Field(ge=1, le=32)] = 2
-    steps: Annotated[int, Field(ge=1, le=100_000)] = 150
-    learning_rate: Annotated[float, Field(gt=0)] = 0.05
+    particles: Annotated[int, Field(ge=1, le=2048)] = 16
+    restarts: Annotated[int, Field(ge=1, le=32)] = 3
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 200
+    learning_rate: Annotated[float, Field(gt=0)] = 0.08
 
     @model_validator(mode="after")
     def _kernel_needs_gp(self) -> Self:

@@ -1,0 +1,40 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+from systems import QUICK, TANK, Tank
+
+import rollcast
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One cache for this process and for the programs it starts, and never the user's."""
+    folder = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def healthy_tank():
+    Tank.steps, Tank.fail_at, Tank.failure = 0, None, None
+
+
+@pytest.fixture(scope="session")
+def tank_run(tmp_path_factory):
+    """An unbroken run of four trials. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("tank") / "run"
+    Tank.fail_at = None
+    learner = rollcast.learn(rollcast.Task(**TANK), folder, trials=4, **QUICK)
+    Tank.steps = 0
+    return folder, learner

@@ -1,0 +1,78 @@
+"""Small systems with known answers, and the data they give."""
+
+import equinox as eqx
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+
+from rollcast.data.episode import Episode
+
+QUICK = {"model": "gp", "steps": 50, "particles": 8, "restarts": 2, "units": 8}
+
+
+class Tank(gym.Env):
+    """level' = 0.9 level + 0.08 inflow, with the inflow in [0, 100]."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gym.spaces.Box(0.0, 100.0, (1,), np.float64)
+    steps = 0
+    fail_at = None  # the count of steps at which `failure` is called
+    failure = None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level = self.np_random.uniform(15, 25, 1)
+        return self.level.copy(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        Tank.steps += 1
+        if Tank.steps == Tank.fail_at:
+            return Tank.failure()
+        self.level = tank_step(self.level, action)
+        return self.level.copy(), 0.0, False, False, {}
+
+
+def tank_step(level, inflow):
+    return 0.9 * level + 0.08 * inflow
+
+
+TANK = {"env": Tank, "horizon": 20, "target": [40.0], "weights": [0.02]}
+
+
+def run_tank(act, level=20.0, steps=20):
+    states, actions = [np.array([level])], []
+    for _ in range(steps):
+        actions.append(np.asarray(act(states[-1])))
+        states.append(tank_step(states[-1], actions[-1]))
+    return np.array(states), np.array(actions)
+
+
+def playing(actions):
+    remaining = iter(actions)
+    return lambda observation: next(remaining)
+
+
+class Integrator(eqx.Module):
+    """x' = x + u + noise, as a model that is sure of itself."""
+
+    noise: float = 0.0
+
+    def draw(self, key, count, noise):
+        return self
+
+    def step(self, past, action, white):
+        return past.state + action + jnp.asarray(self.noise, action.dtype) * white
+
+
+def pendulum_episodes(count, seed, steps=50):
+    """Random torques on `Pendulum-v1`, each held for two of its steps."""
+    env, rng, episodes = gym.make("Pendulum-v1"), np.random.default_rng(seed), []
+    for _ in range(count):
+        states = [env.reset(seed=int(rng.integers(2**31)))[0]]
+        actions = rng.uniform(-2, 2, (steps, 1))
+        for action in actions:
+            env.step(action)
+            states.append(env.step(action)[0])
+        episodes.append(Episode(np.array(states, float), actions))
+    return episodes

@@ -1,0 +1,159 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from systems import Integrator, pendulum_episodes
+
+from rollcast import Task
+from rollcast.control.policies import new_policy, squash
+from rollcast.control.search import search, simulate
+from rollcast.core.protocols import past_of
+from rollcast.core.rollout import OpenLoop
+from rollcast.core.trees import cast
+from rollcast.data.episode import Episode
+from rollcast.data.windows import cut_windows
+from rollcast.models.dynamics import fit_dynamics
+from rollcast.models.options import ModelOptions
+from rollcast.models.registry import FITTERS
+from rollcast.propagation.sampling import Sampling
+from rollcast.propagation.scenario import Scenario, Smoothing
+from rollcast.tasks.environment import problem_of
+from rollcast.tasks.loading import load_task
+from rollcast.tasks.scoring import episode_rewards, objective_given
+
+KEY = jax.random.key(0)
+SAMPLING = Sampling("independent", 16)
+LINE = {"state": ["x"], "actions": {"u": (-1, 1)}, "horizon": 10}
+
+
+def scenario_of(problem, starts, model=None, objective=None):
+    past = past_of(jnp.asarray(starts), problem.layout.n_action)
+    objective, bounds = objective or problem.objective, jnp.asarray(problem.bounds)
+    return Scenario(model or Integrator(), objective, past, bounds, problem.horizon)
+
+
+def best_for(problem, scenario, controller="rbf", timed=False, steps=200, **more):
+    rng, states = np.random.default_rng(0), np.linspace(-2, 2, 9)[:, None]
+    starts = [new_policy(controller, 16, timed, problem, states, rng) for _ in range(2)]
+    return search(SAMPLING, scenario, starts, steps, 0.08, rng, **more)
+
+
+def test_squashing_is_the_papers_and_fills_asymmetric_bounds():
+    raw = np.linspace(-7, 7, 1001)[:, None]
+    action = squash(jnp.array(raw), jnp.array([[-1.0], [5.0]]))
+    np.testing.assert_allclose(action, 2 + 3 * (9 * np.sin(raw) + np.sin(3 * raw)) / 8, atol=1e-5)
+
+
+def test_sampled_spread_is_that_of_a_random_walk():
+    problem, count = problem_of(Task(**LINE, target=[0])), 4000
+    scenario = scenario_of(problem, np.zeros((count, 1)), Integrator(0.5))
+    outcome = simulate(SAMPLING, scenario, OpenLoop(jnp.zeros((count, 10, 1))), KEY)
+    variance = 0.25 * np.arange(1, 11)
+    states = outcome.trajectories.states[:, 1:, 0]
+    np.testing.assert_allclose(states.var(axis=0), variance, rtol=4.5 * (2 / count) ** 0.5)
+    expected = 1 / np.sqrt(1 + variance) - 1
+    np.testing.assert_allclose(outcome.rewards.mean(axis=0), expected, atol=4.5 * 0.5 / count**0.5)
+
+
+@pytest.mark.parametrize(
+    ("reward", "after_end"),
+    [
+        ({"target": [2.0]}, -1.0),
+        ({"reward": lambda state, action, after, step: 1.0}, 0.0),
+        ({"reward": lambda state, action, after, step: -(after[0] ** 2)}, -9.0),
+        ({"reward": lambda state, action, after, step: 1.0, "terminal_reward": -5}, -5.0),
+    ],
+)
+def test_nothing_is_earned_after_termination_and_ending_never_pays(reward, after_end):
+    problem = problem_of(Task(**LINE, **reward, limits={"x": (-2.5, 2.5)}))
+    objective = objective_given(problem, [Episode(np.array([[0.0], [1.0]]), np.ones((1, 1)))])
+    # Both reach 2. One stays; the other steps out to 3, and tries to come back.
+    actions = jnp.zeros((2, 10, 1)).at[:, :2].set(1).at[1, 2].set(1).at[1, 3].set(-1)
+    scenario = scenario_of(problem, np.zeros((2, 1)), objective=objective)
+    outcome = simulate(SAMPLING, scenario, OpenLoop(actions), KEY)
+    stayed, left = np.asarray(outcome.rewards)
+    assert (outcome.trajectories.states[1, 3:] == 3).all()
+    assert left[3:] == pytest.approx(after_end)
+    assert left.sum() < stayed.sum()
+    real = Episode(np.arange(4.0)[:, None], np.ones((3, 1)), terminated=True)
+    assert episode_rewards(objective, real, 10) == pytest.approx(left)
+
+
+def test_truncation_is_not_charged():
+    objective = problem_of(Task(**LINE, target=[0.0])).objective
+    episode = Episode(np.zeros((4, 1)), np.zeros((3, 1)))
+    assert episode_rewards(objective, episode, 10).tolist() == [0, 0, 0]
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize(
+    ("model", "noise", "controller", "particles"),
+    [
+        ("gp", "independent", "mlp", 1),
+        ("gp", "smooth", "rbf", 7),
+        ("dgcn", "independent", "rbf", 101),
+        ("dgcn", "smooth", "mlp", 7),
+    ],
+)
+def test_policy_gradients_agree_with_finite_differences(model, noise, controller, particles):
+    task = load_task("pendulum").model_copy(update={"horizon": 6, "limits": {"speed": (-3, 3)}})
+    problem, episodes, rng = problem_of(task), pendulum_episodes(1, 0), np.random.default_rng(0)
+    transitions = cut_windows(episodes, 1)
+    dynamics = fit_dynamics(problem.layout, transitions, FITTERS[model], ModelOptions(), rng)
+    scenario = scenario_of(problem, episodes[0].states, dynamics)
+    policy = cast(new_policy(controller, 8, True, problem, episodes[0].states, rng), np.float64)
+    exact = Smoothing(jnp.array(1.0), jnp.array(0.0))
+
+    @jax.jit
+    @jax.value_and_grad
+    def value(network):
+        changed = eqx.tree_at(lambda policy: policy.network, policy, network)
+        return Sampling(noise, particles).returns(scenario, changed, KEY, exact).mean()
+
+    direction = jax.tree.map(lambda leaf: jnp.asarray(rng.normal(size=leaf.shape)), policy.network)
+    ahead, behind = (
+        value(jax.tree.map(lambda a, b, step=step: a + step * b, policy.network, direction))[0]
+        for step in (1e-6, -1e-6)
+    )
+    slope = sum(jax.tree.leaves(jax.tree.map(jnp.vdot, value(policy.network)[1], direction)))
+    assert abs(slope) > 1e-3
+    assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-3)
+
+
+@pytest.mark.parametrize("controller", ["rbf", "mlp"])
+def test_search_finds_the_known_optimum(controller):
+    problem = problem_of(Task(**LINE, target=[0.0]))
+    starts = np.linspace(-2, 2, 32)[:, None]
+    # Full effort until the target is in reach: only the first step from |x| > 1 costs anything.
+    optimum = np.expm1(-0.5 * np.maximum(np.abs(starts) - 1, 0) ** 2).mean()
+    best = best_for(problem, scenario_of(problem, starts), controller)
+    assert optimum - 0.02 < best.value <= optimum + 1e-5
+
+
+def test_search_keeps_clear_of_a_limit_that_only_survival_tells_of():
+    task = Task(**LINE, reward=lambda state, action, after, step: after[0], limits=[(-2, 2)])
+    problem = problem_of(task)
+    scenario = scenario_of(problem, np.zeros((64, 1)), Integrator(0.05))
+    states = simulate(SAMPLING, scenario, best_for(problem, scenario).policy, KEY).trajectories.states
+    assert np.mean(states[:, :-1].max(axis=1) > 2) < 0.05
+    assert states[:, 5].mean() > 1.6
+
+
+def test_time_as_an_input_lets_a_policy_leave_where_it_first_had_to_stay():
+    def reward(state, action, after, step):
+        return -((after[0] - jnp.where(step < 5, 0.0, 1.0)) ** 2)
+
+    problem = problem_of(Task(**LINE, reward=reward))
+    scenario = scenario_of(problem, np.zeros((4, 1)), Integrator(0.05))
+    assert problem.depends_on_time
+    timed, blind = (best_for(problem, scenario, "mlp", timed).value for timed in (True, False))
+    assert timed > -0.15
+    assert timed > blind + 0.1
+
+
+def test_search_stops_early_once_nothing_improves():
+    problem, done = problem_of(Task(**LINE, target=[0.0])), []
+    far = scenario_of(problem, np.full((32, 1), 100.0))
+    assert best_for(problem, far, steps=1000, advance=done.append).value == -10
+    assert sum(done) < 200
