@@ -1,0 +1,135 @@
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from systems import QUICK, TANK, Tank
+
+import rollcast
+from rollcast import RollcastError, Task
+from rollcast.data.episode import Episode
+from rollcast.tasks.environment import Environment, problem_of
+from rollcast.tasks.loading import load_task
+from rollcast.tasks.scoring import step_rewards
+
+TOP = 'env = "Pendulum-v1"\nhorizon = 60\n'
+TABLES = "[target]\n0 = 1\n2 = 0\n[weights]\n0 = 2\n2 = 0.1\n"
+
+
+def test_a_task_file_gives_the_papers_reward(tmp_path):
+    path = tmp_path / "task.toml"
+    path.write_text(TOP + TABLES, encoding="utf-8-sig", newline="\r\n")
+    problem = problem_of(load_task(path))
+    episode = Episode(np.array([[9.0, 9, 9], [0.5, 0.7, 2]]), np.zeros((1, 1)))
+    assert step_rewards(problem.objective, episode) == pytest.approx([np.exp(-0.25 - 0.2) - 1])
+    assert problem.bounds.tolist() == [[-2], [2]]
+
+
+def test_the_distance_to_an_angles_target_goes_the_short_way():
+    task = Task(state=["a"], angles=["a"], actions={"u": (0, 1)}, horizon=5, target={"a": np.pi})
+    episode = Episode(np.array([[0.0], [0.1 - np.pi]]), np.zeros((1, 1)))
+    reward = step_rewards(problem_of(task).objective, episode)
+    assert reward == pytest.approx([np.expm1(-0.005)], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TOP + "[target\n", "not valid TOML"),
+        (TOP, r"a \[target\] is needed"),
+        (TOP + "horizen = 3\n" + TABLES, "unknown key 'horizen'"),
+        (TABLES + TOP, r"'env' is inside \[weights\]"),
+        ("horizon = 60\n" + TABLES, "names no environment"),
+        ('env = "Pendulam-v1"\n' + TABLES, "cannot make the environment"),
+        ('env = "CartPole-v1"\n' + TABLES, "actions must be continuous"),
+        ('env = "FrozenLake-v1"\n' + TABLES, "observations must be a flat Box"),
+        ('env = "Pendulum-v1"\nhorizon = 0\n' + TABLES, "horizon = 0"),
+        ('env = "Pendulum-v1"\nhorizon = 1000000\n' + TABLES, "less than or equal to 5000"),
+        (TOP + "action_repeat = 4\n" + TABLES, "outlasts the environment's 200 steps"),
+        (TOP + "[target]\n3 = 1\n", "positions 0 to 2"),
+        (TOP + "[target]\n0 = nan\n", "finite"),
+        (TOP + '[target]\n0 = "up"\n', "target.0 = 'up'"),
+        (TOP + "[target]\n0 = 1\n[weights]\n0 = -1\n", "weights.0 = -1"),
+        (TOP + "[target]\n0 = 1\n[weights]\n0 = 0\n", "every weight is 0"),
+        (TOP + "[target]\n0 = 1\n[weights]\n0 = 1\n1 = 1\n", "has a weight but no target"),
+        (TOP + TABLES + "[limits]\n2 = [3, -3]\n", r"must be \[lowest, highest\]"),
+        (TOP + TABLES + "[limits]\n2 = [1, 3]\n", "lies outside its limits"),
+        (TOP + TABLES + "[limits]\n1 = [2, 3]\n", "starts at .* outside the task's limits"),
+        (TOP + TABLES + "[actions]\n0 = [-5, 5]\n", "allows only"),
+        (TOP + 'state = ["a", "b"]\n' + TABLES, "2 names for 3"),
+    ],
+)
+def test_a_bad_task_file_gets_one_message_and_no_run(tmp_path, text, message):
+    (tmp_path / "task.toml").write_text(text)
+    with pytest.raises(RollcastError, match=message) as caught:
+        rollcast.learn(tmp_path / "task.toml", tmp_path / "run")
+    assert "\n" not in str(caught.value)
+    assert not (tmp_path / "run").exists()
+
+
+def tank_with(**attributes):
+    return {"env": type("Odd", (Tank,), attributes)}
+
+
+def own(reward):
+    return {"target": {}, "weights": {}, "reward": reward}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (tank_with(action_space=gym.spaces.Discrete(2)), "continuous"),
+        (tank_with(action_space=gym.spaces.Box(-np.inf, np.inf, (1,))), "unbounded"),
+        (tank_with(observation_space=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)), "flat Box"),
+        (tank_with(observation_space=gym.spaces.Dict(a=gym.spaces.Box(0, 1))), "flat Box"),
+        (tank_with(reset=lambda self: np.zeros(1)), "reset"),
+        (tank_with(reset=lambda self, seed: (np.zeros(2), {})), "promises 1 numbers"),
+        (tank_with(reset=lambda self, seed: ([np.nan], {})), "NaN"),
+        ({"env": lambda: 3}, "not a gymnasium.Env"),
+        (own(lambda state: 0.0), r"reward\(state, action, next_state, step\)"),
+        (own(lambda state, action, after, step: np.cos(after[0])), "jax.numpy"),
+        (own(lambda state, action, after, step: jnp.zeros(2)), "one number"),
+        ({"margin": lambda state: state[0] > 0}, "true and false"),
+    ],
+)
+def test_a_bad_environment_or_function_is_refused_before_any_step(tmp_path, changes, message):
+    with pytest.raises(RollcastError, match=message):
+        rollcast.learn(Task(**TANK | changes), tmp_path / "run", **QUICK)
+    assert Tank.steps == 0
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("pendulam", "unknown task 'pendulam': give one of pendulum"),
+        ("absent.toml", "cannot read absent.toml"),
+        ("no_such_module:task", "cannot load"),
+        ("systems:QUICK", "must be a rollcast.Task, not dict"),
+    ],
+)
+def test_a_task_that_cannot_be_found_says_why(name, message):
+    with pytest.raises(RollcastError, match=message):
+        load_task(name)
+
+
+def test_pendulum_steps_gymnasiums_own_twice_from_a_hanging_start():
+    ours, theirs = Environment(load_task("pendulum")), gym.make("Pendulum-v1")
+    starts = np.array([ours.reset(seed) for seed in range(50)])
+    assert (starts[:, :2] <= 0).all()
+    assert ((starts[:, 2] >= 0) & (starts[:, 2] <= 1)).all()
+    theirs.reset(seed=0)
+    theirs.unwrapped.state = np.array([np.arctan2(starts[-1, 1], starts[-1, 0]), starts[-1, 2]])
+    expected = [theirs.step([1.5])[0] for _ in range(2)][-1]
+    np.testing.assert_allclose(ours.step(np.array([1.5]))[0], expected, atol=1e-5)
+
+
+def test_mountain_car_is_too_weak_to_drive_up_and_never_terminates():
+    car = Environment(load_task("mountain-car"))
+    car.reset(0)
+    assert max(car.step(np.ones(1))[0][0] for _ in range(50)) < 0.3
+    state, steps = car.reset(0), []
+    for _ in range(60):
+        steps.append(car.step(np.sign(state[1:] + 1e-9)))
+        state = steps[-1][0]
+    assert max(step[0][0] for step in steps) > 0.7
+    assert not any(step[1] for step in steps)
