@@ -54,7 +54,9 @@ def process_of(kernel, x, y, max_points=256):
 
 def scikit_learn(kernel, x, y):
     scaled = reference.ConstantKernel(AMPLITUDE**2) * REFERENCES[kernel]
-    return GaussianProcessRegressor(scaled, alpha=NOISE_VARIANCE, optimizer=None).fit(x / LENGTHS, y)
+    return GaussianProcessRegressor(scaled, alpha=NOISE_VARIANCE, optimizer=None).fit(
+        x / LENGTHS, y
+    )
 
 
 def fitted(fitter, x, y, seed=0, **options):

@@ -135,7 +135,9 @@ def test_search_keeps_clear_of_a_limit_that_only_survival_tells_of():
     task = Task(**LINE, reward=lambda state, action, after, step: after[0], limits=[(-2, 2)])
     problem = problem_of(task)
     scenario = scenario_of(problem, np.zeros((64, 1)), Integrator(0.05))
-    states = simulate(SAMPLING, scenario, best_for(problem, scenario).policy, KEY).trajectories.states
+    states = simulate(
+        SAMPLING, scenario, best_for(problem, scenario).policy, KEY
+    ).trajectories.states
     assert np.mean(states[:, :-1].max(axis=1) > 2) < 0.05
     assert states[:, 5].mean() > 1.6
 

@@ -43,7 +43,9 @@ def simulate(
 
 
 def rate(propagation: Propagation, scenario: Scenario, policy: Policy, key: PRNGKeyArray) -> Rated:
-    value = float(np.asarray(simulate(propagation, scenario, policy, key).rewards).sum(axis=1).mean())
+    value = float(
+        np.asarray(simulate(propagation, scenario, policy, key).rewards).sum(axis=1).mean()
+    )
     return Rated(policy, value if np.isfinite(value) else -np.inf)
 
 

@@ -74,7 +74,9 @@ def _run(
     def ended(states: Array) -> Array:
         return objective.margin(states) < -OVERSHOOT * softness
 
-    paths = rollout(system, policy, starts, scenario.horizon, key, ended if objective.margins else None)
+    paths = rollout(
+        system, policy, starts, scenario.horizon, key, ended if objective.margins else None
+    )
     return Outcome(paths, objective.rewards(paths, softness))
 
 

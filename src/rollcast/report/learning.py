@@ -56,7 +56,9 @@ def _learning_curve(rounds: Sequence[Mapping[str, Any]]) -> Figure:
     predicted = [entry["predicted_return"] for entry in rounds]
     axes.plot(trials, predicted, "s", color=MODEL, label="predicted, mean")
     axes.plot(trials, [entry["real_return"] for entry in rounds], "o-", color=REAL, label="real")
-    evaluated = {one["trial"]: one["evaluation"]["mean_return"] for one in rounds if one["evaluation"]}
+    evaluated = {
+        one["trial"]: one["evaluation"]["mean_return"] for one in rounds if one["evaluation"]
+    }
     if evaluated:
         axes.plot(list(evaluated), list(evaluated.values()), "^--", color=THIRD, label="evaluation")
     axes.set(xlabel="trial", ylabel="return", xlim=(trials[0] - 0.5, trials[-1] + 0.5))

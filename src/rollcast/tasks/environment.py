@@ -121,7 +121,10 @@ def _actions(env: gym.Env, task: Task) -> tuple[tuple[str, ...], Float[np.ndarra
         names = tuple(task.actions)  # listing every action names them, in order
     bounds = allowed.copy()
     for index, (low, high) in by_position(task.actions, names, "actions").items():
-        if np.float32(low) < allowed[0, index] - 1e-6 or np.float32(high) > allowed[1, index] + 1e-6:
+        if (
+            np.float32(low) < allowed[0, index] - 1e-6
+            or np.float32(high) > allowed[1, index] + 1e-6
+        ):
             raise RollcastError(
                 f"[actions] gives '{names[index]}' the range {[low, high]}, but the environment "
                 f"allows only {allowed[:, index].tolist()}"
@@ -136,7 +139,10 @@ def _actions(env: gym.Env, task: Task) -> tuple[tuple[str, ...], Float[np.ndarra
 def _horizon(env: gym.Env, task: Task) -> int:
     limit = env.spec.max_episode_steps if env.spec else None
     longest = math.inf if limit is None else max(1, limit // task.action_repeat)
-    for key, horizon in (("horizon", task.horizon), ("evaluation_horizon", task.evaluation_horizon)):
+    for key, horizon in (
+        ("horizon", task.horizon),
+        ("evaluation_horizon", task.evaluation_horizon),
+    ):
         if horizon is not None and horizon > longest:
             raise RollcastError(
                 f"{key} = {horizon} with action_repeat = {task.action_repeat} outlasts the "

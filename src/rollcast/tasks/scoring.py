@@ -34,7 +34,9 @@ def within_limits(
     return np.asarray(_margin(objective, jax.device_put(padded)))[: len(states)] >= 0
 
 
-def episode_rewards(objective: Objective, episode: Episode, horizon: int) -> Float[np.ndarray, " _"]:
+def episode_rewards(
+    objective: Objective, episode: Episode, horizon: int
+) -> Float[np.ndarray, " _"]:
     """Rewards up to `horizon`. Steps lost to termination are charged; to truncation, left out."""
     rewards = step_rewards(objective, episode)[:horizon]
     if episode.terminated or not within_limits(objective, episode.states).all():

@@ -60,7 +60,9 @@ def learn(
 def _check_start(environment: Environment, problem: Problem) -> None:
     start = environment.reset(reset_seed(0, "check", 0))
     if not within_limits(problem.objective, start[None])[0]:
-        raise RollcastError(f"the environment starts at {start.tolist()}, outside the task's limits")
+        raise RollcastError(
+            f"the environment starts at {start.tolist()}, outside the task's limits"
+        )
 
 
 class _Loop:
@@ -107,9 +109,9 @@ class _Loop:
 
     def explore(self) -> None:
         episodes, wanted = self.journal.episodes, self.problem.task.initial_steps
-        while (
-            missing := (wanted or self.problem.horizon) - sum(map(len, episodes))
-        ) > 0 and (wanted or len(episodes) < MAX_INITIAL_EPISODES):
+        while (missing := (wanted or self.problem.horizon) - sum(map(len, episodes))) > 0 and (
+            wanted or len(episodes) < MAX_INITIAL_EPISODES
+        ):
             self.run_episode(_playing(self.learner.random_actions()), "the random episode", missing)
 
     def run_episode(self, controller: Controller, label: str, steps: int | None = None) -> None:
@@ -135,7 +137,10 @@ class _Loop:
     def evaluate(self) -> None:
         if not self.budget.evaluate or self.journal.rounds[-1].evaluation is not None:
             return
-        policy, objective = self.learner.policy, objective_given(self.problem, self.journal.episodes)
+        policy, objective = (
+            self.learner.policy,
+            objective_given(self.problem, self.journal.episodes),
+        )
         with progress_bar("evaluating", None, self.progress):
             result = evaluate_policy(
                 self.environment, self.problem, objective, policy, self.budget.evaluate

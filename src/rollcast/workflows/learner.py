@@ -169,7 +169,9 @@ class Learner:
         transitions = transitions[within_limits(self._problem.objective, transitions.states[:, -1])]
         settings = self._settings
         rng = stream(settings.seed, "fit", len(self._journal.episodes))
-        return fit_dynamics(self._problem.layout, transitions, FITTERS[settings.model], settings, rng)
+        return fit_dynamics(
+            self._problem.layout, transitions, FITTERS[settings.model], settings, rng
+        )
 
     def _review_trial(self) -> Round:
         """Set the latest trial beside what the model that had not seen it predicts."""
