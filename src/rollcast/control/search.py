@@ -95,8 +95,7 @@ def _schedule(
     )
     decay = 1 - rough / first - (1 - rough) / last
     jitter = np.broadcast_to(JITTER * rough, decay.shape)
-    rates, decay, jitter = cast((rates, decay, jitter), np.float32)
-    return rates, Smoothing(decay, jitter)
+    return cast(rates, np.float32), Smoothing(*cast((decay, jitter), np.float32))
 
 
 def _initial_state(policy: Policy) -> Any:
@@ -122,7 +121,7 @@ def _climb(
         moves = jax.tree.map(lambda move, share: rate * share * move, moves, relative_rates(policy))
         return eqx.apply_updates(policy, moves), state
 
-    def step(carry: tuple[Policy, Any], inputs: tuple[Smoothing, Array, Array]) -> tuple[Any, None]:
+    def step(carry: Any, inputs: Any) -> tuple[Any, None]:
         return jax.vmap(update, in_axes=(0, 0, 0, None, None))(*carry, *inputs), None
 
     keys = jax.random.split(key, len(rates))

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 Tree = TypeVar("Tree")
 
 
-def cast(tree: Tree, dtype: DTypeLike) -> Tree:
+def cast(tree: Any, dtype: DTypeLike) -> Any:
     """Put every array on the device, floats as `dtype`. Float64 needs `jax.enable_x64`."""
 
     def convert(leaf: Any) -> Any:

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,7 +16,7 @@ from matplotlib.figure import Figure
 MODEL, REAL, THIRD = "#2a6fb0", "#1a1a1a", "#d1701c"
 WIDTH = 9.6  # inches
 
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # a column may be called "$x$"
     "svg.fonttype": "none",
     "svg.hashsalt": "rollcast",

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -41,7 +41,7 @@ class Model:
         actions: ArrayLike,
         samples: int = 200,
         seed: int = 0,
-        noise: str | None = None,
+        noise: Any = None,
     ) -> Float[np.ndarray, "samples horizon state"]:
         """Sampled paths after `states`, the latest `history + 1` observed.
 

@@ -17,6 +17,8 @@ from rollcast.data.layout import Layout
 from rollcast.storage.manifest import load_manifest, member
 from rollcast.storage.weights import load_weights
 
+LARGEST_OBSERVATION = 1e25  # larger ones would overflow float32 and give NaN
+
 
 class Policy:
     """NumPy in and out, in physical units. Made by `load_policy` or a `Learner`."""
@@ -49,10 +51,11 @@ class Policy:
             raise RollcastError("this policy was trained for a fixed task; it takes no target")
         if applied is not None:
             as_vector(applied, "applied", self.action_names)
-        state = as_vector(observation, "observation", self.state_names).astype(np.float32)
+        state = as_vector(observation, "observation", self.state_names)
+        state = np.clip(state, -LARGEST_OBSERVATION, LARGEST_OBSERVATION).astype(np.float32)
         with jax.enable_x64(False):
             action, self._memory = _act(
-                self._policy, self._memory, state, np.array(self._step, np.int32)
+                self._policy, self._memory, *jax.device_put((state, np.int32(self._step)))
             )
         self._step += 1
         return np.clip(np.asarray(action, np.float64), *self._bounds)

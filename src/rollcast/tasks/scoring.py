@@ -62,7 +62,7 @@ def probe_reward(problem: Problem) -> list[float]:
     """The reward at fixed points, by which a resumed run notices an edited function."""
     rng, steps = np.random.default_rng(0), min(problem.horizon, 256)
     states = rng.normal(size=(steps + 1, problem.layout.n_state))
-    actions = rng.uniform(*problem.bounds, size=(steps, problem.layout.n_action))
+    actions = rng.uniform(problem.bounds[0], problem.bounds[1], (steps, problem.layout.n_action))
     unlimited = Objective(problem.objective.reward, problem.objective.terminal_reward)
     rewards = np.nan_to_num(step_rewards(unlimited, Episode(states, actions)), posinf=0, neginf=0)
     return [float(part.sum()) for part in np.array_split(rewards, 4)]

@@ -82,10 +82,10 @@ class Learner:
     def random_actions(self) -> Float[np.ndarray, "horizon action"]:
         """Actions for a first, exploring episode: uniform in their bounds, each held a while."""
         rng = stream(self._settings.seed, "random actions", len(self._journal.episodes))
-        horizon, bounds = self._problem.horizon, self._problem.bounds
+        horizon, (low, high) = self._problem.horizon, self._problem.bounds
         # White noise averages out, and barely moves a system with inertia.
         holds = rng.integers(1, max(1, horizon // 10), size=horizon, endpoint=True)
-        return np.repeat(rng.uniform(*bounds, (horizon, bounds.shape[1])), holds, axis=0)[:horizon]
+        return np.repeat(rng.uniform(low, high, (horizon, len(low))), holds, axis=0)[:horizon]
 
     def add_episode(self, states: ArrayLike, actions: ArrayLike, terminated: bool = False) -> None:
         """Save a run of the real system: T + 1 states, and the T actions applied between them.

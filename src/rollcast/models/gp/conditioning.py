@@ -7,7 +7,7 @@ size, so no amount of data needs a new compilation.
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from scipy import linalg
 
 from rollcast.core.padding import pad, padded_size
@@ -102,6 +102,6 @@ def _gram(
     return np.block(blocks)[: a.shape[1], : b.shape[1]]
 
 
-def _blocks(values: Float[np.ndarray, "..."], axis: int) -> list[Float[np.ndarray, "..."]]:
+def _blocks(values: Float[np.ndarray, "..."], axis: int) -> list[Float[Array, "..."]]:
     count = -(-values.shape[axis] // BLOCK)
-    return np.split(pad(values, count * BLOCK, axis), count, axis)
+    return jax.device_put(np.split(pad(values, count * BLOCK, axis), count, axis))
