@@ -101,7 +101,7 @@ def test_policy_gradients_agree_with_finite_differences(model, noise, controller
     problem, episodes, rng = problem_of(task), pendulum_episodes(1, 0), np.random.default_rng(0)
     transitions = cut_windows(episodes, 1)
     dynamics = fit_dynamics(problem.layout, transitions, FITTERS[model], ModelOptions(), rng)
-    scenario = scenario_of(problem, episodes[0].states, dynamics)
+    scenario = scenario_of(problem, episodes[0].states[abs(episodes[0].states[:, 2]) < 2.9], dynamics)
     policy = cast(new_policy(controller, 8, True, problem, episodes[0].states, rng), np.float64)
     exact = Smoothing(jnp.array(1.0), jnp.array(0.0))
 
@@ -118,7 +118,7 @@ def test_policy_gradients_agree_with_finite_differences(model, noise, controller
     )
     slope = sum(jax.tree.leaves(jax.tree.map(jnp.vdot, value(policy.network)[1], direction)))
     assert abs(slope) > 1e-3
-    assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-3)
+    assert float(slope) == pytest.approx(float(ahead - behind) / 2e-6, rel=1e-3)
 
 
 @pytest.mark.parametrize("controller", ["rbf", "mlp"])

@@ -1,7 +1,7 @@
 """A task as its user describes it, in Python or in a TOML file."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import (
@@ -79,7 +79,7 @@ class Task(BaseModel):
             super().__init__(**fields)
 
     @model_validator(mode="after")
-    def _has_one_reward(self) -> Self:
+    def _has_one_reward(self) -> "Task":
         if self.reward is not None and (self.target or self.weights):
             raise ValueError("give either a reward function or a target with weights, not both")
         if self.reward is None and not self.target:

@@ -50,6 +50,7 @@ class Journal:
                 self._refuse_changes(saved, asked)
             self._manifest = saved or asked
             self.episodes = self.folder.load_episodes()
+            self._remove_old_models()
         if self.rounds and self.rounds[-1].episodes_used > len(self.episodes):
             raise RollcastError(f"{self.folder.episode(len(self.episodes))} is missing")
 
@@ -121,9 +122,7 @@ class Journal:
         if reviewed is not None:
             rounds = [*rounds[:-1], reviewed.model_copy(update={"best_trial": best_trial})]
         self._commit(model=name, rounds=rounds, policy=best_trial and _policy_name(best_trial))
-        for path in self.folder.path.glob("model-*.safetensors"):
-            if path.name != name:
-                path.unlink()
+        self._remove_old_models()
 
     def set_evaluation(self, evaluation: Evaluation) -> None:
         evaluated = self.rounds[-1].model_copy(update={"evaluation": evaluation})
@@ -150,6 +149,11 @@ class Journal:
         manifest = self._manifest.model_copy(update=changes)
         save_manifest(self.folder.path, manifest)
         self._manifest = manifest
+
+    def _remove_old_models(self) -> None:
+        for path in self.folder.path.glob("model-*.safetensors"):
+            if path.name != self._manifest.model:
+                path.unlink()
 
     def _model_name(self) -> str:
         return f"model-{len(self.episodes):04d}.safetensors"

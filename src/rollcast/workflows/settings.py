@@ -1,7 +1,7 @@
 """The settings of `learn` and `Learner`."""
 
 from collections.abc import Collection
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -36,7 +36,7 @@ class LearnSettings(ModelOptions):
     learning_rate: Annotated[float, Field(gt=0)] = 0.08
 
     @model_validator(mode="after")
-    def _kernel_needs_gp(self) -> Self:
+    def _kernel_needs_gp(self) -> "LearnSettings":
         if self.kernel != "squared-exponential" and self.model != "gp":
             raise ValueError(f"kernel is a setting of the model gp, not of {self.model}")
         return self

@@ -20,6 +20,8 @@ AMPLITUDE_PRIOR = 1.0
 SHAPE_PRIOR = 1.0
 HIDDEN_PRIOR = 1.0
 LENGTH_SHIFT_PRIOR = 0.05
+# A warp fitted to few rows extrapolates wrongly and surely, so below this its prior narrows.
+ROWS_PER_INPUT = 125
 NOISE_SHIFT_PRIOR = 0.5
 TYPICAL_LOG_LENGTH = 1.0
 
@@ -51,16 +53,17 @@ def negative_log_likelihood(
     return gaussian_loss(matrix, jnp.where(real, y, 0)) + constant
 
 
-def _penalty(covariance: Covariance) -> Float[Array, ""]:
+def _penalty(covariance: Covariance, rows: Float[Array, ""]) -> Float[Array, ""]:
     deviations = [
         (covariance.log_length - TYPICAL_LOG_LENGTH) / LENGTH_PRIOR,
         0.5 * jnp.log(covariance.variances.sum()) / AMPLITUDE_PRIOR,
         covariance.log_shape / SHAPE_PRIOR,
     ]
     if (network := covariance.network) is not None:
+        freedom = jnp.minimum(rows / (ROWS_PER_INPUT * len(network.hidden_weight)), 1)
         deviations += [
             network.hidden_weight / HIDDEN_PRIOR,
-            network.length_weight / LENGTH_SHIFT_PRIOR,
+            network.length_weight / (freedom * LENGTH_SHIFT_PRIOR),
             network.noise_weight / NOISE_SHIFT_PRIOR,
         ]
     return 0.5 * jnp.stack([jnp.sum(deviation**2) for deviation in deviations]).sum()
@@ -79,7 +82,7 @@ def train(
 
     def loss(covariance: Covariance, x: Array, y: Array) -> Float[Array, ""]:
         fit = negative_log_likelihood(covariance, x, y, real) / real.sum()
-        return fit + _penalty(covariance) / total_rows
+        return fit + _penalty(covariance, total_rows) / total_rows
 
     def advance(carry: tuple[Covariance, Any], batch: tuple[Array, Array]) -> tuple[Any, None]:
         covariance, state = carry

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers
+
+.PHONY: setup demo test lint bench pins
+
+setup: .venv/installed
+
+# Every extra that runs without a GPU.
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,minari]'
+	touch $@
+
+demo: setup
+	$(BIN)/rollcast learn pendulum --trials 4 --out runs/demo
+
+test: setup
+	$(BIN)/pytest --numprocesses 2 --quiet
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(PEERS)/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: setup $(PEERS)/installed
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python
+
+# Needs uv.
+pins:
+	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+		--extra dev --extra minari --no-header --no-annotate --output-file constraints.txt
