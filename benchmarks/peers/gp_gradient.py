@@ -1,0 +1,61 @@
+"""The policy gradient of `gp_gradient` in ../speed.py, in GPyTorch and float64.
+
+Prints the seconds of one gradient for each line on stdin.
+"""
+
+import sys
+import time
+
+import gpytorch
+import numpy as np
+import torch
+
+torch.set_default_dtype(torch.float64)
+data = {name: torch.as_tensor(values) for name, values in np.load(sys.argv[1]).items()}
+x, y, starts = data["x"], data["y"], data["starts"]
+x_mean, x_scale, y_mean, y_scale = x.mean(0), x.std(0), y.mean(0), y.std(0)
+outputs, (n_state, units) = torch.Size([y.shape[1]]), (y.shape[1], int(data["units"]))
+
+
+class Process(gpytorch.models.ExactGP):
+    def __init__(self):
+        likelihood = gpytorch.likelihoods.GaussianLikelihood(batch_shape=outputs)
+        super().__init__((x - x_mean) / x_scale, ((y - y_mean) / y_scale).T, likelihood)
+        self.kernel = gpytorch.kernels.ScaleKernel(
+            gpytorch.kernels.RBFKernel(ard_num_dims=x.shape[1], batch_shape=outputs),
+            batch_shape=outputs,
+        )
+        self.kernel.base_kernel.lengthscale, likelihood.noise = 2.0, 1e-3
+
+    def forward(self, z):
+        return gpytorch.distributions.MultivariateNormal(torch.zeros(z.shape[:-1]), self.kernel(z))
+
+
+process = Process().eval().requires_grad_(False)
+centres = torch.randn(units, n_state, requires_grad=True)
+log_length = torch.ones(n_state, requires_grad=True)
+weights = (0.1 * torch.randn(units, 1)).requires_grad_()
+
+
+def gradient():
+    state, total = starts, 0.0
+    for _ in range(int(data["horizon"])):
+        z = (state - x_mean[:n_state]) / x_scale[:n_state]
+        bases = torch.exp(-0.5 * ((z[:, None] - centres) / log_length.exp()).square().sum(-1))
+        raw = bases @ weights
+        action = 2 * (9 * raw.sin() + (3 * raw).sin()) / 8
+        marginal = process((torch.cat([state, action], 1) - x_mean) / x_scale)
+        deviation = (marginal.variance + process.likelihood.noise).sqrt()
+        change = marginal.mean + deviation * torch.randn_like(deviation)
+        state = state + change.T * y_scale + y_mean
+        error = (data["weights"] * (state - data["target"]).square()).sum(-1)
+        total = total + torch.expm1(-0.5 * error).mean()
+    return torch.autograd.grad(total, [centres, log_length, weights])
+
+
+# Its fastest settings: cached solves, and no argument checks.
+with gpytorch.settings.fast_pred_var(), gpytorch.settings.debug(False):
+    for _ in sys.stdin:
+        began = time.perf_counter()
+        assert all(part.isfinite().all() for part in gradient())
+        print(time.perf_counter() - began, flush=True)
