@@ -101,7 +101,9 @@ def test_policy_gradients_agree_with_finite_differences(model, noise, controller
     problem, episodes, rng = problem_of(task), pendulum_episodes(1, 0), np.random.default_rng(0)
     transitions = cut_windows(episodes, 1)
     dynamics = fit_dynamics(problem.layout, transitions, FITTERS[model], ModelOptions(), rng)
-    scenario = scenario_of(problem, episodes[0].states[abs(episodes[0].states[:, 2]) < 2.9], dynamics)
+    scenario = scenario_of(
+        problem, episodes[0].states[abs(episodes[0].states[:, 2]) < 2.9], dynamics
+    )
     policy = cast(new_policy(controller, 8, True, problem, episodes[0].states, rng), np.float64)
     exact = Smoothing(jnp.array(1.0), jnp.array(0.0))
 
