@@ -1,0 +1,162 @@
+"""What a log's time stamps say: its sample time, and where samples were skipped or it broke off."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from rollcast.core.errors import RollcastError
+from rollcast.data.logs.table import Table
+
+MAX_GAP = 5  # sample times; a longer gap ends the episode
+RATE_TOLERANCE = 0.05  # sample times that differ by less are the same
+_NEIGHBOURS = 3  # rows within which a late stamp is made up for
+
+Steps = Float[np.ndarray, " steps"]  # from each row's time to the next's; NaN between episodes
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    sample_time: float | None
+    doubt: float  # how far jitter and rounding may have moved `sample_time`
+    spans: Steps  # of each step: in samples or, when resampling, in the new sample times
+    backwards: Bool[np.ndarray, " steps"]
+    gaps: Bool[np.ndarray, " steps"]
+
+    def agrees_with(self, sample_time: float, doubt: float = 0.0) -> bool:
+        allowed = RATE_TOLERANCE * sample_time + self.doubt + doubt
+        return self.sample_time is None or abs(self.sample_time - sample_time) <= allowed
+
+
+def read_clock(table: Table, joined: Bool[np.ndarray, " steps"], resample: float | None) -> Clock:
+    """`joined` says which neighbouring rows belong to one episode."""
+    no = np.zeros(len(joined), bool)
+    if table.times is None:
+        if resample is not None:
+            raise RollcastError(f"{table.name} has no time stamps, which --resample needs")
+        return Clock(None, 0.0, np.ones(len(joined)), no, no)
+    steps = np.where(joined, np.diff(table.times), np.nan)
+    backwards = steps < 0
+    if backwards.sum() > max((steps > 0).sum(), 1):
+        raise RollcastError(
+            f"{table.place(int(backwards.argmax()) + 1)}: time runs backwards, as in most rows; "
+            "sort them from oldest to newest"
+        )
+    steps[backwards] = np.nan
+    if not (steps > 0).any():
+        if (steps == 0).any():
+            raise RollcastError(
+                f"{table.name}: time never advances within an episode; "
+                "choose another column for --time, or leave it out"
+            )
+        return Clock(None, 0.0, np.ones(len(joined)), backwards, no)
+
+    rough, tick = _rough_sample_time(steps)
+    longest = max(MAX_GAP * max(rough, resample or 0) + rough / 4, 1.5 * tick)
+    gaps = steps > longest
+    counts = _count_samples(np.where(gaps, np.nan, steps) / rough, tick / rough)
+    regular = np.isfinite(steps) & ~gaps
+    each = steps[regular] / counts[regular]
+    repeats = tick > 1.5 * rough
+    sample_time = rough if repeats else float(steps[regular].sum() / counts[regular].sum())
+    doubt = 3 * float(each.std()) / (len(each) if repeats else np.sqrt(len(each)))
+    if resample is None:
+        _check_episodes(table, steps / sample_time, counts, gaps, tick / sample_time)
+        return Clock(_shortest(sample_time, doubt), doubt, counts.astype(float), backwards, gaps)
+    spans = counts * sample_time if tick else steps  # rounded stamps are worse than even ones
+    return Clock(resample, 0.0, np.where(regular, spans / resample, 1.0), backwards, gaps)
+
+
+def check_sample_time(name: str, clock: Clock, fitted: float | None) -> None:
+    if fitted is not None and not clock.agrees_with(fitted):
+        raise RollcastError(
+            f"{name} has a sample time of {clock.sample_time:.4g}, but the model's is "
+            f"{fitted:.4g}; use --resample {fitted:.4g}"
+        )
+
+
+def _shortest(value: float, doubt: float) -> float:
+    """0.005 for a measured 0.0050004: the fewest digits that the stamps cannot tell from it."""
+    allowed = np.clip(doubt, 1e-9 * value, 1e-3 * value)
+    roundings = (float(f"{value:.{digits}e}") for digits in range(17))
+    return next(rounded for rounded in roundings if abs(rounded - value) <= allowed)
+
+
+def _rough_sample_time(steps: Steps) -> tuple[float, float]:
+    """The usual step and, if stamps are rounded about as coarsely as that, their tick; else 0."""
+    known = steps[np.isfinite(steps)]
+    positive = known[known > 0]
+    usual = float(np.quantile(positive, 0.5, method="lower"))
+    if np.mean(known == 0) > 0.05 and np.sum(known == 0) > 1:
+        # Only a stamp whose first and last rows are both in the log shows how many rows share one.
+        moves = np.flatnonzero(steps != 0)
+        whole = np.isfinite(steps[moves[:-1]]) & (steps[moves[1:]] < 2.5 * usual)
+        if whole.any():
+            return float(steps[moves[1:]][whole].sum() / np.diff(moves)[whole].sum()), usual
+        return float(known[known < 2.5 * usual].mean()), usual
+    # A sample time between one tick and two gives steps of both, frequently and evenly mixed.
+    tick = float(positive.min())
+    near = np.where(steps < 2.5 * tick, steps / tick, np.nan)
+    single, double = np.abs(near - 1) < 0.01, np.abs(near - 2) < 0.01
+    if double.sum() >= 4 and double.mean() > 0.15 and np.sum(single | double) > 0.9 * len(known):
+        spacing = np.diff(np.flatnonzero(double))
+        if (
+            single.mean() > 0.05
+            and np.ptp(np.quantile(spacing, [0.05, 0.9])) <= 1
+            and _mixed(single, double)
+        ):
+            return tick * float(near[single | double].mean()), tick
+    return usual, 0.0
+
+
+def _mixed(single: Bool[np.ndarray, " steps"], double: Bool[np.ndarray, " steps"]) -> bool:
+    """Whether the rarer kind of step comes alone, unlike in a log whose rate changes."""
+    rarer = min(single, double, key=np.sum)
+    return bool(np.sum(rarer[1:] & rarer[:-1]) <= 0.1 * rarer.sum())
+
+
+def _count_samples(steps: Steps, tick: float) -> Int[np.ndarray, " steps"]:
+    """How many samples each step spans: 1, unless some were clearly skipped. In sample times."""
+    # Jitter shortens steps as much as it lengthens them, and skipping only lengthens.
+    jitter = 1 - np.nanquantile(steps, 0.02, method="higher")
+    long = np.flatnonzero(steps > (1.1 + tick if tick else max(1.6, 1 + 2 * jitter)))
+    # The rows after a late stamp catch up. After a skipped sample they stay behind for good.
+    delay = np.concatenate([[0], np.nancumsum(steps - 1)])
+    reach = np.arange(_NEIGHBOURS + 1)
+    before = delay.take(long[:, None] - reach, mode="clip").max(axis=1)
+    after = delay.take(long[:, None] + 1 + reach, mode="clip").min(axis=1)
+    skipped = long[after - before > 0.5]
+    counts = np.ones(len(steps), int)
+    counts[skipped] = np.round(steps[skipped])
+    return counts
+
+
+def _check_episodes(
+    table: Table,
+    steps: Steps,
+    counts: Int[np.ndarray, " steps"],
+    gaps: Bool[np.ndarray, " steps"],
+    tick: float,
+) -> None:
+    """Refuse a log in which one episode has its own sample time. `steps` are in sample times."""
+    known = np.isfinite(steps)
+    episode = np.cumsum(~known)
+
+    def total(values: Steps, where: Bool[np.ndarray, " steps"]) -> Float[np.ndarray, " episodes"]:
+        return np.bincount(episode, np.where(where, values, 0))
+
+    ones, plain = np.ones(len(steps)), known & ~gaps & (counts == 1)
+    n_steps, n_plain = total(ones, known), total(ones, plain)
+    n_divided = np.maximum(n_plain, 1)
+    mean = total(steps, plain) / n_divided
+    spread = np.sqrt(total((steps - mean[episode]) ** 2, plain) / n_divided)
+    allowed = RATE_TOLERANCE + (4 * spread + tick) / np.sqrt(n_divided)
+    odd = (n_steps >= 8) & ((n_plain < n_steps / 4) | (np.abs(mean - 1) > allowed))
+    if odd.any() and np.count_nonzero(n_steps) > 1 and table.times is not None:
+        seconds = np.diff(table.times)
+        inside = known & (episode == odd.argmax())
+        raise RollcastError(
+            f"{table.place(int(inside.argmax()))} starts an episode with a sample time of "
+            f"{np.median(seconds[inside]):.4g}, but the others have "
+            f"{np.median(seconds[known & ~inside]):.4g}; bring them to one with --resample"
+        )

@@ -1,0 +1,128 @@
+"""Where the header and the rows of a text file are, and what separates their cells."""
+
+import csv
+import re
+from dataclasses import dataclass
+from statistics import median_high
+
+from rollcast.core.errors import RollcastError, warn
+from rollcast.data.logs.cells import MISSING
+from rollcast.data.logs.columns import matches
+
+SPACES = " "
+COMMENT = re.compile(r"^#(?![A-Z/0]+[!?]|N/A|[,;\t]).*", re.MULTILINE)  # but not #N/A or #REF!
+
+_SEPARATORS = ("\t", ";", "|", ",")  # of two that do equally well, the earlier is right
+_NUMBER = r"[-+]?([.,]?\d+|\d+([.,]\d+)+|\d+\.)(e[-+]?\d+)?"
+_STAMP = r"(\d+[-/.]\d+[-/.]\d+[T ]?)?(\d+:\d[-+\d:.Z]*( [AP]M)?)?"
+_VALUE = re.compile(f"{_NUMBER}|{_STAMP}|true|false", re.IGNORECASE)
+_WORD = re.compile(r'"[^"]*"|[^ \t]+(?:[ \t]+[\[(][^\])]*[\])])?')  # a name keeps its unit
+_JUDGED_LINES = 50
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    header: list[str]  # "" for each column of a file with no header
+    skipped: int  # lines above the first row
+
+
+def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
+    """From a file's first `lines` and the names of the columns `wanted` from it."""
+    body = [line for line in lines if line.strip(' \t,;|"') and not COMMENT.match(line)]
+    if not body:
+        raise RollcastError(f"{name} is empty")
+    if body[0].lstrip().startswith(("{", "[{", "<?xml")) or body[0].strip() == "[":
+        raise RollcastError(f"{name} looks like JSON or XML; save it as CSV or Parquet")
+    judged = body[len(body) // 2 :][-_JUDGED_LINES:]  # the later lines are clear of any title
+    separator = _find_separator(judged)
+    typical = median_high(_count_values(_split(line, separator)) for line in judged)
+    rows = [
+        _split(
+            line.lstrip("#%") if line[1:2] != separator or separator == SPACES else line, separator
+        )
+        for line in lines
+    ]
+
+    names = [column for column in wanted if not column.isdecimal()]
+    is_row = [
+        2 * _count_values(cells) > typical and not COMMENT.match(line)
+        for line, cells in zip(lines, rows, strict=True)
+    ]
+    # Settings above the header can look like rows; a line that has the wanted names settles it.
+    found = [
+        0
+        if _count_values(cells) >= max(typical, 1)
+        else sum(bool(matches(column, cells)) for column in names)
+        for cells in rows
+    ]
+    first = is_row.index(True) if any(is_row) else len(rows)
+    width = max((len(cells) for cells, row in zip(rows, is_row, strict=True) if row), default=1)
+    if any(found):
+        best = [i for i, count in enumerate(found) if count == max(found)]
+        top = min(best, key=lambda i: (abs(len(rows[i]) - width), bool(COMMENT.match(lines[i]))))
+    elif above := [i for i in range(first) if 2 * sum(map(bool, rows[i])) > width]:
+        top = min(above, key=lambda i: abs(len(rows[i]) - width))
+        if not names:
+            return Dialect(separator, _padded(rows[top], width), first)
+    elif _numbers_columns(rows[first:]):
+        warn(f"{name}, line {first + 1} counts the columns from 0, and is taken for a header")
+        top = first
+    elif not any(is_row):
+        raise RollcastError(f"{name} has no rows of numbers in its first {len(lines)} lines")
+    else:
+        return Dialect(separator, [""] * width, first)
+
+    header, skipped = rows[top], top + 1
+    while skipped < min(first, top + 3) and _is_units(rows[skipped]):
+        skipped += 1
+    if separator == SPACES and len(header) > width and any(is_row):
+        header = re.split(r"\s{2,}|\t", lines[top].lstrip("#%").strip())
+        if len(header) != width:
+            raise RollcastError(
+                f"{name}, line {top + 1} has {len(rows[top])} names for {width} columns; "
+                "put names that hold spaces in quotes, or separate the columns with commas"
+            )
+    return Dialect(separator, header, skipped)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == SPACES:
+        return [word.strip('"') for word in _WORD.findall(line)]
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _count_values(cells: list[str]) -> int:
+    return sum(bool(cell and _VALUE.fullmatch(cell)) for cell in cells)
+
+
+def _find_separator(lines: list[str]) -> str:
+    def values_and_words(separator: str) -> tuple[int, int]:
+        rows = [cells for line in lines if len(cells := _split(line, separator)) > 1]
+        if 2 * len(rows) < len(lines):
+            return -1, 1
+        values = sum(map(_count_values, rows))
+        return values, sum(bool(cell) for cells in rows for cell in cells) - values
+
+    best = max(_SEPARATORS, key=lambda separator: values_and_words(separator)[0])
+    (values, words), (spaced_values, spaced_words) = map(values_and_words, (best, SPACES))
+    only_spaces_work = values <= 0 < spaced_values or (words and not spaced_words)
+    return SPACES if only_spaces_work or values < 0 else best
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    return (cells + [""] * width)[:width]
+
+
+def _is_units(cells: list[str]) -> bool:
+    return not _count_values(cells) and any(cell.lower() not in MISSING for cell in cells)
+
+
+def _numbers_columns(rows: list[list[str]]) -> bool:
+    """Whether the first row is 0, 1, 2, … above fractions, as pandas writes an unnamed table."""
+    if len(rows) < 2:
+        return False
+    labels = rows[0][1:] if rows[0][0] == "" else rows[0]
+    counts = labels == [str(position) for position in range(len(labels))]
+    return counts and all("." in cell for cell in rows[1][-len(labels) :])

@@ -1,0 +1,25 @@
+"""How much is read. Sizes are checked before the work of parsing."""
+
+from rollcast.core.errors import RollcastError
+
+MAX_ROWS = 5_000_000  # over all the logs of one call
+MAX_STATES = 64
+MAX_ACTIONS = 64
+MAX_HISTORY = 64
+MAX_FILE_BYTES = 2_000_000_000  # for an npz, once unpacked
+MAX_LINE_CHARACTERS = 1_000_000
+
+
+def check_rows(rows: float, subject: str) -> None:
+    if rows > MAX_ROWS:
+        raise RollcastError(
+            f"{subject}: {rows:,.0f} rows are over the limit of {MAX_ROWS:,}; use fewer"
+        )
+
+
+def check_bytes(size: int, name: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise RollcastError(
+            f"{name}: {size:,} bytes are over the limit of {MAX_FILE_BYTES:,}; "
+            "save only the rows and columns that are needed"
+        )

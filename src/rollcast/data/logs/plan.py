@@ -1,0 +1,138 @@
+"""The latest states and the planned actions from which a forecast starts."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+from rollcast.core.errors import RollcastError
+from rollcast.data.layout import Layout
+from rollcast.data.logs.breaks import Breaks, find_breaks
+from rollcast.data.logs.clock import check_sample_time
+from rollcast.data.logs.columns import MissingColumn
+from rollcast.data.logs.regrid import actions_over, positions, states_at
+from rollcast.data.logs.sources import LogSource, read_tables
+from rollcast.data.logs.spec import LogSpec
+from rollcast.data.logs.table import Table
+
+_SLACK = 1e-5  # of a sample, lost to rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    states: Float[np.ndarray, "history_and_now state"]
+    actions: Float[np.ndarray, "history_and_horizon action"]
+    start_row: int  # of the latest state used
+    times: Shaped[np.ndarray, " horizon"] | None  # numbers; datetime64 for a column of dates
+    layout: Layout
+
+
+def read_plan(
+    log: LogSource,
+    spec: LogSpec,
+    horizon: int,
+    sample_time: float | None = None,
+    start: int | None = None,
+) -> Plan:
+    """Start at the row `start`, or where states end and actions go on, or as early as possible."""
+    if horizon < 1:
+        raise RollcastError(f"--horizon must be at least 1, not {horizon}")
+    table = _read_table(log, spec)
+    breaks = find_breaks(table, spec.resample)
+    check_sample_time(table.name, breaks.clock, sample_time)
+    if not breaks.observed.any():
+        why = f" ({breaks.explain(0)})" if len(table) else ""
+        raise RollcastError(f"{table.name} has no complete row to start from{why}")
+
+    # A row's action lasts until the next row. Where none follows, it lasts as long as is usual.
+    spans = breaks.clock.spans
+    known = breaks.in_time
+    if table.times is not None:
+        known = known & np.isfinite(np.diff(table.times))
+    usual = float(np.median(spans[known])) if spec.resample and known.any() else 1.0
+    axis = positions(np.append(np.where(known, spans, usual), usual))
+    oldest = _run_starts(breaks.transitions)
+    planned = breaks.in_time & breaks.acted[:-1] & breaks.acted[1:]
+    newest = len(table) - 1 - _run_starts(planned[::-1])[::-1]
+    behind = axis[:-1] - axis[oldest] + _SLACK
+    ahead = np.where(breaks.acted, axis[newest + 1] - axis[:-1], 0) + _SLACK
+    has_past = breaks.observed & (behind >= spec.history * spec.stride)
+    has_future = ahead >= horizon * spec.stride
+
+    def rows_in(steps: int) -> int:
+        return math.ceil(steps * spec.stride / usual - _SLACK)
+
+    row = _choose_start(breaks, has_past, has_future, start)
+    if not has_past[row]:
+        raise RollcastError(
+            f"{table.place(row)}: the forecast needs {rows_in(spec.history)} "
+            f"unbroken rows of states and actions before this one (history {spec.history}, "
+            f"stride {spec.stride}), but there are {row - oldest[row]}"
+        )
+    if not has_future[row]:
+        raise RollcastError(
+            f"{table.place(row)}: a horizon of {horizon} needs actions in "
+            f"{rows_in(horizon)} unbroken rows from this one on "
+            f"(stride {spec.stride}), but there are {(newest[row] + 1 - row) * breaks.acted[row]}; "
+            "plan more, or shorten --horizon"
+        )
+    grid = (axis[row] + spec.stride * np.arange(-spec.history, horizon + 1)).round(6)
+    grid = grid.clip(axis[oldest[row]], axis[newest[row] + 1])
+    return Plan(
+        states_at(table.states, axis, grid[: spec.history + 1], table.layout.angles),
+        actions_over(table.actions, axis, grid),
+        int(table.rows[row]),
+        _forecast_times(table, row, breaks.clock.sample_time or sample_time, spec.stride, horizon),
+        table.layout,
+    )
+
+
+def _read_table(log: LogSource, spec: LogSpec) -> Table:
+    try:
+        return next(read_tables([log], spec))
+    except MissingColumn as error:
+        if error.role != "episode":  # a plan is one episode, so it need not say which
+            raise
+        return _read_table(log, spec.model_copy(update={"episode": None}))
+
+
+def _run_starts(linked: Bool[np.ndarray, " steps"]) -> Int[np.ndarray, " rows"]:
+    """For each row, the first row from which every step up to it is `linked`."""
+    return np.maximum.accumulate(np.arange(len(linked) + 1) * np.append(True, ~linked))
+
+
+def _choose_start(
+    breaks: Breaks,
+    has_past: Bool[np.ndarray, " rows"],
+    has_future: Bool[np.ndarray, " rows"],
+    start: int | None,
+) -> int:
+    table = breaks.table
+    if start is not None:
+        if not (table.rows == start).any():
+            raise RollcastError(
+                f"{table.name} has no row {start} to start from; its last is {table.rows.max()}"
+            )
+        row = int(np.argmax(table.rows == start))
+        if not breaks.observed[row]:
+            raise RollcastError(f"{breaks.explain(row)}, so the forecast cannot start there")
+        return row
+    stated = ~np.isnan(table.states).any(axis=1)
+    latest = int(np.flatnonzero(stated)[-1])
+    if breaks.acted[latest + 1 :].any():
+        return _choose_start(breaks, has_past, has_future, int(table.rows[latest]))
+    # Failing a row that has both, the one that comes nearest explains what is lacking.
+    candidates = (has_past & has_future, has_past)
+    return next((int(rows.argmax()) for rows in candidates if rows.any()), latest)
+
+
+def _forecast_times(
+    table: Table, row: int, sample_time: float | None, stride: int, horizon: int
+) -> Shaped[np.ndarray, " horizon"] | None:
+    if table.times is None or sample_time is None:
+        return None
+    times = table.times[row] + sample_time * stride * np.arange(1, horizon + 1)
+    if table.epoch is None:
+        return times.round(9 - math.floor(math.log10(sample_time)))
+    return table.epoch + np.round(times * 1e6).astype("timedelta64[us]")

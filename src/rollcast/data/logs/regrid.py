@@ -1,0 +1,44 @@
+"""Rows moved to the model's step. Filling, resampling and the stride are this one operation."""
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.scaling import wrap
+
+
+def positions(spans: Float[np.ndarray, " steps"]) -> Float[np.ndarray, " rows"]:
+    """Where rows lie, from 0; rounded, so that a row meant to be on the grid is on it."""
+    return np.concatenate([[0], np.cumsum(spans, dtype=np.longdouble).astype(float)]).round(6)
+
+
+def states_at(
+    states: Float[np.ndarray, "rows state"],
+    axis: Float[np.ndarray, " rows"],
+    grid: Float[np.ndarray, " points"],
+    angles: tuple[int, ...],
+) -> Float[np.ndarray, "points state"]:
+    """Interpolated, with angles going the short way round. Rows on the grid stay as they are."""
+    rows = np.searchsorted(axis, grid, side="right") - 1
+    result = states[rows]
+    between = np.flatnonzero(axis[rows] != grid)
+    rows = rows[between]
+    share = (grid[between] - axis[rows]) / (axis[rows + 1] - axis[rows])
+    moved = states[rows] + share[:, None] * wrap(states[rows + 1] - states[rows], angles)
+    kept_wrapped = tuple(i for i in angles if not (np.abs(states[:, i]) > np.pi).any())
+    result[between] = wrap(moved, kept_wrapped)
+    return result
+
+
+def actions_over(
+    actions: Float[np.ndarray, "rows action"],
+    axis: Float[np.ndarray, " rows"],
+    grid: Float[np.ndarray, " points"],
+) -> Float[np.ndarray, "points-1 action"]:
+    """The mean from each grid point to the next, each action being held until the next row."""
+    knots = np.union1d(grid, axis[(axis > grid[0]) & (axis < grid[-1])])
+    rows = np.searchsorted(axis, knots[:-1], side="right") - 1
+    starts, weights = np.searchsorted(knots, grid[:-1]), np.diff(knots)
+    means = np.empty((len(starts), actions.shape[1]))
+    for column, values in enumerate(actions.T):
+        means[:, column] = np.add.reduceat(values[rows] * weights, starts) / np.diff(grid)
+    return means
