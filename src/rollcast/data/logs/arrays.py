@@ -102,7 +102,7 @@ def open_arrays(given: Mapping[Any, Any], spec: LogSpec, name: str) -> Source:
 
 def as_array(values: Any, subject: str) -> Shaped[np.ndarray, "..."]:
     if np.ma.isMaskedArray(values):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     try:
         return np.asarray(values)
     except ValueError:

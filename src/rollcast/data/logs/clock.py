@@ -11,6 +11,7 @@ from rollcast.data.logs.table import Table
 MAX_GAP = 5  # sample times; a longer gap ends the episode
 RATE_TOLERANCE = 0.05  # sample times that differ by less are the same
 _NEIGHBOURS = 3  # rows within which a late stamp is made up for
+_STRETCH = 24  # steps over which rounding evens out
 
 Steps = Float[np.ndarray, " steps"]  # from each row's time to the next's; NaN between episodes
 
@@ -98,21 +99,14 @@ def _rough_sample_time(steps: Steps) -> tuple[float, float]:
     tick = float(positive.min())
     near = np.where(steps < 2.5 * tick, steps / tick, np.nan)
     single, double = np.abs(near - 1) < 0.01, np.abs(near - 2) < 0.01
-    if double.sum() >= 4 and double.mean() > 0.15 and np.sum(single | double) > 0.9 * len(known):
-        spacing = np.diff(np.flatnonzero(double))
-        if (
-            single.mean() > 0.05
-            and np.ptp(np.quantile(spacing, [0.05, 0.9])) <= 1
-            and _mixed(single, double)
-        ):
+    is_mixed = double.sum() >= 4 and double.sum() > 0.15 * len(known) and single.any()
+    if is_mixed and np.sum(single | double) > 0.9 * len(known):
+        # Skipped samples and a change of rate make stretches of equal length differ by more.
+        stretch = np.ones(min(_STRETCH, len(known) // 2))
+        ticks = np.convolve(near[single | double], stretch, "valid")
+        if np.ptp(np.quantile(ticks, [0.05, 0.95])) < 2.5:
             return tick * float(near[single | double].mean()), tick
     return usual, 0.0
-
-
-def _mixed(single: Bool[np.ndarray, " steps"], double: Bool[np.ndarray, " steps"]) -> bool:
-    """Whether the rarer kind of step comes alone, unlike in a log whose rate changes."""
-    rarer = min(single, double, key=np.sum)
-    return bool(np.sum(rarer[1:] & rarer[:-1]) <= 0.1 * rarer.sum())
 
 
 def _count_samples(steps: Steps, tick: float) -> Int[np.ndarray, " steps"]:

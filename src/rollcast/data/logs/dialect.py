@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from statistics import median_high
 
 from rollcast.core.errors import RollcastError, warn
-from rollcast.data.logs.cells import MISSING
 from rollcast.data.logs.columns import matches
 
 SPACES = " "
@@ -25,6 +24,7 @@ class Dialect:
     separator: str
     header: list[str]  # "" for each column of a file with no header
     skipped: int  # lines above the first row
+    is_ragged: bool = False  # rows usually end before the last column
 
 
 def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
@@ -57,24 +57,26 @@ def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
         for cells in rows
     ]
     first = is_row.index(True) if any(is_row) else len(rows)
-    width = max((len(cells) for cells, row in zip(rows, is_row, strict=True) if row), default=1)
+    widths = [len(cells) for cells, row in zip(rows, is_row, strict=True) if row] or [1]
+    width = max(widths)
+    is_ragged = median_high(widths) < width
     if any(found):
         best = [i for i, count in enumerate(found) if count == max(found)]
         top = min(best, key=lambda i: (abs(len(rows[i]) - width), bool(COMMENT.match(lines[i]))))
     elif above := [i for i in range(first) if 2 * sum(map(bool, rows[i])) > width]:
         top = min(above, key=lambda i: abs(len(rows[i]) - width))
         if not names:
-            return Dialect(separator, _padded(rows[top], width), first)
+            return Dialect(separator, _padded(rows[top], width), first, is_ragged)
     elif _numbers_columns(rows[first:]):
         warn(f"{name}, line {first + 1} counts the columns from 0, and is taken for a header")
         top = first
     elif not any(is_row):
         raise RollcastError(f"{name} has no rows of numbers in its first {len(lines)} lines")
     else:
-        return Dialect(separator, [""] * width, first)
+        return Dialect(separator, [""] * width, first, is_ragged)
 
     header, skipped = rows[top], top + 1
-    while skipped < min(first, top + 3) and _is_units(rows[skipped]):
+    while skipped < min(first, top + 3, len(rows)) and _is_units(rows[skipped]):
         skipped += 1
     if separator == SPACES and len(header) > width and any(is_row):
         header = re.split(r"\s{2,}|\t", lines[top].lstrip("#%").strip())
@@ -83,7 +85,7 @@ def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
                 f"{name}, line {top + 1} has {len(rows[top])} names for {width} columns; "
                 "put names that hold spaces in quotes, or separate the columns with commas"
             )
-    return Dialect(separator, header, skipped)
+    return Dialect(separator, header, skipped, is_ragged)
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -116,7 +118,7 @@ def _padded(cells: list[str], width: int) -> list[str]:
 
 
 def _is_units(cells: list[str]) -> bool:
-    return not _count_values(cells) and any(cell.lower() not in MISSING for cell in cells)
+    return not _count_values(cells) and not any(cell.lower() == "nan" for cell in cells)
 
 
 def _numbers_columns(rows: list[list[str]]) -> bool:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from jaxtyping import Int, Shaped
 
 from rollcast.data.layout import Layout
-from rollcast.data.logs.cells import to_numbers
+from rollcast.data.logs.cells import as_text, to_numbers
 from rollcast.data.logs.columns import pick_columns
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.stamps import to_times
@@ -84,7 +84,8 @@ def identify_episodes(
 ) -> tuple[Shaped[np.ndarray, " rows"], slice | Int[np.ndarray, " rows"]]:
     """Each row's id as text, "" where empty, and an order that puts episodes' rows together."""
     codes, ids = pd.factorize(cells)
-    names = np.array([*(str(id_).strip().removesuffix(".0") for id_ in ids), ""], dtype=object)
+    tidy = as_text(pd.Series(ids)).str.removesuffix(".0").fillna("")
+    names = np.append(tidy.to_numpy(object), "")  # for the code of NA, which is -1
     # An id that comes back after a while is a new episode; ids that take turns ran side by side.
     take_turns = np.count_nonzero(np.diff(codes)) > len(codes) / 2 and (codes >= 0).all()
     return names[codes], np.argsort(codes, kind="stable") if take_turns else slice(None)

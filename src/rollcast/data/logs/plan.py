@@ -11,12 +11,10 @@ from rollcast.data.layout import Layout
 from rollcast.data.logs.breaks import Breaks, find_breaks
 from rollcast.data.logs.clock import check_sample_time
 from rollcast.data.logs.columns import MissingColumn
-from rollcast.data.logs.regrid import actions_over, positions, states_at
+from rollcast.data.logs.regrid import DIGITS, SLACK, actions_over, positions, states_at
 from rollcast.data.logs.sources import LogSource, read_tables
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Table
-
-_SLACK = 1e-5  # of a sample, lost to rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +53,13 @@ def read_plan(
     oldest = _run_starts(breaks.transitions)
     planned = breaks.in_time & breaks.acted[:-1] & breaks.acted[1:]
     newest = len(table) - 1 - _run_starts(planned[::-1])[::-1]
-    behind = axis[:-1] - axis[oldest] + _SLACK
-    ahead = np.where(breaks.acted, axis[newest + 1] - axis[:-1], 0) + _SLACK
+    behind = axis[:-1] - axis[oldest] + SLACK
+    ahead = np.where(breaks.acted, axis[newest + 1] - axis[:-1], 0) + SLACK
     has_past = breaks.observed & (behind >= spec.history * spec.stride)
     has_future = ahead >= horizon * spec.stride
 
     def rows_in(steps: int) -> int:
-        return math.ceil(steps * spec.stride / usual - _SLACK)
+        return math.ceil(steps * spec.stride / usual - SLACK)
 
     row = _choose_start(breaks, has_past, has_future, start)
     if not has_past[row]:
@@ -77,10 +75,11 @@ def read_plan(
             f"(stride {spec.stride}), but there are {(newest[row] + 1 - row) * breaks.acted[row]}; "
             "plan more, or shorten --horizon"
         )
-    grid = (axis[row] + spec.stride * np.arange(-spec.history, horizon + 1)).round(6)
+    grid = (axis[row] + spec.stride * np.arange(-spec.history, horizon + 1)).round(DIGITS)
     grid = grid.clip(axis[oldest[row]], axis[newest[row] + 1])
+    past = slice(oldest[row], row + 1)
     return Plan(
-        states_at(table.states, axis, grid[: spec.history + 1], table.layout.angles),
+        states_at(table.states[past], axis[past], grid[: spec.history + 1], table.layout.angles),
         actions_over(table.actions, axis, grid),
         int(table.rows[row]),
         _forecast_times(table, row, breaks.clock.sample_time or sample_time, spec.stride, horizon),

@@ -12,7 +12,7 @@ from rollcast.data.layout import Layout
 from rollcast.data.logs.breaks import Breaks, find_breaks
 from rollcast.data.logs.clock import Clock, check_sample_time
 from rollcast.data.logs.limits import check_rows
-from rollcast.data.logs.regrid import actions_over, positions, states_at
+from rollcast.data.logs.regrid import DIGITS, SLACK, actions_over, positions, states_at
 from rollcast.data.logs.sources import LogSources, read_tables
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Table
@@ -80,8 +80,8 @@ def _cut(breaks: Breaks, spec: LogSpec, steps_so_far: int) -> tuple[list[Episode
     """A table's episodes and their labels. All of them are moved to the model's step at once."""
     table = breaks.table
     first, last = breaks.stretches()
-    axis = positions(breaks.clock.spans)
-    n_steps = np.floor((axis[last] - axis[first] + 1e-5) / spec.stride)
+    axis = positions(np.where(breaks.transitions, breaks.clock.spans, 1))
+    n_steps = np.floor((axis[last] - axis[first] + SLACK) / spec.stride)
     check_rows(steps_so_far + n_steps.sum(), f"{table.name}, filled and resampled")
     first, last, n_steps = (values[n_steps > 0].astype(int) for values in (first, last, n_steps))
     if not len(first):
@@ -90,7 +90,7 @@ def _cut(breaks: Breaks, spec: LogSpec, steps_so_far: int) -> tuple[list[Episode
     sizes = n_steps + 1
     ends = np.cumsum(sizes)
     counted = np.arange(ends[-1]) - np.repeat(ends - sizes, sizes)
-    grid = (np.repeat(axis[first], sizes) + counted * spec.stride).round(6)
+    grid = (np.repeat(axis[first], sizes) + counted * spec.stride).round(DIGITS)
     grid = np.minimum(grid, np.repeat(axis[last], sizes))
     states = states_at(table.states, axis, grid, table.layout.angles)
     actions = actions_over(table.actions, axis, grid)
@@ -141,6 +141,13 @@ def _doubts(breaks: Breaks, spec: LogSpec) -> dict[str, str]:
             f"{table.name}: {filled:,.0f} skipped samples are interpolated among {len(table):,} "
             "rows; if the sample time varies, choose a longer one with --resample"
         )
+    if table.times is None and table.lines is not None:
+        passed_over = breaks.transitions & (np.diff(table.lines - table.rows) > 0)
+        if 0 < passed_over.sum() < breaks.transitions.sum():  # else the file is double-spaced
+            doubts["blank"] = (
+                f"{table.place(int(passed_over.argmax()) + 1)} is taken to follow from the row "
+                "before, across a line with no values; if it does not, use --time or --episode"
+            )
     return doubts
 
 

@@ -5,10 +5,13 @@ from jaxtyping import Float
 
 from rollcast.core.scaling import wrap
 
+DIGITS = 8  # of a position, so that a row meant to be on the grid is on it
+SLACK = 1e-5  # of a sample, which rounded time stamps may lose
+
 
 def positions(spans: Float[np.ndarray, " steps"]) -> Float[np.ndarray, " rows"]:
-    """Where rows lie, from 0; rounded, so that a row meant to be on the grid is on it."""
-    return np.concatenate([[0], np.cumsum(spans, dtype=np.longdouble).astype(float)]).round(6)
+    """Where rows lie, in samples from the first."""
+    return np.concatenate([[0], np.cumsum(spans, dtype=np.longdouble).astype(float)]).round(DIGITS)
 
 
 def states_at(

@@ -36,14 +36,11 @@ def to_times(cells: pd.Series, place: Place, decimal: str = ".") -> Stamps:
         return _since_first(pd.to_datetime(cells, utc=True))
     if cells.dtype.kind == "m":
         return cells.dt.total_seconds().to_numpy(np.float64, na_value=np.nan), None
-    if cells.dtype.kind in "biuf":
-        return to_numbers(cells, place), None
-    text = as_text(cells)
-    filled = text.notna().to_numpy()
-    first = text.iloc[filled.argmax()] if filled.any() else "0"
-    if _NUMBER.fullmatch(first) and not _DOTTED_DATE.fullmatch(first):
+    if holds_numbers(cells):
         return to_numbers(cells, place, decimal), None
 
+    text = as_text(cells)
+    filled = text.notna().to_numpy()
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True).str.replace(" UTC", "Z")
     readings = _readings(text)
     unread = [filled & np.isnan(times) for times, _ in readings] or [filled]
@@ -61,6 +58,14 @@ def to_times(cells: pd.Series, place: Place, decimal: str = ".") -> Stamps:
         if other_epoch != epoch:  # the intervals are certain, though the date is not
             epoch = None
     return times, epoch
+
+
+def holds_numbers(cells: pd.Series) -> bool:
+    """Judged by the first cell that is not empty."""
+    if cells.dtype.kind in "biuf":
+        return True
+    first = next(iter(as_text(cells).dropna()), "0")
+    return bool(_NUMBER.fullmatch(first) and not _DOTTED_DATE.fullmatch(first))
 
 
 def _readings(text: pd.Series) -> list[Stamps]:

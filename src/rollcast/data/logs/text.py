@@ -20,6 +20,7 @@ from rollcast.data.logs.dialect import COMMENT, SPACES, Dialect, find_dialect
 from rollcast.data.logs.frames import tabulate
 from rollcast.data.logs.limits import MAX_LINE_CHARACTERS
 from rollcast.data.logs.spec import LogSpec
+from rollcast.data.logs.stamps import holds_numbers
 from rollcast.data.logs.table import Source, Table, place
 
 _BLOCK = 1 << 20
@@ -35,9 +36,10 @@ class _Lines(io.TextIOBase):
     def __init__(self, file: TextIO, name: str) -> None:
         self._file, self._name = file, name
 
-    def head(self, count: int) -> list[str]:
-        lines = [self._tidy(self._rest_of_line()) for _ in range(count)]
-        return [line.rstrip("\n").replace("\n", " ") for line in lines if line]
+    def next_lines(self, count: int) -> Iterator[str]:
+        while count and (line := self._tidy(self._rest_of_line())):
+            yield line.rstrip("\n").replace("\n", " ")
+            count -= 1
 
     def read(self, size: int | None = -1) -> str:
         text = self._tidy(self._file.read(size or -1) + self._rest_of_line())
@@ -89,13 +91,18 @@ def open_text(path: Path, spec: LogSpec, name: str) -> Source:
         except csv.Error as error:
             raise RollcastError(f"{name} is not a table of text: {error}") from None
 
+    # Fewer lines of a very wide file are looked at.
+    n_head = int(np.clip(start.count(newline.encode()), 20, _HEAD_LINES)) + 1
     with opened() as lines:
-        dialect = find_dialect(lines.head(_HEAD_LINES), [n for _, n in spec.columns], name)
+        head = list(lines.next_lines(n_head))
+    dialect = find_dialect(head, [column for _, column in spec.columns], name)
     layout, positions = pick_columns(dialect.header, spec, name)
 
     def read(decimal: str = ".") -> Table:
         try:
-            with opened() as lines:
+            # Surplus cells, which pandas warns about, get a message of our own.
+            quiet = warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning)
+            with opened() as lines, quiet:
                 return _parse(lines, dialect, positions, layout, spec, name, decimal)
         except _DecimalCommas:
             return read(",")
@@ -113,24 +120,25 @@ def _parse(
     decimal: str,
 ) -> Table:
     parts: list[list[pd.Series]] = [[] for _ in positions]
-    n_rows, n_signal = 0, layout.n_state + layout.n_action
+    roles, labels = zip(*spec.columns, strict=True)
     as_written = positions[-1:] if spec.episode is not None else []
+    n_rows = 0
     for chunk in _chunks(lines, dialect, as_written, name, decimal):
 
         def where(row: int, chunk: pd.DataFrame = chunk, before: int = n_rows) -> str:
             return place(name, before + row, chunk.index[row])
 
-        columns = [chunk[i].rename(n) for i, (_, n) in zip(positions, spec.columns, strict=True)]
+        columns = [chunk[i].rename(label) for i, label in zip(positions, labels, strict=True)]
         _check_widths(chunk, dialect, where)
         if decimal == ".":
             _check_commas(columns[: len(columns) - len(as_written)], dialect, where)
-        for index, (part, cells) in enumerate(zip(parts, columns, strict=True)):
-            is_signal = index < n_signal
-            part.append(
-                pd.Series(to_numbers(cells, where, decimal), cells.index)
-                if is_signal
-                else cells.copy()
-            )
+        for role, part, cells in zip(roles, parts, columns, strict=True):
+            if role == "episode" or (
+                role == "time" and not holds_numbers((part or [cells])[0].head(99))
+            ):
+                part.append(cells.copy())
+            else:
+                part.append(pd.Series(to_numbers(cells, where, decimal), cells.index))
         n_rows += len(chunk)
     if not n_rows:
         raise RollcastError(f"{name} has a header but no rows")
@@ -143,27 +151,28 @@ def _chunks(
     lines: _Lines, dialect: Dialect, as_written: list[int], name: str, decimal: str
 ) -> Iterator[pd.DataFrame]:
     """Rows that are not blank, indexed by line, with one spare column to catch surplus cells."""
-    lines.head(dialect.skipped)
+    list(lines.next_lines(dialect.skipped))
     width = len(dialect.header) + 1
+    # At a row's ends a written NaN stays text, which tells it from a blank or a short row.
+    empty = {i: ["", "nan", "NaN", "NA"] if 0 < i < width - 2 else [""] for i in range(width)}
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.ParserWarning)
-            reader = pd.read_csv(
-                lines,
-                sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
-                names=range(width),
-                index_col=False,
-                dtype=dict.fromkeys(as_written, str),
-                decimal=decimal,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                low_memory=False,
-                chunksize=max(_CELLS_AT_ONCE // width, 1),
-            )
-            for chunk in reader:
-                chunk.index += dialect.skipped + 1
-                if len(chunk := chunk.dropna(how="all")):
-                    yield chunk
+        for chunk in pd.read_csv(
+            lines,
+            sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
+            names=range(width),
+            index_col=False,
+            dtype=dict.fromkeys(as_written, str),
+            na_values=empty,
+            keep_default_na=False,
+            decimal=decimal,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+            chunksize=max(_CELLS_AT_ONCE // width, 1),
+        ):
+            chunk.index += dialect.skipped + 1
+            if len(chunk := chunk.dropna(how="all")):
+                yield chunk
     except pd.errors.ParserError as error:
         if surplus := re.search(r"line (\d+), saw (\d+)", str(error)):
             raise RollcastError(
@@ -184,6 +193,13 @@ def _check_widths(chunk: pd.DataFrame, dialect: Dialect, where: Place) -> None:
             f"{where(int(surplus.argmax()))} has more cells than the table's {width} columns; "
             "name every column, and quote cells that hold the separator, as decimal commas may"
         )
+    if dialect.separator == SPACES and not dialect.is_ragged:
+        short = chunk[width - 1].isna().to_numpy()[:-1]  # the last row may have no action
+        if short.any():
+            raise RollcastError(
+                f"{where(int(short.argmax()))} has too few cells, and spaces do not show which "
+                "is missing; write nan in its place"
+            )
 
 
 def _check_commas(columns: list[pd.Series], dialect: Dialect, where: Place) -> None:
