@@ -148,6 +148,11 @@ def test_columns_by_position(write, top, name, separator):
     assert values(read(write(content, name), state=1, action=2, time=0)) == [(X, U)]
 
 
+def test_a_sparse_first_row_is_not_a_title(write):
+    path = write("0,1,,,,\n1,2,7,7,7,7\n3,0,7,7,7,7\n")
+    assert values(read(path, state=0, action=1)) == [([0, 1, 3], [1, 2])]
+
+
 def test_a_header_of_column_numbers_is_not_a_row(write):
     path = write(pd.DataFrame(np.c_[X, [*U, 0]]).to_csv(index=False))
     with pytest.warns(RollcastWarning, match="taken for a header"):

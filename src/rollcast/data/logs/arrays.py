@@ -143,9 +143,8 @@ def _tabulate(arrays: Arrays, key: str, spec: LogSpec, name: str) -> Table:
         rows = np.insert(rows, after, after - 1)
         if times is not None:
             steps = np.diff(times)[~ends[:-1]]
-            times = np.insert(
-                times, after, times[ends] + (np.nanmedian(steps) if len(steps) else 1)
-            )
+            step = np.median(steps[steps > 0]) if (steps > 0).any() else 1
+            times = np.insert(times, after, times[ends] + step)
         terminal = np.insert(np.zeros(n_rows, bool), after, terminal[ends])
         ends = np.insert(np.zeros(n_rows, bool), after, True)
     else:

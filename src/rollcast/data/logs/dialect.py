@@ -46,7 +46,7 @@ def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
 
     names = [column for column in wanted if not column.isdecimal()]
     is_row = [
-        2 * _count_values(cells) > typical and not COMMENT.match(line)
+        _is_row(cells, typical) and not COMMENT.match(line)
         for line, cells in zip(lines, rows, strict=True)
     ]
     # Settings above the header can look like rows; a line that has the wanted names settles it.
@@ -115,6 +115,12 @@ def _find_separator(lines: list[str]) -> str:
 
 def _padded(cells: list[str], width: int) -> list[str]:
     return (cells + [""] * width)[:width]
+
+
+def _is_row(cells: list[str], typical: int) -> bool:
+    """Whether a line has most of the `typical` number of values, or some and nothing else."""
+    values = _count_values(cells)
+    return 2 * values > typical or 2 <= values == sum(map(bool, cells))
 
 
 def _is_units(cells: list[str]) -> bool:
