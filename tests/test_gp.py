@@ -60,7 +60,7 @@ def scikit_learn(kernel, x, y):
 
 
 def fitted(fitter, x, y, seed=0, **options):
-    samples = Samples(x, y.reshape(len(x), -1))
+    samples = Samples(x, y.reshape(len(x), -1), np.zeros(len(x), int))
     return fitter(samples, ModelOptions(**options), np.random.default_rng(seed))
 
 

@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from rollcast.storage.policy import Policy as Policy
     from rollcast.storage.policy import load_policy as load_policy
     from rollcast.tasks.task import Task as Task
+    from rollcast.workflows.evaluate import evaluate as evaluate
+    from rollcast.workflows.fit import fit as fit
     from rollcast.workflows.learn import learn as learn
     from rollcast.workflows.learner import Learner as Learner
+    from rollcast.workflows.predict import predict as predict
 
 __version__ = "0.1.0"
 
@@ -27,9 +30,12 @@ _HOMES = {
     "RollcastError": "core.errors",
     "RollcastWarning": "core.errors",
     "Task": "tasks.task",
+    "evaluate": "workflows.evaluate",
+    "fit": "workflows.fit",
     "learn": "workflows.learn",
     "load_model": "storage.model",
     "load_policy": "storage.policy",
+    "predict": "workflows.predict",
 }
 __all__ = list(_HOMES)
 

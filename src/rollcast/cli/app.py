@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import rollcast
+from rollcast.cli.forecasting import evaluate, fit, predict
 from rollcast.cli.learn import learn
 
 app = typer.Typer(
@@ -13,7 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(learn)
+for command in (learn, fit, evaluate, predict):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import rollcast
+from rollcast.cli.options import Kernel, MaxPoints
 from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
 
 if TYPE_CHECKING:
@@ -29,16 +30,8 @@ def learn(
         int | None,
         Option(help="Extra real episodes after each trial: 20 on built-in tasks, otherwise 0."),
     ] = None,
-    kernel: Annotated[
-        str | None,
-        Option(
-            help="For gp: squared-exponential (default), matern-1/2, matern-3/2, matern-5/2 "
-            "or rational-quadratic."
-        ),
-    ] = None,
-    max_points: Annotated[
-        int | None, Option(help="Past this many transitions, use this many inducing points.")
-    ] = None,
+    kernel: Kernel = None,
+    max_points: MaxPoints = None,
     time_input: Annotated[
         bool | None, Option(help="Give the policy the time. Default: if the reward reads it.")
     ] = None,
@@ -50,23 +43,7 @@ def learn(
     as_json: AsJson = False,
 ) -> None:
     """Learn a controller from a handful of trials in an environment."""
-    options = given(
-        trials=trials,
-        seed=seed,
-        model=model,
-        noise=noise,
-        propagation=propagation,
-        controller=controller,
-        evaluate=evaluate,
-        kernel=kernel,
-        max_points=max_points,
-        time_input=time_input,
-        units=units,
-        particles=particles,
-        restarts=restarts,
-        steps=steps,
-        learning_rate=learning_rate,
-    )
+    options = given(locals(), but=("task", "out"))
     with session():
         learner = rollcast.learn(task, out, progress=True, on_trial=_say_trial, **options)
         rounds = learner.rounds

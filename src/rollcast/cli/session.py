@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -46,13 +46,23 @@ def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def given(**options: Any) -> dict[str, Any]:
-    """Options left out keep the library's defaults, which are stated only there."""
-    return {name: value for name, value in options.items() if value is not None}
+def given(arguments: dict[str, Any], but: Collection[str]) -> dict[str, Any]:
+    """The options that were typed. The rest keep the library's defaults."""
+    return {
+        name: value
+        for name, value in arguments.items()
+        if value is not None and name not in {*but, "as_json"}
+    }
 
 
 def print_json(result: Any) -> None:
     print(json.dumps(result, indent=2))
+
+
+def print_table(columns: Mapping[str, object]) -> None:
+    import pandas as pd
+
+    print(pd.DataFrame(columns).to_string(index=False, float_format="{:.3g}".format))
 
 
 def _cache_compilations() -> None:

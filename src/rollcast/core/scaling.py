@@ -32,8 +32,8 @@ class Scaler(eqx.Module):
         return values * self.scale + self.mean
 
 
-def fit_scaler(values: Float[np.ndarray, "rows columns"], constant_scale: float = 1.0) -> Scaler:
-    scale = np.where(is_constant(values), constant_scale, values.std(axis=0))
+def fit_scaler(values: Float[np.ndarray, "rows columns"]) -> Scaler:
+    scale = np.where(is_constant(values), 1.0, values.std(axis=0))
     return Scaler(jax.device_put(values.mean(axis=0)), jax.device_put(scale))
 
 

@@ -21,6 +21,11 @@ class Windows:
     def __getitem__(self, rows: Bool[np.ndarray, " _"] | Int[np.ndarray, " _"]) -> "Windows":
         return Windows(self.states[rows], self.actions[rows], self.episode[rows])
 
+    def follows(self) -> Bool[np.ndarray, " windows"]:
+        """Which windows start one step after the window before them."""
+        joined = (self.states[1:, :-1] == self.states[:-1, 1:]).all(axis=(1, 2))
+        return np.append(False, joined & (self.episode[1:] == self.episode[:-1]))
+
 
 def cut_windows(episodes: Sequence[Episode], steps: int, every: int = 1) -> Windows:
     """Windows of `steps` actions and `steps + 1` states, one starting `every` steps."""

@@ -10,12 +10,21 @@ from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import Noise, Past, System
 from rollcast.core.scaling import Scaler, fit_scaler, is_constant
 from rollcast.core.storable import storable
-from rollcast.core.trees import cast
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows
 from rollcast.models.features import features, regression_pairs
+from rollcast.models.linear import least_squares
 from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Draw, Fitter, Marginal, Regressor, Samples
+from rollcast.models.support import Support, find_support
+
+
+@storable("recalibration")
+class Recalibration(eqx.Module):
+    """What replays of held-out data showed about a regressor."""
+
+    trust: Float[Array, ""]  # the share of its mean that is added to the linear base
+    spread: Float[Array, " state"]  # the factor on a draw's distance from that mean
 
 
 @storable("dynamics")
@@ -23,8 +32,10 @@ class Dynamics(eqx.Module):
     layout: Layout = eqx.field(static=True)
     regressor: Regressor
     inputs: Scaler
-    outputs: Scaler
-    seen: Float[Array, "2 input"]  # the least and greatest of each feature in the data
+    outputs: Scaler  # of what the base leaves
+    support: Support
+    base: Float[Array, "input state"] | None = None
+    recalibration: Recalibration | None = None
 
     def standardised(
         self, past: Past, action: Float[Array, "batch action"]
@@ -32,22 +43,30 @@ class Dynamics(eqx.Module):
         actions = jnp.concatenate([past.actions, action[:, None]], axis=1)
         return self.inputs.standardise(features(self.layout, past.states, actions))
 
+    def change(
+        self, x: Float[Array, "batch input"], y: Float[Array, "batch state"]
+    ) -> Float[Array, "batch state"]:
+        """The change of state that the regressor's output `y` at `x` stands for."""
+        return self.outputs.restore(y) + (0 if self.base is None else x @ self.base)
+
     def predict(self, past: Past, action: Float[Array, "batch action"]) -> Marginal:
         """The next state's marginal, in physical units."""
-        change = self.regressor.predict(self.standardised(past, action))
+        x = self.standardised(past, action)
+        marginal = self.regressor.predict(x)
+        mean, scale = marginal.mean, self.outputs.scale
+        if self.recalibration is not None:
+            mean, scale = self.recalibration.trust * mean, self.recalibration.spread * scale
         return Marginal(
-            past.state + self.outputs.restore(change.mean),
-            change.epistemic * self.outputs.scale**2,
-            change.aleatoric * self.outputs.scale**2,
+            past.state + self.change(x, mean),
+            marginal.epistemic * scale**2,
+            marginal.aleatoric * scale**2,
         )
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> System:
         return DrawnSystem(self, self.regressor.draw(key, count, noise))
 
-    def excess(self, x: Float[np.ndarray, "rows input"]) -> Float[np.ndarray, "rows input"]:
-        """How far features lie beyond the range of the data, in its standard deviations."""
-        lowest, highest = np.asarray(self.seen)
-        return np.maximum(np.maximum(lowest - x, x - highest), 0) / np.asarray(self.inputs.scale)
+    def inputs_of(self, transitions: Windows) -> Float[np.ndarray, "rows input"]:
+        return self.inputs.on_host(regression_pairs(self.layout, transitions)[0])
 
 
 class DrawnSystem(eqx.Module):
@@ -60,8 +79,12 @@ class DrawnSystem(eqx.Module):
         action: Float[Array, "batch action"],
         white: Float[Array, "batch state"],
     ) -> Float[Array, "batch state"]:
-        change = self.function(self.dynamics.standardised(past, action), white)
-        return past.state + self.dynamics.outputs.restore(change)
+        x = self.dynamics.standardised(past, action)
+        y = self.function(x, white)
+        if (recalibration := self.dynamics.recalibration) is not None:
+            mean = self.dynamics.regressor.predict(x).mean
+            y = recalibration.trust * mean + recalibration.spread * (y - mean)
+        return past.state + self.dynamics.change(x, y)
 
 
 def fit_dynamics(
@@ -71,16 +94,21 @@ def fit_dynamics(
     options: ModelOptions,
     rng: np.random.Generator,
 ) -> Dynamics:
-    """Fit in float64. Use the result inside `jax.enable_x64`, or `cast` it."""
+    """The result holds float64: use it inside `jax.enable_x64`, or `cast` it."""
     if len(transitions) < 2:
         raise RollcastError(f"a model needs at least 2 usable transitions, not {len(transitions)}")
     _warn_of_constants(layout, transitions)
     x, y = regression_pairs(layout, transitions)
     with jax.enable_x64(True):
-        inputs, outputs = fit_scaler(x), fit_scaler(y, constant_scale=1e-9)
-        regressor = fitter(Samples(inputs.on_host(x), outputs.on_host(y)), options, rng)
-        seen = jax.device_put(np.stack([x.min(axis=0), x.max(axis=0)]))
-        return cast(Dynamics(layout, regressor, inputs, outputs, seen), np.float64)
+        inputs, base = fit_scaler(x), None
+        x = inputs.on_host(x)
+        smallest = np.where(is_constant(y), 1e-9, 1e-9 * y.std(axis=0))
+        if options.linear_base:
+            base = least_squares(x, y)
+            y = y - x @ base
+        outputs = Scaler(*jax.device_put((y.mean(axis=0), np.maximum(y.std(axis=0), smallest))))
+        regressor = fitter(Samples(x, outputs.on_host(y), transitions.episode), options, rng)
+        return Dynamics(layout, regressor, inputs, outputs, find_support(x), jax.device_put(base))
 
 
 def _warn_of_constants(layout: Layout, transitions: Windows) -> None:

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rollcast.core.protocols import Noise
 from rollcast.models.options import ModelOptions
@@ -45,6 +45,7 @@ class Regressor(Protocol):
 class Samples:
     x: Float[np.ndarray, "rows input"]
     y: Float[np.ndarray, "rows output"]
+    episode: Int[np.ndarray, " rows"]  # an episode's rows are together, in the order of time
 
 
 # Called inside `jax.enable_x64`.

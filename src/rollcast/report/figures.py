@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 MODEL, REAL, THIRD = "#2a6fb0", "#1a1a1a", "#d1701c"
 WIDTH = 9.6  # inches
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)  # of a fan
 
 _STYLE: Any = {
     "text.parse_math": False,  # a column may be called "$x$"
@@ -54,7 +55,7 @@ def legend_above(figure: Figure, axes: Axes) -> None:
 
 
 def fan(axes: Axes, steps: np.ndarray, quantiles: Float[np.ndarray, "5 steps"]) -> None:
-    """The 5, 25, 50, 75 and 95% quantiles of a forecast."""
+    """A forecast's `QUANTILES`."""
     for low, high, alpha, label in ((0, 4, 0.18, "model, 90%"), (1, 3, 0.3, "model, 50%")):
         axes.fill_between(
             steps, quantiles[low], quantiles[high], color=MODEL, alpha=alpha, lw=0, label=label

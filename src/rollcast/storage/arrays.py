@@ -1,6 +1,7 @@
 """Episodes and other records of arrays, as npz."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,3 +29,20 @@ def save_episode(path: Path, episode: Episode) -> None:
 def load_episode(path: Path) -> Episode:
     states, actions, terminated = load_arrays(path, "states", "actions", "terminated")
     return make_episode(states, actions, bool(terminated))
+
+
+def save_episodes(path: Path, episodes: Sequence[Episode]) -> None:
+    """Any number in one file, end to end."""
+    save_arrays(
+        path,
+        states=np.concatenate([episode.states for episode in episodes]),
+        actions=np.concatenate([episode.actions for episode in episodes]),
+        steps=[len(episode) for episode in episodes],
+        terminated=[episode.terminated for episode in episodes],
+    )
+
+
+def load_episodes(path: Path) -> list[Episode]:
+    states, actions, steps, ended = load_arrays(path, "states", "actions", "steps", "terminated")
+    parts = np.split(states, np.cumsum(steps + 1)[:-1]), np.split(actions, np.cumsum(steps)[:-1])
+    return [Episode(*fields) for fields in zip(*parts, ended.tolist(), strict=True)]

@@ -6,9 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
+from rollcast.calibration.assessment import Assessment
 from rollcast.core.errors import RollcastError, validating
 from rollcast.core.protocols import Noise
 from rollcast.data.layout import Layout
+from rollcast.data.logs.spec import LogSpec
 from rollcast.storage.files import reading, write_atomically
 
 FORMAT_VERSION = 1
@@ -41,7 +43,7 @@ class Round(BaseModel):
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
-    kind: Literal["learn"]
+    kind: Literal["learn", "fit"]
     seed: int
     settings: dict[str, JsonValue]
     layout: Layout
@@ -52,6 +54,12 @@ class Manifest(BaseModel):
     bounds: list[list[float]] = []  # of the actions: lowest, then highest
     reward_probe: list[float] = []  # the reward at fixed points, to notice an edited function
     rounds: list[Round] = []
+    logs: LogSpec | None = None  # how logs are read, for a model fitted to them
+    sample_time: float | None = None  # of the logs' rows
+    data_digest: str | None = None
+    linear_model: str | None = None  # the yardstick, fitted to the same data
+    validation: Assessment | None = None
+    advice: list[str] = []
 
 
 def save_manifest(folder: Path, manifest: Manifest) -> None:

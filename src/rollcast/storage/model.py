@@ -9,15 +9,16 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from rollcast.calibration.assessment import Assessment
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import Noise, Past
 from rollcast.core.seeds import key_from, stream
 from rollcast.data.episode import Episode, as_table, check_columns
 from rollcast.data.windows import cut_windows
 from rollcast.models.dynamics import Dynamics
-from rollcast.models.features import feature_names, regression_pairs
+from rollcast.models.features import feature_names
 from rollcast.propagation.replay import replay
-from rollcast.storage.manifest import load_manifest, member
+from rollcast.storage.manifest import Manifest, load_manifest, member
 from rollcast.storage.weights import load_weights
 
 FAR_OUTSIDE = 2.0  # standard deviations beyond the data's range
@@ -26,10 +27,13 @@ MAX_FORECAST_VALUES = 50_000_000
 
 
 class Model:
-    """NumPy in and out, in physical units. Made by `load_model` or a `Learner`."""
+    """NumPy in and out, in physical units. Made by `fit`, `load_model` or a `Learner`."""
 
-    def __init__(self, dynamics: Dynamics, noise: Noise) -> None:
+    def __init__(
+        self, dynamics: Dynamics, noise: Noise, validation: Assessment | None = None
+    ) -> None:
         self._dynamics = dynamics
+        self.validation = validation
         self.noise = noise
         self.state_names = dynamics.layout.state_names
         self.action_names = dynamics.layout.action_names
@@ -91,8 +95,8 @@ class Model:
 
     def _flag_if_outside(self, path: Episode) -> None:
         layout = self._dynamics.layout
-        inputs, _ = regression_pairs(layout, cut_windows([path], layout.history + 1))
-        excess = self._dynamics.excess(inputs).max(axis=0)
+        inputs = self._dynamics.inputs_of(cut_windows([path], layout.history + 1))
+        excess = self._dynamics.support.excess(inputs).max(axis=0)
         if excess.max() > FAR_OUTSIDE:
             warn(
                 f"this forecast goes outside the data: {feature_names(layout)[excess.argmax()]} is "
@@ -104,6 +108,10 @@ def load_model(folder: str | os.PathLike[str]) -> Model:
     """The model of a saved run. Nothing that the run names is imported or executed."""
     path = Path(folder)
     manifest = load_manifest(path)
+    return Model(load_dynamics(path, manifest), manifest.noise, manifest.validation)
+
+
+def load_dynamics(folder: Path, manifest: Manifest) -> Dynamics:
     if manifest.model is None:
-        raise RollcastError(f"{path} holds no model yet")
-    return Model(load_weights(member(path, manifest.model)), manifest.noise)
+        raise RollcastError(f"{folder} holds no model yet")
+    return load_weights(member(folder, manifest.model))

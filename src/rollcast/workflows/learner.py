@@ -23,6 +23,7 @@ from rollcast.models.dynamics import Dynamics, fit_dynamics
 from rollcast.models.registry import FITTERS
 from rollcast.propagation.sampling import Sampling
 from rollcast.propagation.scenario import Scenario
+from rollcast.report.figures import QUANTILES
 from rollcast.storage.manifest import Round
 from rollcast.storage.model import Model
 from rollcast.storage.policy import Policy
@@ -35,7 +36,6 @@ from rollcast.workflows.progress import progress_bar
 from rollcast.workflows.settings import LearnSettings
 
 RATING_PARTICLES = 128
-QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 class Learner:

@@ -1,7 +1,7 @@
-"""The settings of `learn` and `Learner`."""
+"""The settings of the workflows."""
 
 from collections.abc import Collection
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -20,12 +20,62 @@ def one_of(choices: Collection[str]) -> AfterValidator:
     return AfterValidator(check)
 
 
-class LearnSettings(ModelOptions):
-    """`docs/learning.md` describes each."""
+# The models that read an option; for another it would silently do nothing.
+_READERS = {
+    "kernel": ("gp",),
+    "preset": ("ensemble", "point"),
+    "members": ("ensemble", "point"),
+    "residual_kernel": ("ensemble",),
+}
 
+
+class ModelSettings(ModelOptions):
     seed: Annotated[int, Field(ge=0)] = 0
     model: Annotated[str, one_of(FITTERS)] = "dgcn"
     noise: Noise = "independent"
+
+    @model_validator(mode="after")
+    def _options_suit_the_model(self) -> Self:
+        for name, models in _READERS.items():
+            changed = getattr(self, name) != ModelOptions.model_fields[name].default
+            if changed and self.model not in models:
+                raise ValueError(
+                    f"{name} is a setting of the model {' or '.join(models)}, not of {self.model}"
+                )
+        return self
+
+
+class FitSettings(ModelSettings):
+    """`docs/forecasting.md` describes each."""
+
+    model: Annotated[str, one_of(FITTERS)] = "ensemble"
+    noise: Noise = "smooth"
+    linear_base: bool = True
+    max_points: Annotated[int, Field(ge=8, le=4096)] = 512
+    horizon: Annotated[int, Field(ge=1, le=200)] = 10
+    validation: bool = True
+    recalibration: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_follow_the_choices(cls, given: dict[str, Any]) -> dict[str, Any]:
+        implied: dict[str, Any] = {}
+        if given.get("preset") == "paper":
+            implied = {"linear_base": False, "recalibration": False}
+            if given.get("model", "ensemble") == "ensemble":
+                implied["residual_kernel"] = "pure"
+        if given.get("model") == "linear":
+            implied["linear_base"] = False
+        if given.get("validation") is False:
+            if given.get("recalibration"):
+                raise ValueError("recalibration needs validation")
+            implied["recalibration"] = False
+        return implied | given
+
+
+class LearnSettings(ModelSettings):
+    """`docs/learning.md` describes each."""
+
     propagation: Literal["sampling"] = "sampling"
     controller: Annotated[str, one_of(NETWORKS)] = "rbf"
     units: Annotated[int, Field(ge=1, le=1024)] = 35
@@ -34,9 +84,3 @@ class LearnSettings(ModelOptions):
     restarts: Annotated[int, Field(ge=1, le=32)] = 3
     steps: Annotated[int, Field(ge=1, le=100_000)] = 200
     learning_rate: Annotated[float, Field(gt=0)] = 0.08
-
-    @model_validator(mode="after")
-    def _kernel_needs_gp(self) -> "LearnSettings":
-        if self.kernel != "squared-exponential" and self.model != "gp":
-            raise ValueError(f"kernel is a setting of the model gp, not of {self.model}")
-        return self

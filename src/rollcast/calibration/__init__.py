@@ -1,0 +1,1 @@
+"""Replays of logged data, their scores, and recalibration."""

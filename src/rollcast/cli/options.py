@@ -1,0 +1,21 @@
+"""The model's flags, which several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+Kernel = Annotated[
+    str | None,
+    Option(
+        help="For gp: squared-exponential (default), matern-1/2, matern-3/2, matern-5/2 "
+        "or rational-quadratic."
+    ),
+]
+MaxPoints = Annotated[
+    int | None, Option(help="For gp and dgcn: past this many transitions, use inducing points.")
+]
+Preset = Annotated[str | None, Option(help="default, or paper for the published sizes.")]
+Members = Annotated[int | None, Option(help="Networks in an ensemble.  [default: 5]")]
+ResidualKernel = Annotated[
+    str | None, Option(help="mixed (default) learns a white share; pure is the paper's kernel.")
+]

@@ -1,0 +1,1 @@
+"""Ensembles of networks: PNNs with smooth residuals (SPNN), and point networks."""

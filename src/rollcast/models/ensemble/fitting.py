@@ -1,0 +1,100 @@
+"""From samples to an ensemble: train, recalibrate each member, and fit the residual kernel."""
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import special
+
+from rollcast.core.padding import pad, padded_size
+from rollcast.core.trees import cast
+from rollcast.data.folds import assign_folds
+from rollcast.models.ensemble.network import Network, new_networks
+from rollcast.models.ensemble.recipes import plan_training
+from rollcast.models.ensemble.regressor import Ensemble, Members
+from rollcast.models.ensemble.residuals import fit_residual_kernel
+from rollcast.models.ensemble.training import Split, train
+from rollcast.models.linear import whitening
+from rollcast.models.options import ModelOptions
+from rollcast.models.regressor import Samples
+
+SMALLEST_PADDING = 16_384
+RUN = 16  # successive rows whose residuals are modelled jointly
+RUNS = 32  # of them validate a member, at most
+MAX_KERNEL_RUNS = 128
+
+_members = eqx.filter_jit(Members.__call__)
+
+
+def fit_ensemble(samples: Samples, options: ModelOptions, rng: np.random.Generator) -> Ensemble:
+    networks, held_out = _train(samples, options, rng, probabilistic=True)
+    ones = np.ones((options.members, samples.y.shape[1]))
+    rows = np.stack([np.resize(one, RUN * RUNS) for one in held_out])
+    members, x = cast((Members(networks, jax.device_put(ones)), samples.x[rows]), np.float32)
+    mean, deviation = map(np.asarray, _members(members, x))
+    standardised = (samples.y[rows] - mean) / deviation
+    residuals = [one[: len(rows)] for one, rows in zip(standardised, held_out, strict=True)]
+    factors = np.stack([calibrating_factor(one) for one in residuals])
+
+    length = min(RUN, *map(len, held_out))
+    run_x = np.concatenate([_runs(samples.x[rows], length) for rows in held_out])
+    run_z = np.concatenate([_runs(z / k, length) for z, k in zip(residuals, factors, strict=True)])
+    kept = rng.permutation(len(run_x))[:MAX_KERNEL_RUNS]
+    kernel = fit_residual_kernel(run_x[kept], run_z[kept], options.residual_kernel == "pure")
+    return Ensemble(Members(networks, cast(factors, np.float32)), kernel)
+
+
+def fit_points(samples: Samples, options: ModelOptions, rng: np.random.Generator) -> Ensemble:
+    networks, _ = _train(samples, options, rng, probabilistic=False)
+    factors = cast(np.zeros((options.members, samples.y.shape[1])), np.float32)
+    return Ensemble(Members(networks, factors), None)
+
+
+def calibrating_factor(residuals: Float[np.ndarray, "rows output"]) -> Float[np.ndarray, " output"]:
+    """The factor on σ with which centred intervals cover most nearly what they should."""
+    levels = np.arange(1, 20) / 20
+    sizes = np.abs(residuals)
+    factors = np.geomspace(0.5, 2, 41)[:, None] * (np.quantile(sizes, 0.683, axis=0) + 1e-6)
+    widths = special.ndtri(0.5 + levels / 2)[:, None, None] * factors
+    coverage = np.mean(sizes[:, None, None] <= widths, axis=0)
+    errors = np.abs(coverage - levels[:, None, None]).mean(axis=0)
+    return factors[errors.argmin(axis=0), np.arange(residuals.shape[1])]
+
+
+def _train(
+    samples: Samples, options: ModelOptions, rng: np.random.Generator, probabilistic: bool
+) -> tuple[Network, list[Int[np.ndarray, " _"]]]:
+    """The networks, and the rows on which each was validated."""
+    (rows, inputs), outputs = samples.x.shape, samples.y.shape[1]
+    recipe, schedule = plan_training(options.preset, rows)
+    folds, size = min(recipe.folds, rows), padded_size(rows, SMALLEST_PADDING)
+    fold = assign_folds(samples.episode, folds, rng)
+    held = [fold == member % folds for member in range(options.members)]
+    held_out = [_some_runs(np.flatnonzero(mask), rng) for mask in held]
+    splits = (
+        np.stack([pad(rng.permutation(np.flatnonzero(~mask)), size) for mask in held]),
+        np.sum(~np.array(held), axis=1),
+        np.stack([np.resize(one, RUN * RUNS) for one in held_out]),
+    )
+    with jax.enable_x64(False):
+        x, y, whiten = cast(
+            (pad(samples.x, size), pad(samples.y, size), whitening(samples.x)), np.float32
+        )
+        networks = train(
+            new_networks(recipe, options.members, inputs, outputs, probabilistic, rng),
+            x,
+            y,
+            whiten,
+            Split(*jax.device_put(splits)),
+            recipe,
+            jax.device_put(jax.tree.map(np.asarray, schedule)),
+        )
+    return networks, held_out
+
+
+def _runs(values: np.ndarray, length: int) -> np.ndarray:
+    return values[: len(values) // length * length].reshape(-1, length, *values.shape[1:])
+
+
+def _some_runs(rows: Int[np.ndarray, " rows"], rng: np.random.Generator) -> Int[np.ndarray, " _"]:
+    return rows if len(rows) <= RUN * RUNS else rng.permutation(_runs(rows, RUN))[:RUNS].ravel()

@@ -1,0 +1,96 @@
+"""One member: a trunk, a head for the mean, and one for the bounded log variance."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from rollcast.core.storable import storable
+from rollcast.models.ensemble.recipes import Recipe
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "swish": jax.nn.swish}
+
+
+@storable("layer")
+class Layer(eqx.Module):
+    weight: Float[Array, "*stack input output"]
+    bias: Float[Array, "*stack output"]
+
+    def __call__(self, x: Float[Array, "batch input"]) -> Float[Array, "batch output"]:
+        return x @ self.weight + self.bias
+
+
+@storable("variance-head")
+class VarianceHead(eqx.Module):
+    hidden: Layer
+    output: Layer
+    lowest: Float[Array, "*stack output"]  # soft, learned bounds on the log variance
+    highest: Float[Array, "*stack output"]
+    # Whether it reads the network's input, and so leaves the trunk to the mean.
+    apart: bool = eqx.field(static=True)
+
+    def __call__(self, features: Float[Array, "batch feature"]) -> Float[Array, "batch output"]:
+        raw = self.output(jax.nn.swish(self.hidden(features)))
+        capped = self.highest - _softplus(self.highest - raw)
+        return self.lowest + _softplus(capped - self.lowest)
+
+
+def _softplus(x: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
+    """The algebraic kind, which needs neither an exponential nor a logarithm."""
+    return 0.5 * (x + jnp.sqrt(x**2 + 1))
+
+
+@storable("member")
+class Network(eqx.Module):
+    trunk: tuple[Layer, ...]
+    mean: Layer
+    shortcut: Float[Array, "*stack input output"] | None  # a linear term beside the trunk
+    variance: VarianceHead | None  # None in a point network
+    activation: str = eqx.field(static=True)
+
+    def __call__(
+        self, x: Float[Array, "batch input"]
+    ) -> tuple[Float[Array, "batch output"], Float[Array, "batch output"]]:
+        """The mean and the log variance."""
+        hidden = x
+        for layer in self.trunk:
+            hidden = ACTIVATIONS[self.activation](layer(hidden))
+        mean = self.mean(hidden) + (0 if self.shortcut is None else x @ self.shortcut)
+        if self.variance is None:
+            return mean, jnp.full_like(mean, -jnp.inf)
+        return mean, self.variance(x if self.variance.apart else hidden)
+
+
+def new_networks(
+    recipe: Recipe,
+    members: int,
+    inputs: int,
+    outputs: int,
+    probabilistic: bool,
+    rng: np.random.Generator,
+) -> Network:
+    """Stacked. Every head starts at zero, so that an untrained member adds nothing to the base."""
+
+    def full(value: float, *shape: int) -> Array:
+        return jax.device_put(np.full((members, *shape), value, np.float32))
+
+    def layers(sizes: Sequence[int]) -> tuple[Layer, ...]:
+        weights = [rng.normal(size=(members, a, b)) / a**0.5 for a, b in pairwise(sizes)]
+        return tuple(Layer(jax.device_put(np.float32(w)), full(0, w.shape[2])) for w in weights)
+
+    def head(size: int) -> Layer:
+        return Layer(full(0, size, outputs), full(0, outputs))
+
+    variance = None
+    if probabilistic:
+        units, (lowest, highest) = recipe.variance_units, recipe.log_variance
+        (hidden,) = layers([inputs if recipe.variance_apart else recipe.hidden[-1], units])
+        bounds = full(lowest, outputs), full(highest, outputs)
+        variance = VarianceHead(hidden, head(units), *bounds, recipe.variance_apart)
+    shortcut = full(0, inputs, outputs) if recipe.shortcut else None
+    trunk = layers([inputs, *recipe.hidden])
+    return Network(trunk, head(recipe.hidden[-1]), shortcut, variance, recipe.activation)

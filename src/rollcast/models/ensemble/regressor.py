@@ -1,0 +1,69 @@
+"""An ensemble as a regressor. It computes in its weights' dtype, whatever its input's."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rollcast.core.protocols import Noise
+from rollcast.core.storable import storable
+from rollcast.models.ensemble.network import Network
+from rollcast.models.ensemble.residuals import ResidualFunctions, ResidualKernel
+from rollcast.models.regressor import Draw, Marginal
+
+ByMember = Float[Array, "member batch output"]
+
+
+@storable("members")
+class Members(eqx.Module):
+    networks: Network  # stacked
+    factors: Float[Array, "member output"]  # on each member's σ
+
+    def __call__(self, x: Float[Array, "member batch input"]) -> tuple[ByMember, ByMember]:
+        """Means and standard deviations, each member on its own rows."""
+        mean, log_variance = jax.vmap(Network.__call__)(self.networks, x.astype(self.factors.dtype))
+        return mean, self.factors[:, None] * jnp.exp(0.5 * log_variance)
+
+    def on_all(self, x: Float[Array, "batch input"]) -> tuple[ByMember, ByMember]:
+        return self(jnp.broadcast_to(x, (len(self.factors), *x.shape)))
+
+
+@storable("ensemble")
+class Ensemble(eqx.Module):
+    members: Members
+    kernel: ResidualKernel | None  # None for point networks, which have no noise
+
+    def predict(self, x: Float[Array, "batch input"]) -> Marginal:
+        means, deviations = self.members.on_all(x)
+        moments = means.mean(axis=0), means.var(axis=0), jnp.mean(deviations**2, axis=0)
+        return Marginal(*(moment.astype(x.dtype) for moment in moments))
+
+    def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> Draw:
+        member_key, function_key = jax.random.split(key)
+        size = len(self.members.factors)
+        # Rows take the members in turn, from a random one, so any count of rows is unbiased.
+        first = (size * jax.random.uniform(member_key, (), jnp.float32)).astype(int)
+        members = jax.tree.map(lambda leaf: leaf[(first + jnp.arange(size)) % size], self.members)
+        if noise == "independent" or self.kernel is None:
+            return MemberDraw(members, None)
+        return MemberDraw(members, self.kernel.draw(function_key, count))
+
+
+class MemberDraw(eqx.Module):
+    """Row i lives in member i mod M, and only that member is evaluated for it."""
+
+    members: Members
+    residuals: ResidualFunctions | None
+
+    def __call__(
+        self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
+    ) -> Float[Array, "batch output"]:
+        (rows, inputs), (size, outputs) = x.shape, self.members.factors.shape
+        dtype = self.members.factors.dtype
+        dealt = jnp.pad(x, ((0, -rows % size), (0, 0))).reshape(-1, size, inputs).swapaxes(0, 1)
+        mean, deviation = (
+            part.swapaxes(0, 1).reshape(-1, outputs)[:rows] for part in self.members(dealt)
+        )
+        if self.residuals is not None:
+            white = self.residuals(x.astype(dtype), white.astype(dtype))
+        return (mean + deviation * white).astype(x.dtype)

@@ -1,0 +1,115 @@
+"""The report of how well a model forecasts some data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from rollcast.calibration.assessment import Assessment
+from rollcast.calibration.metrics import LEVELS, Scores
+from rollcast.calibration.replays import Replays
+from rollcast.core.protocols import Noise
+from rollcast.report.figures import (
+    MODEL,
+    QUANTILES,
+    REAL,
+    THIRD,
+    data_uri,
+    fan,
+    legend_above,
+    panels,
+    styled,
+)
+from rollcast.report.pages import render
+
+COLOURS = {"smooth": MODEL, "independent": THIRD}
+MAX_STATES_DRAWN = 8
+
+
+def forecast_report(
+    title: str,
+    settings: Mapping[str, Any],
+    advice: Sequence[str],
+    assessment: Assessment | None,
+    replays: Replays | None,
+    scores: Mapping[Noise, Scores],
+    cross_validated: bool = False,
+) -> str:
+    figures = {}
+    if assessment is not None and replays is not None:
+        names = list(assessment.rmse)[:MAX_STATES_DRAWN]
+        with styled():
+            figures["by_step"] = data_uri(_by_step(scores, assessment.floor))
+            # A fit's report stays quick to draw: `evaluate` gives the whole picture.
+            if not cross_validated:
+                figures["fans"] = data_uri(_fans(replays, names))
+                figures["curves"] = data_uri(_calibration_curves(scores, names))
+    return render(
+        "forecasts.html",
+        title=title,
+        settings=settings,
+        advice=advice,
+        result=assessment,
+        figures=figures,
+        cross_validated=cross_validated,
+        states_drawn=MAX_STATES_DRAWN,
+    )
+
+
+def _fans(replays: Replays, names: Sequence[str]) -> Figure:
+    """The windows of low, median and greatest error: the worst is always shown."""
+    errors = np.sqrt(np.mean((replays.paths.mean(axis=1) - replays.truth) ** 2, axis=1))
+    order = np.argsort(np.mean(errors / (errors.mean(axis=0) + replays.tolerance), axis=1))
+    picks = {"good": len(order) // 10, "typical": len(order) // 2, "worst": -1}
+    figure, grid = panels(len(picks) * len(names), columns=len(picks), height=1.9)
+    steps = np.arange(replays.truth.shape[1] + 1)
+    for index, axes in enumerate(grid):
+        state, (label, rank) = index // len(picks), list(picks.items())[index % len(picks)]
+        window = order[rank]
+        start = replays.starts[window, state]
+        quantiles = np.quantile(replays.paths[window, :, :, state], QUANTILES, axis=0)
+        fan(axes, steps, np.insert(quantiles, 0, start, axis=1))
+        axes.plot(steps, np.r_[start, replays.truth[window, :, state]], color=REAL, label="real")
+        axes.set_title(f"{names[state]}, {label} window")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    for axes in grid[-len(picks) :]:
+        axes.set_xlabel("steps ahead")
+    legend_above(figure, grid[0])
+    return figure
+
+
+def _calibration_curves(scores: Mapping[Noise, Scores], names: Sequence[str]) -> Figure:
+    figure, grid = panels(len(names), height=2.6)
+    for state, (axes, name) in enumerate(zip(grid, names, strict=True)):
+        axes.plot([0, 1], [0, 1], color=REAL, ls=":", label="perfect")
+        for noise, one in scores.items():
+            for step, style in {len(one.crps): "-", 1: "--"}.items():
+                label = f"{noise}, step {step}"
+                curve = one.coverage[:, step - 1, state]
+                axes.plot(LEVELS, curve, style, color=COLOURS[noise], label=label)
+        axes.set(title=name, xlabel="stated coverage")
+    grid[0].set_ylabel("real coverage")
+    legend_above(figure, grid[0])
+    return figure
+
+
+def _by_step(scores: Mapping[Noise, Scores], floor: float) -> Figure:
+    figure, grid = panels(3, height=2.6)
+    plots = (
+        ("miscalibration", "miscalibration", floor),
+        ("overconfidence", "overconfidence", floor / 2),
+        ("coverage of the 90% interval", "coverage_90", 0.9),
+    )
+    for axes, (title, field, ideal) in zip(grid, plots, strict=True):
+        for noise, one in scores.items():
+            values = getattr(one, field).mean(axis=1)
+            axes.plot(np.arange(len(values)) + 1, values, ".-", color=COLOURS[noise], label=noise)
+        axes.axhline(ideal, color=REAL, ls=":", label="a perfect forecaster")
+        axes.set(title=title, xlabel="steps ahead")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    for axes in grid[:2]:
+        axes.set_ylim(bottom=0)
+    legend_above(figure, grid[0])
+    return figure

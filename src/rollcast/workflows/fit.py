@@ -1,0 +1,104 @@
+"""From logs to a saved model."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from rollcast.core.errors import validating, warn
+from rollcast.data.logs.reading import Logs, LogSources, read_logs
+from rollcast.data.logs.spec import LogSpec
+from rollcast.report.forecasts import forecast_report
+from rollcast.storage.arrays import save_episodes
+from rollcast.storage.files import write_atomically
+from rollcast.storage.folder import RunFolder
+from rollcast.storage.manifest import Manifest, save_manifest
+from rollcast.storage.model import Model, load_model
+from rollcast.storage.weights import save_weights
+from rollcast.workflows.modelling import STAGES, Fitted, check_size, fit_model
+from rollcast.workflows.progress import progress_bar
+from rollcast.workflows.settings import FitSettings
+
+MODEL, LINEAR_MODEL, DATA = "model.safetensors", "linear.safetensors", "data.npz"
+
+
+def fit(
+    logs: LogSources, out: str | os.PathLike[str], *, progress: bool = False, **options: Any
+) -> Model:
+    """Fit, validate and recalibrate a model, and save it in `out` with a report.
+
+    `logs` are files, data frames, or pairs of state and action arrays. `options` say how to read
+    them (`docs/logs.md`) and what to fit (`docs/forecasting.md`).
+    """
+    with validating("settings"):
+        spec = LogSpec(**{key: options.pop(key) for key in LogSpec.model_fields if key in options})
+        settings = FitSettings(**options)
+    folder = RunFolder(Path(out))
+    folder.existing_manifest()  # refuses a foreign folder before the logs are read
+    data = read_logs(logs, spec)
+    check_size(data.layout, data.episodes)
+    manifest = Manifest(
+        kind="fit",
+        seed=settings.seed,
+        settings=settings.model_dump(mode="json"),
+        layout=data.layout,
+        noise=settings.noise,
+        logs=spec,
+        sample_time=data.sample_time,
+        data_digest=_digest(data),
+    )
+    with folder.locked():
+        saved = folder.existing_manifest()
+        if saved is not None:
+            folder.refuse_changes({"the command": saved.kind}, {"the command": "fit"})
+        if saved is not None and saved.model is not None:
+            folder.refuse_changes(_described(saved), _described(manifest))
+        else:
+            with jax.enable_x64(True), progress_bar("fitting", STAGES, progress) as advance:
+                fitted = fit_model(data.layout, data.episodes, settings, advance)
+            saved = _save(folder, manifest, data, fitted)
+    for sentence in saved.advice:
+        warn(sentence)
+    return load_model(out)
+
+
+def _save(folder: RunFolder, manifest: Manifest, data: Logs, fitted: Fitted) -> Manifest:
+    # A manifest with no model marks the folder as ours, should the writing be cut short.
+    save_manifest(folder.path, manifest)
+    save_episodes(folder.path / DATA, data.episodes)
+    save_weights(folder.path / MODEL, fitted.dynamics)
+    save_weights(folder.path / LINEAR_MODEL, fitted.linear)
+    validated = fitted.validated
+    page = forecast_report(
+        folder.path.resolve().name,
+        _described(manifest),
+        fitted.advice,
+        validated.assessment if validated else None,
+        validated.replays if validated else None,
+        {manifest.noise: validated.scores} if validated else {},
+        cross_validated=True,
+    )
+    write_atomically(folder.report, page.encode())
+    results = {
+        "model": MODEL,
+        "linear_model": LINEAR_MODEL,
+        "validation": validated.assessment if validated else None,
+        "advice": fitted.advice,
+    }
+    finished = manifest.model_copy(update=results)
+    save_manifest(folder.path, finished)
+    return finished
+
+
+def _described(manifest: Manifest) -> dict[str, Any]:
+    reading = manifest.logs.model_dump(mode="json") if manifest.logs else {}
+    return reading | manifest.settings | {"the data's checksum": manifest.data_digest}
+
+
+def _digest(data: Logs) -> str:
+    digest = hashlib.sha256()
+    for episode in data.episodes:
+        digest.update(episode.states.tobytes() + episode.actions.tobytes())
+    return digest.hexdigest()[:12]
