@@ -27,6 +27,7 @@ lint: setup
 $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement $<
+	$(PEERS)/bin/pip install --quiet --no-deps mbrl==0.2.0  # its own pins predate Python 3.11
 	touch $@
 
 bench: setup $(PEERS)/installed

@@ -7,15 +7,20 @@ import subprocess
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import equinox as eqx
 import jax
 import numpy as np
+import real_logs
 
+import rollcast
 from rollcast.control.policies import new_policy
 from rollcast.core.protocols import past_of
 from rollcast.core.trees import cast
+from rollcast.data.logs.reading import read_logs
+from rollcast.data.logs.spec import LogSpec
 from rollcast.data.windows import cut_windows
 from rollcast.models.dynamics import fit_dynamics
 from rollcast.models.features import regression_pairs
@@ -74,13 +79,28 @@ def gp_gradient(python, scratch):
     return side_by_side(lambda: jax.block_until_ready(ascent(*arguments)), peer, 15)
 
 
+def ensemble_fit(logs, python, scratch):
+    """All of `fit`, validation and report included, against the peer's training alone."""
+    data = read_logs(logs.train, LogSpec(**logs.reading))
+    x, y = regression_pairs(data.layout, cut_windows(data.episodes, data.layout.history + 1))
+    np.savez(scratch / "fit.npz", x=x, y=y)
+    peer = [python, HERE / "peers/ensemble_fit.py", scratch / "fit.npz"]
+    return side_by_side(
+        lambda: rollcast.fit(logs.train, tempfile.mkdtemp(dir=scratch), **logs.reading), peer, 5
+    )
+
+
 ROWS = {"gp-gradient": gp_gradient}
+if real_logs.PRESENT:
+    ROWS |= {f"fit-{name}": partial(ensemble_fit, logs) for name, logs in real_logs.SETS.items()}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     options = parser.parse_args()
+    if not real_logs.PRESENT:
+        print(f"skipping the fit rows: {real_logs.ABSENT}")
     path = HERE / "results.json"
     ratios = json.loads(path.read_text()) if path.exists() else {}
     for name in options.rows:

@@ -12,10 +12,12 @@ from rollcast.models.dynamics import Recalibration
 
 TRUSTS = (1.0, 0.7, 0.4, 0.0)
 LEAST_GAIN = 0.03  # over the base; a smaller one may be luck
+# The final model sees more data than the folds' did. Under twice the best share is safe.
+MORE_DATA = 1.5
 ROUNDS = 4
 WIDENINGS = np.geomspace(1 / 4, 4, 17)
 # How much worse too narrow is than too wide. A new run is less familiar than a held-out block.
-CAUTION = 2.0
+CAUTION = 1.5
 SPREAD_LIMITS = 0.2, 10.0
 # A replay with almost no spread is the mean path, free of the noise of sampling.
 NO_SPREAD = 1e-6
@@ -34,8 +36,9 @@ def fit_trust(mean_paths: Replayer, n_state: int) -> float:
     scores: list[Scores] = [score(one) for one in replays]
     ratios = np.array([error_ratio(one, scores[-1], replays[0].tolerance) for one in scores])
     # A loss on one state counts for more than the same gain on another.
-    losses = np.log(ratios) + 2 * np.maximum(np.log(ratios), 0)
-    return TRUSTS[int(np.argmin(losses.mean(axis=1) + LEAST_GAIN * np.array(TRUSTS)))]
+    losses = np.log(ratios) + np.maximum(np.log(ratios), 0)
+    best = TRUSTS[int(np.argmin(losses.mean(axis=1) + LEAST_GAIN * np.array(TRUSTS)))]
+    return min(MORE_DATA * best, 1.0)
 
 
 def fit_spread(replayer: Replayer, trust: float, n_state: int) -> Float[np.ndarray, " state"]:

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Int
 
 EPISODES_PER_FOLD = 4  # at least
-MOST_BLOCKS_PER_FOLD = 12
+MOST_BLOCKS_PER_FOLD = 5  # more make validation too easy, and fewer too hard
 SHORTEST_BLOCK = 30  # rows
 
 

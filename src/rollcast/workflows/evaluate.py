@@ -26,7 +26,7 @@ from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest, member
 from rollcast.storage.model import load_dynamics
 from rollcast.storage.weights import load_weights
-from rollcast.workflows.saved_logs import check_widths, spec_for
+from rollcast.workflows.saved_logs import spec_for
 
 REPORT = "evaluation.html"
 MAX_VALUES = 20_000_000  # windows × samples × steps × states; past it, windows are thinned
@@ -65,7 +65,6 @@ def evaluate(
         )
     dynamics = load_dynamics(path, manifest)
     data = read_logs(logs, spec_for(manifest, reading), manifest.sample_time)
-    check_widths(manifest, data.layout.n_state, data.layout.n_action)
     windows = _windows(data.episodes, manifest.layout.history, options)
 
     def replays_of(model: Dynamics, kind: Noise) -> Replays:

@@ -15,7 +15,7 @@ from rollcast.data.logs.writing import table_bytes
 from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest
 from rollcast.storage.model import load_model
-from rollcast.workflows.saved_logs import check_widths, spec_for
+from rollcast.workflows.saved_logs import spec_for
 
 
 class _Options(BaseModel):
@@ -50,7 +50,6 @@ def predict(
     manifest, model = load_manifest(Path(folder)), load_model(folder)
     spec = spec_for(manifest, reading)
     plan = read_plan(log, spec, options.horizon, manifest.sample_time, options.start)
-    check_widths(manifest, plan.states.shape[1], plan.actions.shape[1])
     paths = model.forecast(plan.states, plan.actions, samples, seed, noise)
 
     columns = [("step", np.arange(1, options.horizon + 1))]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollcast.core.errors import RollcastError, validating
+from rollcast.core.errors import RollcastError
 from rollcast.data.logs.spec import LogSpec
 from rollcast.storage.manifest import Manifest
 
@@ -15,14 +15,17 @@ def spec_for(manifest: Manifest, changes: dict[str, Any]) -> LogSpec:
         raise RollcastError(f"{fixed[0]} is part of the model, and cannot change after fitting")
     layout = manifest.layout
     saved = manifest.logs or LogSpec(history=layout.history)
-    with validating("settings"):
-        spec = LogSpec(**{**saved.model_dump(), "angle": (), **changes})
-        if len(spec.state) != layout.n_state:
-            return spec if "state" in changes else spec.model_copy(update={"angle": saved.angle})
-        return spec.model_copy(update={"angle": tuple(spec.state[i] for i in layout.angles)})
+    # Columns that were taken whole are asked for by name, so that their order cannot matter.
+    named = {
+        "state": saved.state or layout.state_names,
+        "action": saved.action or layout.action_names,
+    }
+    spec = LogSpec(**{**saved.model_dump(), **named, "angle": (), **changes})
+    _check_widths(manifest, len(spec.state), len(spec.action))
+    return spec.model_copy(update={"angle": tuple(spec.state[i] for i in layout.angles)})
 
 
-def check_widths(manifest: Manifest, n_state: int, n_action: int) -> None:
+def _check_widths(manifest: Manifest, n_state: int, n_action: int) -> None:
     layout = manifest.layout
     if (n_state, n_action) != (layout.n_state, layout.n_action):
         raise RollcastError(

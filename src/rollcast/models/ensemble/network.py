@@ -80,10 +80,10 @@ def new_networks(
 
     def layers(sizes: Sequence[int]) -> tuple[Layer, ...]:
         weights = [rng.normal(size=(members, a, b)) / a**0.5 for a, b in pairwise(sizes)]
-        return tuple(Layer(jax.device_put(np.float32(w)), full(0, w.shape[2])) for w in weights)
+        return tuple(Layer(jax.device_put(np.float32(w)), full(0.0, w.shape[2])) for w in weights)
 
     def head(size: int) -> Layer:
-        return Layer(full(0, size, outputs), full(0, outputs))
+        return Layer(full(0.0, size, outputs), full(0.0, outputs))
 
     variance = None
     if probabilistic:
@@ -91,6 +91,6 @@ def new_networks(
         (hidden,) = layers([inputs if recipe.variance_apart else recipe.hidden[-1], units])
         bounds = full(lowest, outputs), full(highest, outputs)
         variance = VarianceHead(hidden, head(units), *bounds, recipe.variance_apart)
-    shortcut = full(0, inputs, outputs) if recipe.shortcut else None
+    shortcut = full(0.0, inputs, outputs) if recipe.shortcut else None
     trunk = layers([inputs, *recipe.hidden])
     return Network(trunk, head(recipe.hidden[-1]), shortcut, variance, recipe.activation)

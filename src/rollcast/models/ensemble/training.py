@@ -1,6 +1,5 @@
 """Every member trained, validated and stopped in one compiled loop."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -115,10 +114,12 @@ def train(
 
 
 def _decay_shares(network: Network) -> Network:
-    def shares(part: Any, share: float) -> Any:
-        return jax.tree.map(lambda leaf: share if leaf.ndim == 2 else 0.0, part)
+    def share(path: tuple[Any, ...], leaf: Array) -> float:
+        if leaf.ndim < 2:
+            return 0.0
+        return VARIANCE_DECAY if path[0].name == "variance" else 1.0
 
-    return replace(shares(network, 1.0), variance=shares(network.variance, VARIANCE_DECAY))
+    return jax.tree.map_with_path(share, network)
 
 
 def _validate(

@@ -1,0 +1,55 @@
+"""Time and peak memory of whole commands, each with an empty compilation cache."""
+
+import argparse
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from measuring import run_measured
+
+RUN = 1000  # rows in an episode
+
+
+def write_log(path, rows):
+    """Noisy, damped pendulums under held random torques."""
+    rng, count = np.random.default_rng(0), rows // RUN
+    torque = rng.uniform(-2, 2, (RUN // 5, count)).repeat(5, axis=0)
+    angle, speed = np.zeros((2, RUN, count))
+    for t in range(RUN - 1):
+        push = 2 * torque[t] - 10 * np.sin(angle[t]) - 0.5 * speed[t] + rng.normal(0, 0.3, count)
+        speed[t + 1] = speed[t] + 0.05 * push
+        angle[t + 1] = angle[t] + 0.05 * speed[t + 1]
+    columns = {"angle": angle, "speed": speed, "torque": torque}
+    table = pd.DataFrame({name: values.T.ravel() for name, values in columns.items()})
+    table.assign(run=np.arange(rows) // RUN).to_csv(path, index=False, float_format="%.6g")
+
+
+def fit(model, rows, scratch):
+    write_log(scratch / "log.csv", rows)
+    columns = ["--state=angle,speed", "--action=torque", "--episode=run", "--history=2"]
+    return ["fit", scratch / "log.csv", *columns, f"--model={model}"]
+
+
+COMMANDS = {
+    "learn-pendulum": lambda scratch: ["learn", "pendulum", "--trials=8"],
+    "fit-10k": partial(fit, "ensemble", 10_000),
+    "fit-100k": partial(fit, "ensemble", 100_000),
+    "fit-1m": partial(fit, "ensemble", 1_000_000),
+    "fit-gp-20k": partial(fit, "gp", 20_000),
+    "fit-dgcn-20k": partial(fit, "dgcn", 20_000),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=list(COMMANDS))
+    for name in parser.parse_args().rows:
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder)
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "compiled")
+            arguments = [*COMMANDS[name](scratch), "--out", scratch / "run"]
+            run = run_measured([sys.executable, "-m", "rollcast", *arguments])
+        print(f"{name}: {run.seconds:.1f} s, {run.megabytes:.0f} MB", flush=True)
