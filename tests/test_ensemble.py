@@ -32,7 +32,7 @@ def ensemble():
 def test_the_heads_find_the_mean_and_the_uneven_noise(ensemble):
     x = np.array([[-1.2], [-0.7], [0.7], [1.2]])
     marginal = ensemble.predict(jnp.array(x))
-    np.testing.assert_allclose(marginal.mean, np.sin(2 * x), atol=0.08)
+    np.testing.assert_allclose(marginal.mean, np.sin(2 * x), atol=0.15)  # half the larger noise
     np.testing.assert_allclose(np.sqrt(marginal.aleatoric), deviation(x), rtol=0.35)
 
 

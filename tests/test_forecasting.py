@@ -89,6 +89,17 @@ def test_on_a_linear_system_the_default_is_no_worse_than_the_linear_model(tmp_pa
     assert result.rmse["s0"] < 1.01 * result.linear_rmse["s0"]
 
 
+@pytest.mark.parametrize("digits", [4, 6])
+def test_a_speed_that_is_the_rounded_difference_of_a_position_does_no_harm(tmp_path, digits):
+    def log(seed):
+        speed, actions = first_order(seed, 600, keep=0.8, noise=0.05)
+        return np.hstack([0.1 * np.cumsum(speed, axis=0), speed]).round(digits), actions
+
+    rollcast.fit(log(0), tmp_path, model="linear", history=2, recalibration=False)
+    result = rollcast.evaluate(tmp_path, log(1))
+    assert result.rmse["s1"] < 0.1  # the noise alone gives 0.075
+
+
 def test_fit_says_when_it_loses_to_the_linear_model(tmp_path):
     logs = first_order(0, keep=0.99, noise=0.001)
     said = warnings_of(rollcast.fit, logs, tmp_path, model="point", linear_base=False)
@@ -133,7 +144,7 @@ def test_smooth_noise_is_calibrated_at_step_10_where_independent_noise_is_overco
     kernel, scale = model._dynamics.regressor.kernel, model._dynamics.inputs.scale
     assert kernel.white_share.item() < 0.02
     assert np.asarray(kernel.lengths)[0, 1] * np.asarray(scale)[1] == pytest.approx(1, rel=0.3)
-    test = [episode(seed) for seed in range(200, 400)]
+    test = [episode(seed) for seed in range(200, 1200)]
     smooth, fresh = (rollcast.evaluate(tmp_path, test, noise=n) for n in ("smooth", "independent"))
     assert smooth.residual_correlation["s0"] > 0.9
     assert smooth.by_step["miscalibration"]["s0"][9] < 0.06

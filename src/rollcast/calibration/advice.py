@@ -62,8 +62,9 @@ def on_history(residuals: Residuals, parts: Sequence[Windows]) -> list[str]:
     def unexplained(lags: int) -> Float[np.ndarray, " state"]:
         inputs = np.hstack([x[rows - lag] for lag in range(lags + 1)])
         inputs = fit_scaler(inputs).on_host(inputs)
-        left = errors - errors.mean(axis=0) - inputs @ least_squares(inputs, errors)
-        freedom = len(rows) - 1 - np.count_nonzero(whitening(inputs).any(axis=0))
+        white = whitening(inputs, errors)
+        left = errors - errors.mean(axis=0) - inputs @ least_squares(inputs, errors, white)
+        freedom = len(rows) - 1 - np.count_nonzero(white.any(axis=0))
         return np.sum(left**2, axis=0) / max(freedom, 1) + 1e-300
 
     now = unexplained(0)

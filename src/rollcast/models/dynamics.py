@@ -13,7 +13,7 @@ from rollcast.core.storable import storable
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows
 from rollcast.models.features import features, regression_pairs
-from rollcast.models.linear import least_squares
+from rollcast.models.linear import least_squares, whitening
 from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Draw, Fitter, Marginal, Regressor, Samples
 from rollcast.models.support import Support, find_support
@@ -100,14 +100,16 @@ def fit_dynamics(
     _warn_of_constants(layout, transitions)
     x, y = regression_pairs(layout, transitions)
     with jax.enable_x64(True):
-        inputs, base = fit_scaler(x), None
+        inputs, base, white = fit_scaler(x), None, None
         x = inputs.on_host(x)
         smallest = np.where(is_constant(y), 1e-9, 1e-9 * y.std(axis=0))
         if options.linear_base:
-            base = least_squares(x, y)
+            white = whitening(x, y)
+            base = least_squares(x, y, white)
             y = y - x @ base
         outputs = Scaler(*jax.device_put((y.mean(axis=0), np.maximum(y.std(axis=0), smallest))))
-        regressor = fitter(Samples(x, outputs.on_host(y), transitions.episode), options, rng)
+        samples = Samples(x, outputs.on_host(y), transitions.episode, white)
+        regressor = fitter(samples, options, rng)
         return Dynamics(layout, regressor, inputs, outputs, find_support(x), jax.device_put(base))
 
 

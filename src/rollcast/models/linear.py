@@ -13,6 +13,11 @@ from rollcast.models.regressor import Draw, Marginal, MarginalDraw, Samples
 
 # Only settles directions in which the standardised inputs do not vary.
 RIDGE = 1e-10
+# A direction with less variance than THIN is kept only if it explains an output by SIGNIFICANT
+# standard errors. It may be mere rounding, as between a position's change and a speed derived from
+# it, and a rollout's noise then steps along it thousands of times further than the data did.
+THIN = 1e-4
+SIGNIFICANT = 5.0
 
 
 @storable("linear")
@@ -44,23 +49,35 @@ class LinearDraw(eqx.Module):
         return jnp.sum(x[..., None] * self.weights, axis=1) + self.noise * white
 
 
-def whitening(x: Float[np.ndarray, "rows input"]) -> Float[np.ndarray, "input input"]:
-    """W such that x W has unit covariance; zero along directions that never vary."""
+def whitening(
+    x: Float[np.ndarray, "rows input"], y: Float[np.ndarray, "rows output"]
+) -> Float[np.ndarray, "input input"]:
+    """W such that centred x W has unit covariance; zero along directions that tell nothing."""
     variances, directions = np.linalg.eigh(x.T @ x / len(x))
-    return directions * np.where(variances > RIDGE, np.maximum(variances, RIDGE) ** -0.5, 0)
+    white = directions * np.where(variances > RIDGE, np.maximum(variances, RIDGE) ** -0.5, 0)
+    centred = y - y.mean(axis=0)
+    slopes = white.T @ (x.T @ centred) / len(x)
+    errors = (centred - x @ (white @ slopes)).std(axis=0) / max(len(x) - len(white), 1) ** 0.5
+    return white * ((variances > THIN) | (np.abs(slopes) > SIGNIFICANT * errors).any(axis=1))
+
+
+def whitening_of(samples: Samples) -> Float[np.ndarray, "input input"]:
+    return whitening(samples.x, samples.y) if samples.white is None else samples.white
 
 
 def least_squares(
-    x: Float[np.ndarray, "rows input"], y: Float[np.ndarray, "rows output"]
+    x: Float[np.ndarray, "rows input"],
+    y: Float[np.ndarray, "rows output"],
+    white: Float[np.ndarray, "input input"],
 ) -> Float[np.ndarray, "input output"]:
-    """For centred `x`."""
-    white = whitening(x)
+    """For centred `x`, and its `whitening`."""
     return white @ (white.T @ (x.T @ (y - y.mean(axis=0)))) / len(x)
 
 
 def fit_linear(samples: Samples, options: ModelOptions, rng: np.random.Generator) -> Linear:
     x, y, (rows, inputs) = samples.x, samples.y, samples.x.shape
-    weights = least_squares(x, y)
+    white = whitening_of(samples)
+    weights = least_squares(x, y, white)
     variance = np.sum((y - x @ weights) ** 2, axis=0) / max(rows - inputs - 1, 1)
     noise = np.sqrt(variance) + 1e-9
-    return Linear(*jax.device_put((weights, whitening(x) / rows**0.5, noise)))
+    return Linear(*jax.device_put((weights, white / rows**0.5, noise)))

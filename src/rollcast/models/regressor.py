@@ -46,6 +46,7 @@ class Samples:
     x: Float[np.ndarray, "rows input"]
     y: Float[np.ndarray, "rows output"]
     episode: Int[np.ndarray, " rows"]  # an episode's rows are together, in the order of time
+    white: Float[np.ndarray, "input input"] | None = None  # the linear base's, if `y` is its rest
 
 
 # Called inside `jax.enable_x64`.

@@ -14,7 +14,7 @@ from rollcast.models.ensemble.recipes import plan_training
 from rollcast.models.ensemble.regressor import Ensemble, Members
 from rollcast.models.ensemble.residuals import fit_residual_kernel
 from rollcast.models.ensemble.training import Split, train
-from rollcast.models.linear import whitening
+from rollcast.models.linear import whitening_of
 from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Samples
 
@@ -78,7 +78,7 @@ def _train(
     )
     with jax.enable_x64(False):
         x, y, whiten = cast(
-            (pad(samples.x, size), pad(samples.y, size), whitening(samples.x)), np.float32
+            (pad(samples.x, size), pad(samples.y, size), whitening_of(samples)), np.float32
         )
         networks = train(
             new_networks(recipe, options.members, inputs, outputs, probabilistic, rng),
