@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+import warnings
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -99,6 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     options = parser.parse_args()
+    warnings.simplefilter("ignore", rollcast.RollcastWarning)
     if not real_logs.PRESENT:
         print(f"skipping the fit rows: {real_logs.ABSENT}")
     path = HERE / "results.json"
