@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import Kernel, MaxPoints, Members, Preset, ResidualKernel
+from rollcast.cli.options import Kernel, MaxPoints, Members, Pooled, Preset, ResidualKernel
 from rollcast.cli.session import AsJson, Seed, given, print_json, print_table, session
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def fit(
     ] = None,
     preset: Preset = None,
     members: Members = None,
+    pooled: Pooled = None,
     residual_kernel: ResidualKernel = None,
     kernel: Kernel = None,
     max_points: MaxPoints = None,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import Kernel, MaxPoints
+from rollcast.cli.options import Kernel, MaxPoints, Members, Pooled, Preset, ResidualKernel
 from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
 
 if TYPE_CHECKING:
@@ -15,31 +15,54 @@ if TYPE_CHECKING:
 
 def learn(
     task: Annotated[
-        str, Argument(help="pendulum, mountain-car, a TOML task file, or module:attribute.")
+        str,
+        Argument(
+            help="pendulum, mountain-car, double-pendulum, swing-up, a Gymnasium id, "
+            "a TOML task file, or module:attribute."
+        ),
     ],
     out: Annotated[Path, Option(help="The run's folder. A stopped run in it is resumed.")],
     trials: Annotated[
         int | None, Option(help="Rounds of fit, improve and try.  [default: 8]")
     ] = None,
     seed: Seed = None,
-    model: Annotated[str | None, Option(help="dgcn (default) or gp.")] = None,
+    model: Annotated[
+        str | None, Option(help="dgcn (default), gp, ensemble (default for mpc), point or linear.")
+    ] = None,
     noise: Annotated[str | None, Option(help="independent (default) or smooth.")] = None,
-    propagation: Annotated[str | None, Option(help="sampling.")] = None,
-    controller: Annotated[str | None, Option(help="rbf (default) or mlp.")] = None,
+    propagation: Annotated[
+        str | None, Option(help="sampling (default), particles, moments, ekf or ukf.")
+    ] = None,
+    controller: Annotated[
+        str | None, Option(help="rbf (default), mlp, or mpc (default for a discrete action).")
+    ] = None,
     evaluate: Annotated[
         int | None,
         Option(help="Extra real episodes after each trial: 20 on built-in tasks, otherwise 0."),
     ] = None,
+    preset: Preset = None,
+    exploration: Annotated[
+        float | None, Option(help="A bonus where the model is unsure; try 0.3.  [default: 0]")
+    ] = None,
+    lookahead: Annotated[int | None, Option(help="Steps in a search's rollout, or a plan.")] = None,
+    members: Members = None,
+    pooled: Pooled = None,
+    residual_kernel: ResidualKernel = None,
+    linear_base: Annotated[bool | None, Option(help="Model what a linear fit leaves.")] = None,
     kernel: Kernel = None,
     max_points: MaxPoints = None,
     time_input: Annotated[
         bool | None, Option(help="Give the policy the time. Default: if the reward reads it.")
     ] = None,
     units: Annotated[int | None, Option(help="Basis functions, or units in each layer.")] = None,
-    particles: Annotated[int | None, Option(help="Trajectories in each gradient.")] = None,
+    particles: Annotated[
+        int | None, Option(help="Trajectories in each gradient, or for each plan.")
+    ] = None,
     restarts: Annotated[int | None, Option(help="Policies optimised in each round.")] = None,
     steps: Annotated[int | None, Option(help="Adam steps in each round, at most.")] = None,
     learning_rate: Annotated[float | None, Option(help="Adam's first step size.")] = None,
+    population: Annotated[int | None, Option(help="For mpc: plans in an iteration.")] = None,
+    iterations: Annotated[int | None, Option(help="For mpc: iterations at each step.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a controller from a handful of trials in an environment."""

@@ -16,6 +16,9 @@ MaxPoints = Annotated[
 ]
 Preset = Annotated[str | None, Option(help="default, or paper for the published sizes.")]
 Members = Annotated[int | None, Option(help="Networks in an ensemble.  [default: 5]")]
+Pooled = Annotated[
+    bool | None, Option(help="Draw from an ensemble as one Gaussian, not a member for each path.")
+]
 ResidualKernel = Annotated[
     str | None, Option(help="mixed (default) learns a white share; pure is the paper's kernel.")
 ]

@@ -39,8 +39,13 @@ class PolicyInput(eqx.Module):
         z = self.scaler.standardise(unroll(past.state, self.angles))
         if not self.time_span:
             return z
-        share = jnp.minimum(step / self.time_span, 1).astype(z.dtype)
-        return jnp.concatenate([z, jnp.full_like(z[..., :1], 12**0.5 * (share - 0.5))], axis=-1)
+        return jnp.concatenate([z, jnp.full_like(z[..., :1], self.clock(step, z.dtype))], axis=-1)
+
+    def clock(self, step: Int[Array, ""], dtype: np.dtype) -> Float[Array, " _"]:
+        """The standardised time, or nothing."""
+        if not self.time_span:
+            return jnp.zeros(0, dtype)
+        return (12**0.5 * (jnp.minimum(step / self.time_span, 1) - 0.5)).astype(dtype)[None]
 
 
 @storable("rbf")
@@ -53,11 +58,12 @@ class Rbf(eqx.Module):
     bias: Float[Array, "*stack action"]
 
     def __call__(self, z: Float[Array, "*batch input"]) -> Float[Array, "*batch action"]:
-        def bases(z: Array) -> Array:
-            scaled = (z[..., None] - self.centres) * jnp.exp(-self.log_length)[:, None]
-            return jnp.exp(-0.5 * jnp.sum(scaled**2, axis=-2))
+        centred = self.bases(z) - self.bases(jnp.zeros_like(self.log_length))
+        return centred @ self.weights + self.bias
 
-        return (bases(z) - bases(jnp.zeros_like(self.log_length))) @ self.weights + self.bias
+    def bases(self, z: Float[Array, "*batch input"]) -> Float[Array, "*batch basis"]:
+        scaled = (z[..., None] - self.centres) * jnp.exp(-self.log_length)[:, None]
+        return jnp.exp(-0.5 * jnp.sum(scaled**2, axis=-2))
 
 
 @storable("mlp")

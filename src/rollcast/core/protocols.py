@@ -47,8 +47,11 @@ class System(Protocol):
 
 
 @runtime_checkable
-class SystemSource(Protocol):
+class Model(Protocol):
     """A belief about a system."""
+
+    def predict(self, past: Past, action: Float[Array, "batch action"]) -> Any:
+        """The next state's marginal, with a `mean` and a `variance`."""
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> System:
         """`count` plausible systems."""

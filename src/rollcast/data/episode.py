@@ -16,6 +16,7 @@ class Episode:
     states: Float[np.ndarray, "rows state"]
     actions: Float[np.ndarray, "steps action"]
     terminated: bool = False  # the system ended it; running out of time is not termination
+    rewards: Float[np.ndarray, " steps"] | None = None  # the system's own, where they are learned
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -37,7 +38,12 @@ def as_table(values: ArrayLike, name: str) -> Float[np.ndarray, "rows columns"]:
     return table
 
 
-def make_episode(states: ArrayLike, actions: ArrayLike, terminated: bool = False) -> Episode:
+def make_episode(
+    states: ArrayLike,
+    actions: ArrayLike,
+    terminated: bool = False,
+    rewards: ArrayLike | None = None,
+) -> Episode:
     """Check a user's arrays. With as many actions as states, the last action is unused."""
     states, actions = as_table(states, "states"), as_table(actions, "actions")
     if len(states) == 0 or len(states) - len(actions) not in (0, 1):
@@ -45,7 +51,13 @@ def make_episode(states: ArrayLike, actions: ArrayLike, terminated: bool = False
             f"an episode has {len(states)} states and {len(actions)} actions; "
             "it needs one action for each state, except perhaps the last"
         )
-    return Episode(states, actions[: len(states) - 1], bool(terminated))
+    steps = len(states) - 1
+    if rewards is None:
+        return Episode(states, actions[:steps], bool(terminated))
+    earned = as_table(rewards, "rewards")
+    if earned.shape != (len(actions), 1):
+        raise RollcastError(f"an episode has {len(actions)} actions and {earned.size} rewards")
+    return Episode(states, actions[:steps], bool(terminated), earned[:steps, 0])
 
 
 def as_vector(
@@ -58,6 +70,11 @@ def as_vector(
             f"{name} has {table.size} values, but needs {len(columns)}: {', '.join(columns)}"
         )
     return table.ravel()
+
+
+def check_choices(actions: Float[np.ndarray, "..."], choices: tuple[int, ...]) -> None:
+    if choices and len(strays := actions[~np.isin(actions, choices)]):
+        raise RollcastError(f"the action is one of {list(choices)}, not {strays[0]:g}")
 
 
 def check_columns(table: Float[np.ndarray, "_ _"], name: str, columns: tuple[str, ...]) -> None:

@@ -12,6 +12,7 @@ class Layout:
     action_names: tuple[str, ...]
     angles: tuple[int, ...] = ()  # positions in the state, in radians
     history: int = 0  # earlier states and actions in a model's input
+    choices: tuple[int, ...] = ()  # if the one action is discrete, the values that it takes
 
     @property
     def n_state(self) -> int:

@@ -19,10 +19,13 @@ def features(
     """
     xp, (batch, rows, n_state) = states.__array_namespace__(), states.shape
     changes = wrap(states[:, 1:] - states[:, :-1], layout.angles)
+    if layout.choices:
+        # One column for each choice but the first: their numbers imply no order.
+        actions = (actions == np.array(layout.choices[1:])).astype(states.dtype)
     parts = [
         unroll(states[:, -1], layout.angles),
         changes.reshape(batch, (rows - 1) * n_state),
-        actions.reshape(batch, rows * layout.n_action),
+        actions.reshape(batch, rows * actions.shape[-1]),
     ]
     return xp.concat(parts, axis=-1)
 
@@ -32,7 +35,7 @@ def feature_names(layout: Layout) -> list[str]:
     angles = [layout.state_names[index] for index in layout.angles]
     plain = [name for name in layout.state_names if name not in angles]
     changes = [f"the change of {name}" for name in layout.state_names]
-    actions = list(layout.action_names)
+    actions = list(layout.action_names) * max(len(layout.choices) - 1, 1)
     return plain + 2 * angles + layout.history * changes + (layout.history + 1) * actions
 
 

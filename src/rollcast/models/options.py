@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rollcast.models.kernels import KernelName
 
-Preset = Literal["default", "paper"]
+Preset = Literal["default", "paper", "pets"]
 
 
 class ModelOptions(BaseModel):
@@ -20,3 +20,4 @@ class ModelOptions(BaseModel):
     preset: Preset = "default"
     members: Annotated[int, Field(ge=1, le=32)] = 5
     residual_kernel: Literal["mixed", "pure"] = "mixed"
+    pooled: bool = False

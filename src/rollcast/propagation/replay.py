@@ -4,13 +4,13 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollcast.core.protocols import Noise, Past, SystemSource
+from rollcast.core.protocols import Model, Noise, Past
 from rollcast.core.rollout import OpenLoop, rollout
 
 
 @eqx.filter_jit
 def replay(
-    model: SystemSource,
+    model: Model,
     start: Past,
     actions: Float[Array, "batch horizon action"],
     noise: Noise,

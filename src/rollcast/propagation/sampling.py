@@ -1,5 +1,6 @@
 """Trajectory sampling: each particle runs in a system drawn from the model."""
 
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -9,10 +10,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rollcast.core.protocols import Noise, Past, Policy, System
 from rollcast.core.rollout import rollout
-from rollcast.propagation.scenario import Outcome, Scenario, Smoothing
+from rollcast.propagation.scenario import SOFTNESS, Outcome, Scenario, Smoothing
 
-SOFTNESS = 0.01  # the width over which survival fades at a limit, in units of its margin
-OVERSHOOT = 6  # softnesses past a limit at which a trajectory has no weight left, and stops
 CLIP = 1.5  # a particle's gradient counts for at most this many times the upper quartile
 
 
@@ -71,12 +70,8 @@ def _run(
 ) -> Outcome:
     objective = scenario.objective
 
-    def ended(states: Array) -> Array:
-        return objective.margin(states) < -OVERSHOOT * softness
-
-    paths = rollout(
-        system, policy, starts, scenario.horizon, key, ended if objective.margins else None
-    )
+    ended = partial(objective.is_over, softness=softness) if objective.can_end else None
+    paths = rollout(system, policy, starts, scenario.horizon, key, ended)
     return Outcome(paths, objective.rewards(paths, softness))
 
 

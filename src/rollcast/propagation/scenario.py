@@ -6,15 +6,17 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollcast.core.protocols import Past, Policy, SystemSource
+from rollcast.core.protocols import Model, Past, Policy
 from rollcast.core.rollout import Trajectories
 from rollcast.tasks.objective import Objective
+
+SOFTNESS = 0.01  # the width over which survival fades at a limit, in units of its margin
 
 
 class Scenario(eqx.Module):
     """Everything that a policy's return depends on, but the policy."""
 
-    model: SystemSource
+    model: Model
     objective: Objective
     starts: Past  # equally likely
     bounds: Float[Array, "2 action"]

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rollcast.data.episode import Episode
+from rollcast.report.distributions import densities_figure, fans_figure
 from rollcast.report.figures import MODEL, REAL, THIRD, data_uri, fan, legend_above, panels, styled
 from rollcast.report.pages import render
 from rollcast.tasks.problem import Problem, by_position
@@ -34,9 +35,16 @@ def learning_report(
     settings: Mapping[str, Any],
     rounds: Sequence[Mapping[str, Any]],
     trials: Sequence[Trial],
+    distributions: Mapping[str, np.ndarray | str],
 ) -> str:
+    """`distributions` has each propagation's paths, or the reason that it has none."""
+    paths = {name: one for name, one in distributions.items() if not isinstance(one, str)}
+    spreads = []
     with styled():
         curve = data_uri(_learning_curve(rounds)) if rounds else None
+        if trials and paths and np.isfinite(paths["sampling"]).all():
+            names = trials[0].problem.layout.state_names
+            spreads = [data_uri(draw(paths, names)) for draw in (fans_figure, densities_figure)]
     return render(
         "learning.html",
         title=title,
@@ -44,6 +52,8 @@ def learning_report(
         rounds=rounds,
         evaluated=any(entry["evaluation"] for entry in rounds),
         curve=curve,
+        spreads=spreads,
+        left_out=[one for one in distributions.values() if isinstance(one, str)],
         figures=[trial.image for trial in trials],
     )
 

@@ -23,12 +23,14 @@ def load_arrays(path: Path, *names: str) -> list[np.ndarray]:
 
 
 def save_episode(path: Path, episode: Episode) -> None:
-    save_arrays(path, states=episode.states, actions=episode.actions, terminated=episode.terminated)
+    save_arrays(path, **{name: value for name, value in vars(episode).items() if value is not None})
 
 
 def load_episode(path: Path) -> Episode:
-    states, actions, terminated = load_arrays(path, "states", "actions", "terminated")
-    return make_episode(states, actions, bool(terminated))
+    with reading(path), np.load(path, allow_pickle=False) as file:
+        return make_episode(
+            file["states"], file["actions"], file["terminated"], file.get("rewards")
+        )
 
 
 def save_episodes(path: Path, episodes: Sequence[Episode]) -> None:

@@ -31,7 +31,7 @@ class Round(BaseModel):
 
     trial: int  # from 1
     episodes_used: int  # also the index of its trial's episode
-    expected_return: float  # over all starts
+    expected_return: float | None  # over all starts; None for MPC
     # From the trial's own start, by the model that had not yet seen the trial.
     predicted_return: float | None = None
     predicted_interval: tuple[float, float] | None = None  # 90%
@@ -49,9 +49,11 @@ class Manifest(BaseModel):
     layout: Layout
     noise: Noise  # the default for forecasts
     model: str | None = None
+    objective: str | None = None
     policy: str | None = None
     task: dict[str, JsonValue] = {}
     bounds: list[list[float]] = []  # of the actions: lowest, then highest
+    horizon: int = 0  # of a trial
     reward_probe: list[float] = []  # the reward at fixed points, to notice an edited function
     rounds: list[Round] = []
     logs: LogSpec | None = None  # how logs are read, for a model fitted to them

@@ -13,7 +13,7 @@ from rollcast.calibration.assessment import Assessment
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import Noise, Past
 from rollcast.core.seeds import key_from, stream
-from rollcast.data.episode import Episode, as_table, check_columns
+from rollcast.data.episode import Episode, as_table, check_choices, check_columns
 from rollcast.data.windows import cut_windows
 from rollcast.models.dynamics import Dynamics
 from rollcast.models.features import feature_names
@@ -81,6 +81,7 @@ class Model:
             states = states.T  # one state, given flat
         check_columns(states, "states", self.state_names)
         check_columns(actions, "actions", self.action_names)
+        check_choices(actions, self._dynamics.layout.choices)
         if len(states) != self.history + 1:
             raise RollcastError(
                 f"states has {len(states)} rows; with history {self.history} the model "

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -13,14 +13,23 @@ from rollcast.tasks.problem import Plant, Problem, bind, by_position, plant_of_r
 from rollcast.tasks.task import Task
 
 DEFAULT_HORIZON = 100
+LONGEST_OWN_HORIZON = 1000  # for its own reward, an episode lasts as long as the environment allows
+MAX_CHOICES = 32
 MAX_STATES = 64
 
 Observation = Float[np.ndarray, " state"]
 
 
+class Step(NamedTuple):
+    state: Observation
+    terminated: bool
+    truncated: bool
+    reward: float | None  # None unless the task learns it
+
+
 class Environment:
     def __init__(self, task: Task) -> None:
-        self._repeat = task.action_repeat
+        self._repeat, self._reads_reward = task.action_repeat, task.reward == "learned"
         self._env = _make(task)
         try:
             self.plant = _describe(self._env, task)
@@ -38,22 +47,32 @@ class Environment:
             ) from error
         return self._checked(observation)
 
-    def step(self, action: Float[np.ndarray, " action"]) -> tuple[Observation, bool, bool]:
-        """Hold `action` for one model step. Returns observation, terminated and truncated."""
-        space: Any = self._env.action_space
-        sent = np.clip(action.astype(space.dtype).reshape(space.shape), space.low, space.high)
+    def step(self, action: Float[np.ndarray, " action"]) -> Step:
+        """Hold `action` for one model step."""
+        earned = 0.0
         for _ in range(self._repeat):
             try:
-                observation, _, terminated, truncated, _ = self._env.step(sent.copy())
+                observation, reward, terminated, truncated, _ = self._env.step(self._sent(action))
+                earned += np.asarray(reward, float).item() if self._reads_reward else 0
             except Exception as error:
                 raise RollcastError(f"the environment's step gave {describe(error)}") from error
             state = self._checked(observation)
             if terminated or truncated:
                 break
-        return state, bool(terminated), bool(truncated)
+        if not math.isfinite(earned):
+            raise RollcastError(f"the environment returned a reward of {earned}")
+        return Step(
+            state, bool(terminated), bool(truncated), earned if self._reads_reward else None
+        )
 
     def close(self) -> None:
         self._env.close()
+
+    def _sent(self, action: Float[np.ndarray, " action"]) -> Any:
+        space: Any = self._env.action_space
+        if self.plant.choices:
+            return int(action[0])
+        return np.clip(action.astype(space.dtype).reshape(space.shape), space.low, space.high)
 
     def _checked(self, observation: Any) -> Observation:
         count = len(self.plant.state_names)
@@ -87,7 +106,8 @@ def _make(task: Task) -> gym.Env:
     try:
         env = gym.make(task.env, **options) if isinstance(task.env, str) else task.env(**options)
     except Exception as error:
-        raise RollcastError(f"cannot make the environment: {describe(error)}") from error
+        cause = error if isinstance(error, RollcastError) else describe(error)
+        raise RollcastError(f"cannot make the environment: {cause}") from error
     if not isinstance(env, gym.Env):
         raise RollcastError(f"the task's env gave {type(env).__name__}, not a gymnasium.Env")
     return env
@@ -106,6 +126,16 @@ def _describe(env: gym.Env, task: Task) -> Plant:
     names = task.state or tuple(f"s{index}" for index in range(n_state))
     if len(names) != n_state:
         raise RollcastError(f"state lists {len(names)} names for {n_state} observed values")
+    if isinstance(space := getattr(env, "action_space", None), gym.spaces.Discrete):
+        if task.actions:
+            raise RollcastError(f"[actions] gives a range, but the action is {space}")
+        if not 2 <= space.n <= MAX_CHOICES:
+            raise RollcastError(
+                f"a discrete action needs 2 to {MAX_CHOICES} choices, not {space.n}"
+            )
+        choices = tuple(range(space.start, space.start + space.n))
+        extremes = np.array([choices[:1], choices[-1:]], np.float64)
+        return Plant(names, ("a0",), extremes, _horizon(env, task), choices)
     action_names, bounds = _actions(env, task)
     return Plant(names, action_names, bounds, _horizon(env, task))
 
@@ -113,7 +143,7 @@ def _describe(env: gym.Env, task: Task) -> Plant:
 def _actions(env: gym.Env, task: Task) -> tuple[tuple[str, ...], Float[np.ndarray, "2 action"]]:
     space = getattr(env, "action_space", None)
     if not isinstance(space, gym.spaces.Box) or np.dtype(space.dtype).kind != "f":
-        raise RollcastError(f"actions must be continuous (a Box of floats), not {space}")
+        raise RollcastError(f"actions must be a Box of floats, or Discrete; not {space}")
     allowed = np.stack([space.low.ravel(), space.high.ravel()]).astype(np.float64)
     names = tuple(f"a{index}" for index in range(allowed.shape[1]))
     positions = {*names, *map(str, range(len(names)))}
@@ -149,4 +179,5 @@ def _horizon(env: gym.Env, task: Task) -> int:
                 f"environment's {limit} steps; shorten it, or set max_episode_steps under "
                 "[env_options]"
             )
-    return task.horizon or int(min(DEFAULT_HORIZON, longest))
+    usual = LONGEST_OWN_HORIZON if task.reward == "learned" and limit else DEFAULT_HORIZON
+    return task.horizon or int(min(usual, longest))

@@ -11,15 +11,21 @@ import gymnasium as gym
 
 from rollcast.core.errors import RollcastError, describe
 from rollcast.tasks.classic import MOUNTAIN_CAR, PENDULUM
+from rollcast.tasks.engines import DOUBLE_PENDULUM, SWING_UP
 from rollcast.tasks.task import Task
 
-BUILT_IN = {"pendulum": PENDULUM, "mountain-car": MOUNTAIN_CAR}
+BUILT_IN = {
+    "pendulum": PENDULUM,
+    "mountain-car": MOUNTAIN_CAR,
+    "double-pendulum": DOUBLE_PENDULUM,
+    "swing-up": SWING_UP,
+}
 
 TaskLike = Task | str | os.PathLike[str]
 
 
 def load_task(task: TaskLike) -> Task:
-    """A built-in name, a TOML file or `module:attribute`. A Task is returned as it is."""
+    """A built-in name, a Gymnasium id, a TOML file or `module:attribute`. A Task is returned as it is."""
     if isinstance(task, Task):
         return task
     name = os.fspath(task)
@@ -29,13 +35,11 @@ def load_task(task: TaskLike) -> Task:
         return _read(Path(name))
     if re.fullmatch(r"[\w.]+:\w+", name):
         return _import(name)
-    if name in gym.registry:
-        raise RollcastError(
-            f'{name} says nothing of what you want: write a task file with env = "{name}", '
-            "a [target] and [weights]"
-        )
+    if name in gym.registry or re.fullmatch(r"([\w.]+:)?[\w./-]+-v\d+", name):
+        return Task(env=name, reward="learned")
     raise RollcastError(
-        f"unknown task '{name}': give one of {', '.join(BUILT_IN)}, a TOML file or module:attribute"
+        f"unknown task '{name}': give one of {', '.join(BUILT_IN)}, a Gymnasium id, a TOML file "
+        "or module:attribute"
     )
 
 
@@ -48,9 +52,9 @@ def _read(path: Path) -> Task:
         raise RollcastError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise RollcastError(f"{path} is not valid TOML: {error}") from None
-    for title in ("target", "weights", "limits", "actions"):
+    for title in ("target", "weights", "limits", "stops", "actions"):
         table = fields.get(title)
-        for key in ("env", "horizon", "action_repeat"):
+        for key in ("env", "horizon", "action_repeat", "reward"):
             if isinstance(table, dict) and key in table and key not in fields.get("state", ()):
                 raise RollcastError(f"{path}: '{key}' is inside [{title}]; move it to the top")
     try:

@@ -26,6 +26,7 @@ class Plant:
     action_names: tuple[str, ...]
     bounds: Float[np.ndarray, "2 action"]
     horizon: int
+    choices: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,17 @@ class Problem:
     horizon: int
     objective: Objective
     depends_on_time: bool
+    stops: tuple[Limit, ...] = ()  # a search keeps clear of them, but a real trial goes on
+
+    @property
+    def learns_reward(self) -> bool:
+        return self.task.reward == "learned"
+
+    def horizon_of(self, trial: int) -> int:
+        first = self.task.first_horizon
+        return (
+            min(first, self.horizon) if first and trial <= self.task.first_trials else self.horizon
+        )
 
 
 def plant_of_rig(task: Task) -> Plant:
@@ -53,20 +65,23 @@ def bind(task: Task, plant: Plant) -> Problem:
     if len(set(names)) < len(names) or not names:
         raise RollcastError(f"state needs a distinct name for each column, not {list(names)}")
     angles = tuple(sorted(by_position(dict.fromkeys(map(str, task.angles)), names, "angles")))
-    layout = Layout(names, plant.action_names, angles)
-    margins: list[Callable[..., Any]] = [*_limits(task, names)]
+    layout = Layout(names, plant.action_names, angles, choices=plant.choices)
+    margins: list[Callable[..., Any]] = [*_limits(task.limits, names, "limits")]
     if task.margin is not None:
         _check_margin(task.margin, layout)
         margins.append(task.margin)
-    reward: Reward
+    reward: Reward | None
     if task.reward is None:
         reward, depends_on_time = _target_reward(task, layout), False
+    elif isinstance(task.reward, str):
+        reward, depends_on_time = None, False
     else:
         reward, depends_on_time = FunctionReward(task.reward), _check_reward(task.reward, layout)
     lowest = -1.0 if task.reward is None else 0.0
     terminal = lowest if task.terminal_reward is None else task.terminal_reward
     objective = Objective(reward, jax.device_put(np.float32(terminal)), tuple(margins))
-    return Problem(task, layout, plant.bounds, plant.horizon, objective, depends_on_time)
+    stops = tuple(_limits(task.stops, names, "stops"))
+    return Problem(task, layout, plant.bounds, plant.horizon, objective, depends_on_time, stops)
 
 
 def by_position(table: Mapping[str, Value], names: Sequence[str], title: str) -> dict[int, Value]:
@@ -105,9 +120,11 @@ def _target_reward(task: Task, layout: Layout) -> TargetReward:
     return TargetReward(dense_target, dense_weights, layout.angles)
 
 
-def _limits(task: Task, names: Sequence[str]) -> list[Limit]:
+def _limits(
+    table: Mapping[str, tuple[float, float]], names: Sequence[str], title: str
+) -> list[Limit]:
     limits = []
-    for column, (low, high) in by_position(task.limits, names, "limits").items():
+    for column, (low, high) in by_position(table, names, title).items():
         for bound, side in ((low, 1), (high, -1)):
             if np.isfinite(bound):
                 width = high - low if np.isfinite(high - low) else abs(bound) or 1.0

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from rollcast.core.scaling import wrap
+from rollcast.core.storable import storable
 
 State = Float[Array, " state"]
 Action = Float[Array, " action"]
 
 
+@storable("target-reward")
 class TargetReward(eqx.Module):
     """exp(−½ Σ weight × (next state − target)²) − 1."""
 

@@ -38,6 +38,9 @@ def episode_rewards(
     objective: Objective, episode: Episode, horizon: int
 ) -> Float[np.ndarray, " _"]:
     """Rewards up to `horizon`. Steps lost to termination are charged; to truncation, left out."""
+    if episode.rewards is not None:
+        lost = max(horizon - len(episode), 0) * episode.terminated
+        return np.append(episode.rewards[:horizon], np.full(lost, float(objective.terminal_reward)))
     rewards = step_rewards(objective, episode)[:horizon]
     if episode.terminated or not within_limits(objective, episode.states).all():
         after_end = min([float(objective.terminal_reward), *rewards[-1:]])
@@ -47,7 +50,7 @@ def episode_rewards(
 
 def objective_given(problem: Problem, episodes: Sequence[Episode]) -> Objective:
     """For a user's reward, charge termination at the worst reward that the data has shown."""
-    if problem.task.reward is None:
+    if not callable(problem.task.reward):
         return problem.objective
     rewards = np.concatenate([step_rewards(problem.objective, episode) for episode in episodes])
     if not np.isfinite(rewards).all():
@@ -60,9 +63,15 @@ def objective_given(problem: Problem, episodes: Sequence[Episode]) -> Objective:
 
 def probe_reward(problem: Problem) -> list[float]:
     """The reward at fixed points, by which a resumed run notices an edited function."""
+    if problem.learns_reward:
+        return []
     rng, steps = np.random.default_rng(0), min(problem.horizon, 256)
     states = rng.normal(size=(steps + 1, problem.layout.n_state))
     actions = rng.uniform(problem.bounds[0], problem.bounds[1], (steps, problem.layout.n_action))
     unlimited = Objective(problem.objective.reward, problem.objective.terminal_reward)
     rewards = np.nan_to_num(step_rewards(unlimited, Episode(states, actions)), posinf=0, neginf=0)
     return [float(part.sum()) for part in np.array_split(rewards, 4)]
+
+
+def same_reward(probe: Sequence[float], other: Sequence[float]) -> bool:
+    return len(probe) == len(other) and np.allclose(probe, other, rtol=1e-4, atol=1e-4)

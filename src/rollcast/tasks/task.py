@@ -1,7 +1,7 @@
 """A task as its user describes it, in Python or in a TOML file."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import (
@@ -39,6 +39,12 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _reward(value: Any) -> Any:
+    if not (value is None or callable(value) or value == "learned"):
+        raise ValueError(f'must be "learned" or, in Python, a function; not {value!r}')
+    return value
+
+
 Number = BeforeValidator(_not_boolean)
 Finite = Annotated[float, Field(allow_inf_nan=False), Number]
 Count = Annotated[int, Field(ge=1), Number]
@@ -67,12 +73,19 @@ class Task(BaseModel):
     target: Annotated[dict[str, Finite], ByColumn] = {}
     weights: Annotated[dict[str, Annotated[Finite, Field(ge=0)]], ByColumn] = {}
     limits: Annotated[dict[str, Limits], ByColumn] = {}
-    reward: Callable[..., Any] | None = None
+    stops: Annotated[dict[str, Limits], ByColumn] = {}
+    reward: Annotated[Callable[..., Any] | Literal["learned"] | None, BeforeValidator(_reward)] = (
+        None
+    )
     margin: Callable[..., Any] | None = None
     terminal_reward: Finite | None = None
     initial_steps: Count | None = None
     resets: Annotated[int, Field(ge=0, le=10_000), Number] = 64
     evaluation_horizon: Horizon | None = None
+    first_horizon: Horizon | None = None
+    first_trials: Count = 6
+    solved: Literal["target", "survival"] = "target"
+    paper: dict[str, JsonValue] = {}
 
     def __init__(self, /, **fields: Any) -> None:
         with validating("the task"):
@@ -81,9 +94,11 @@ class Task(BaseModel):
     @model_validator(mode="after")
     def _has_one_reward(self) -> "Task":
         if self.reward is not None and (self.target or self.weights):
-            raise ValueError("give either a reward function or a target with weights, not both")
+            raise ValueError("give either a reward or a target with weights, not both")
         if self.reward is None and not self.target:
-            raise ValueError("a [target] is needed or, in Python, a reward function")
+            raise ValueError(
+                'a [target] is needed, or reward = "learned" or, in Python, a reward function'
+            )
         return self
 
     def as_data(self) -> dict[str, JsonValue]:

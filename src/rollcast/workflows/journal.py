@@ -4,13 +4,14 @@ Each change writes its own files first and the manifest last, so a run killed at
 left as it was before the change or after it. Episodes need no manifest entry at all.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
+from rollcast.control.mpc import Planner
 from rollcast.core.errors import RollcastError
 from rollcast.core.protocols import Policy
 from rollcast.data.episode import Episode
@@ -21,9 +22,12 @@ from rollcast.storage.files import write_atomically
 from rollcast.storage.folder import RunFolder
 from rollcast.storage.manifest import Evaluation, Manifest, Round, member, save_manifest
 from rollcast.storage.weights import load_weights, save_weights
+from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
-from rollcast.tasks.scoring import probe_reward
-from rollcast.workflows.settings import LearnSettings
+from rollcast.tasks.scoring import probe_reward, same_reward
+from rollcast.workflows.learn_settings import LearnSettings
+
+FITTED = ("model", "objective")
 
 
 class Journal:
@@ -39,6 +43,7 @@ class Journal:
             noise=settings.noise,
             task=problem.task.as_data(),
             bounds=problem.bounds.tolist(),
+            horizon=problem.horizon,
             reward_probe=probe_reward(problem),
         )
         self.folder.existing_manifest()  # refuses a foreign folder before a lock is left in it
@@ -67,7 +72,7 @@ class Journal:
 
     @property
     def model_is_current(self) -> bool:
-        return not self.episodes or self._manifest.model == self._model_name()
+        return not self.episodes or self._manifest.model == self._name_of("model")
 
     @property
     def trial_is_due(self) -> bool:
@@ -90,6 +95,10 @@ class Journal:
     def model(self) -> Dynamics:
         return load_weights(member(self.folder.path, str(self._manifest.model)))
 
+    def objective(self) -> Objective:
+        saved = load_weights(member(self.folder.path, str(self._manifest.objective)))
+        return saved.with_functions(self._problem.objective)
+
     def policy(self, trial: int) -> Policy:
         return load_weights(self.folder.path / _policy_name(trial))
 
@@ -110,18 +119,25 @@ class Journal:
     def add_starts(self, states: Float[np.ndarray, "rows state"]) -> None:
         save_arrays(self.folder.path / "starts.npz", states=np.vstack([self.starts, states]))
 
-    def add_round(self, policy: Policy, expected_return: float) -> None:
+    def add_round(self, policy: Policy | Planner, expected_return: float | None) -> None:
         trial, used = len(self.rounds) + 1, len(self.episodes)
         save_weights(self.folder.path / _policy_name(trial), policy)
         entry = Round(trial=trial, episodes_used=used, expected_return=expected_return)
         self._commit(rounds=[*self.rounds, entry], policy=_policy_name(trial))
 
-    def set_model(self, dynamics: Dynamics, best_trial: int | None, reviewed: Round | None) -> None:
-        name, rounds = self._model_name(), self.rounds
-        save_weights(self.folder.path / name, dynamics)
+    def set_model(
+        self,
+        dynamics: Dynamics,
+        objective: Objective,
+        best_trial: int | None,
+        reviewed: Round | None,
+    ) -> None:
+        names, rounds = {part: self._name_of(part) for part in FITTED}, self.rounds
+        save_weights(self.folder.path / names["model"], dynamics)
+        save_weights(self.folder.path / names["objective"], objective.without_functions())
         if reviewed is not None:
             rounds = [*rounds[:-1], reviewed.model_copy(update={"best_trial": best_trial})]
-        self._commit(model=name, rounds=rounds, policy=best_trial and _policy_name(best_trial))
+        self._commit(**names, rounds=rounds, policy=best_trial and _policy_name(best_trial))
         self._remove_old_models()
 
     def set_evaluation(self, evaluation: Evaluation) -> None:
@@ -131,7 +147,7 @@ class Journal:
     def save_prediction(self, trial: int, quantiles: Float[np.ndarray, "5 rows state"]) -> None:
         save_arrays(self._prediction_path(trial), quantiles=quantiles)
 
-    def write_report(self) -> Path:
+    def write_report(self, distributions: Mapping[str, np.ndarray | str]) -> Path:
         tried = [entry for entry in self.rounds if entry.real_return is not None]
         for entry in tried[len(self._trials) :]:
             (quantiles,) = load_arrays(self._prediction_path(entry.trial), "quantiles")
@@ -141,6 +157,7 @@ class Journal:
             self._manifest.settings | self._manifest.task,
             [entry.model_dump() for entry in tried],
             self._trials,
+            distributions,
         )
         write_atomically(self.folder.report, page.encode())
         return self.folder.report
@@ -151,12 +168,13 @@ class Journal:
         self._manifest = manifest
 
     def _remove_old_models(self) -> None:
-        for path in self.folder.path.glob("model-*.safetensors"):
-            if path.name != self._manifest.model:
-                path.unlink()
+        for part in FITTED:
+            for path in self.folder.path.glob(f"{part}-*.safetensors"):
+                if path.name != getattr(self._manifest, part):
+                    path.unlink()
 
-    def _model_name(self) -> str:
-        return f"model-{len(self.episodes):04d}.safetensors"
+    def _name_of(self, part: str) -> str:
+        return f"{part}-{len(self.episodes):04d}.safetensors"
 
     def _prediction_path(self, trial: int) -> Path:
         return self.folder.path / "predictions" / f"{trial:04d}.npz"
@@ -168,7 +186,7 @@ class Journal:
 
         self.folder.refuse_changes({"the command": saved.kind}, {"the command": asked.kind})
         self.folder.refuse_changes(described(saved), described(asked))
-        if not np.allclose(saved.reward_probe, asked.reward_probe, rtol=1e-4, atol=1e-4):
+        if not same_reward(saved.reward_probe, asked.reward_probe):
             raise RollcastError(
                 f"{self.folder.path} holds a run with another reward function; give another folder"
             )

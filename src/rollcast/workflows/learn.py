@@ -14,13 +14,14 @@ from rollcast.tasks.environment import Environment
 from rollcast.tasks.loading import BUILT_IN, TaskLike, load_task
 from rollcast.tasks.problem import Problem, bind
 from rollcast.tasks.scoring import objective_given, within_limits
+from rollcast.workflows.learn_settings import default_trials, settings_for
 from rollcast.workflows.learner import Learner
 from rollcast.workflows.progress import progress_bar
 from rollcast.workflows.trials import Controller, Recording, evaluate_policy, reset_seed
 
-DEFAULT_TRIALS = 8
 BUILT_IN_EVALUATIONS = 20
 MAX_INITIAL_EPISODES = 20
+MAX_INITIAL_STEPS = 200
 
 
 class _Budget(BaseModel):
@@ -32,7 +33,7 @@ def learn(
     task: TaskLike,
     out: str | os.PathLike[str],
     *,
-    trials: int = DEFAULT_TRIALS,
+    trials: int | None = None,
     evaluate: int | None = None,
     progress: bool = False,
     on_trial: Callable[[Round], None] | None = None,
@@ -46,10 +47,12 @@ def learn(
     task = load_task(task)
     if evaluate is None:
         evaluate = BUILT_IN_EVALUATIONS if task in BUILT_IN.values() else 0
-    with validating("settings"):
-        budget = _Budget(trials=trials, evaluate=evaluate)
     with closing(Environment(task)) as environment:
         problem = bind(task, environment.plant)
+        if trials is None:
+            trials = default_trials(problem, settings_for(problem, settings))
+        with validating("settings"):
+            budget = _Budget(trials=trials, evaluate=evaluate)
         _check_start(environment, problem)
         learner = Learner(problem, out, progress=progress, **settings)
         with learner._working():
@@ -96,10 +99,14 @@ class _Loop:
             if len(journal.rounds) < trial:
                 self.learner.improve()
             if journal.trial_is_due:
-                self.run_episode(self.learner.policy.act, f"trial {trial}")
+                policy = self.learner._policy(self.learner._settings.exploration)
+                self.run_episode(policy.act, f"trial {trial}", self.problem.horizon_of(trial))
             self.evaluate()
-            self.learner.report()
+            self.learner._catch_up()
+            journal.write_report({})
             self.on_trial(journal.rounds[-1])
+        with progress_bar("comparing the propagations", None, self.progress):
+            self.learner.report()
 
     def observe_resets(self) -> None:
         count = self.problem.task.resets
@@ -109,13 +116,14 @@ class _Loop:
 
     def explore(self) -> None:
         episodes, wanted = self.journal.episodes, self.problem.task.initial_steps
-        while (missing := (wanted or self.problem.horizon) - sum(map(len, episodes))) > 0 and (
+        usual = min(self.problem.horizon_of(1), MAX_INITIAL_STEPS)
+        while (missing := (wanted or usual) - sum(map(len, episodes))) > 0 and (
             wanted or len(episodes) < MAX_INITIAL_EPISODES
         ):
             self.run_episode(_playing(self.learner.random_actions()), "the random episode", missing)
 
-    def run_episode(self, controller: Controller, label: str, steps: int | None = None) -> None:
-        horizon = min(self.problem.horizon, steps or self.problem.horizon)
+    def run_episode(self, controller: Controller, label: str, steps: int) -> None:
+        horizon = min(self.problem.horizon, steps)
         seed = reset_seed(self.seed, "episode", len(self.journal.episodes))
         recording = Recording()
         try:

@@ -11,17 +11,16 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from rollcast.control.mpc import Mpc
 from rollcast.control.policies import new_policy
-from rollcast.control.search import rate, search, simulate
+from rollcast.control.search import Rated, rate, search
 from rollcast.core import protocols
-from rollcast.core.errors import RollcastError, validating, warn
+from rollcast.core.errors import RollcastError
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
-from rollcast.data.episode import as_table, check_columns, make_episode
-from rollcast.data.windows import cut_windows
-from rollcast.models.dynamics import Dynamics, fit_dynamics
-from rollcast.models.registry import FITTERS
-from rollcast.propagation.sampling import Sampling
+from rollcast.data.episode import as_table, check_choices, check_columns, make_episode
+from rollcast.models.dynamics import Dynamics
+from rollcast.propagation.registry import NEED_FLOAT64, PROPAGATIONS
 from rollcast.propagation.scenario import Scenario
 from rollcast.report.figures import QUANTILES
 from rollcast.storage.manifest import Round
@@ -29,13 +28,16 @@ from rollcast.storage.model import Model
 from rollcast.storage.policy import Policy
 from rollcast.tasks.environment import problem_of
 from rollcast.tasks.loading import TaskLike, load_task
+from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
-from rollcast.tasks.scoring import episode_rewards, objective_given, within_limits
+from rollcast.tasks.scoring import episode_rewards, objective_given
+from rollcast.workflows import review
 from rollcast.workflows.journal import Journal
+from rollcast.workflows.learn_settings import settings_for
 from rollcast.workflows.progress import progress_bar
-from rollcast.workflows.settings import LearnSettings
+from rollcast.workflows.scenarios import curious, model_of, objective_of, scenario_of, with_visited
 
-RATING_PARTICLES = 128
+LONGEST_HOLD = 10  # steps, of a random action
 
 
 class Learner:
@@ -52,13 +54,15 @@ class Learner:
         progress: bool = False,
         **settings: Any,
     ) -> None:
-        with validating("settings"):
-            self._settings = LearnSettings(**settings)
         self._progress = progress
-        self._propagation = Sampling(self._settings.noise, self._settings.particles)
         with jax.enable_x64(False):
             self._problem = task if isinstance(task, Problem) else problem_of(load_task(task))
-            self._journal = Journal(Path(out), self._problem, self._settings)
+            chosen = self._settings = settings_for(self._problem, settings)
+            self._journal = Journal(Path(out), self._problem, chosen)
+        self._propagation = PROPAGATIONS[chosen.propagation](chosen.noise, chosen.particles)
+        self._plans = chosen.controller == "mpc"
+        self._precise = chosen.propagation in NEED_FLOAT64
+        self._dtype = np.float64 if self._precise else np.float32
 
     @property
     def rounds(self) -> list[Round]:
@@ -71,8 +75,7 @@ class Learner:
         """Of all the policies found so far, the best in the model of all the data so far."""
         if not self._journal.rounds:
             raise RollcastError("there is no policy yet: add an episode, then call improve()")
-        self._catch_up()
-        return Policy(self._journal.best_policy(), self._problem.layout, self._problem.bounds)
+        return self._policy(exploration=0.0)
 
     @property
     def model(self) -> Model:
@@ -84,16 +87,27 @@ class Learner:
         rng = stream(self._settings.seed, "random actions", len(self._journal.episodes))
         horizon, (low, high) = self._problem.horizon, self._problem.bounds
         # White noise averages out, and barely moves a system with inertia.
-        holds = rng.integers(1, max(1, horizon // 10), size=horizon, endpoint=True)
+        holds = rng.integers(1, np.clip(horizon // 10, 1, LONGEST_HOLD), horizon, endpoint=True)
+        if choices := self._problem.layout.choices:
+            return np.repeat(rng.choice(choices, (horizon, 1)), holds, axis=0)[:horizon]
         return np.repeat(rng.uniform(low, high, (horizon, len(low))), holds, axis=0)[:horizon]
 
-    def add_episode(self, states: ArrayLike, actions: ArrayLike, terminated: bool = False) -> None:
+    def add_episode(
+        self,
+        states: ArrayLike,
+        actions: ArrayLike,
+        terminated: bool = False,
+        rewards: ArrayLike | None = None,
+    ) -> None:
         """Save a run of the real system: T + 1 states, and the T actions applied between them.
 
         The first episode after `improve` counts as the trial of its policy. Set `terminated` if
-        the system failed, not if time ran out.
+        the system failed, not if time ran out. Give `rewards` if the task learns them.
         """
-        episode = make_episode(states, actions, terminated)
+        episode = make_episode(states, actions, terminated, rewards)
+        if self._problem.learns_reward != (rewards is not None):
+            raise RollcastError('give rewards if, and only if, the task has reward = "learned"')
+        check_choices(episode.actions, self._problem.layout.choices)
         check_columns(episode.states, "states", self._problem.layout.state_names)
         check_columns(episode.actions, "actions", self._problem.layout.action_names)
         with self._working():
@@ -108,33 +122,30 @@ class Learner:
 
     def improve(self) -> Policy:
         """Fit a model to all the episodes and search it. Returns the policy to try next."""
-        settings, journal = self._settings, self._journal
         with self._working():
-            scenario = self._scenario(self._current_model(), self._starts())
-            trial = len(journal.rounds) + 1
-            rng = stream(settings.seed, "search", trial)
-            candidates = [journal.best_policy()] if journal.rounds else []
-            candidates += [self._new_policy(rng) for _ in range(len(candidates), settings.restarts)]
-            with progress_bar(f"trial {trial}: searching", settings.steps, self._progress) as step:
-                best = search(
-                    self._propagation,
-                    scenario,
-                    candidates,
-                    settings.steps,
-                    settings.learning_rate,
-                    rng,
-                    step,
-                )
-            if not np.isfinite(best.value):
-                raise RollcastError("the task's reward is NaN or infinite in the model's rollouts")
-            journal.add_round(best.policy, best.value)
-        return self.policy
+            self._current_model()
+            if self._plans:
+                self._journal.add_round(self._settings.planner(self._problem), None)
+            else:
+                best = self._search(len(self._journal.rounds) + 1)
+                self._journal.add_round(cast(best.policy, np.float32), best.value)
+        return self._policy(self._settings.exploration)
 
     def report(self) -> Path:
         """Bring the model and `report.html` up to date, and return the report's path."""
+        problem, journal, distributions = self._problem, self._journal, {}
         with self._working():
             self._catch_up()
-            return self._journal.write_report()
+            if journal.rounds and not self._plans:
+                horizon = self._lookahead(len(journal.rounds))
+                scenario = scenario_of(
+                    problem, journal.model(), journal.objective(), self._starts(), horizon
+                )
+                key = key_from(stream(self._settings.seed, "report"))
+                distributions = review.under_each_propagation(
+                    scenario, journal.best_policy(), problem, self._settings, key
+                )
+            return journal.write_report(distributions)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -154,42 +165,71 @@ class Learner:
             return
         with self._working(), progress_bar("fitting the model", None, self._progress):
             reviewed = self._review_trial() if journal.trial_awaits_review else None
-            dynamics = self._fit()
-            scenario = self._scenario(dynamics, self._starts())
-            key = key_from(stream(self._settings.seed, "rating", len(journal.episodes)))
-            values = [
-                rate(self._propagation, scenario, journal.policy(entry.trial), key).value
-                for entry in journal.rounds
-            ]
-            journal.set_model(dynamics, int(np.argmax(values)) + 1 if values else None, reviewed)
+            problem, episodes = self._problem, journal.episodes
+            rng = stream(self._settings.seed, "fit", len(episodes))
+            dynamics = model_of(problem, episodes, self._settings, rng)
+            objective = objective_of(problem, episodes, rng)
+            journal.set_model(dynamics, objective, self._best_trial(dynamics, objective), reviewed)
 
-    def _fit(self) -> Dynamics:
-        transitions = cut_windows(self._journal.episodes, 1)
-        # Past a limit lie stops and collisions, which a smooth model fits at the cost of the rest.
-        transitions = transitions[within_limits(self._problem.objective, transitions.states[:, -1])]
-        settings = self._settings
-        rng = stream(settings.seed, "fit", len(self._journal.episodes))
-        return fit_dynamics(
-            self._problem.layout, transitions, FITTERS[settings.model], settings, rng
-        )
+    def _policy(self, exploration: float) -> Policy:
+        dynamics, problem, journal = self._current_model(), self._problem, self._journal
+        policy = journal.best_policy()
+        if self._plans:
+            with jax.enable_x64(False):
+                objective = curious(journal.objective(), dynamics, journal.episodes, exploration)
+                parts = cast((dynamics, objective, problem.bounds), np.float32)
+            policy = Mpc(self._settings.planner(problem), *parts)
+        return Policy(policy, problem.layout, problem.bounds)
+
+    def _search(self, trial: int) -> Rated:
+        settings, journal = self._settings, self._journal
+        rng, dynamics = stream(settings.seed, "search", trial), journal.model()
+        objective = curious(journal.objective(), dynamics, journal.episodes, settings.exploration)
+        starts = [journal.best_policy()] if journal.rounds else []
+        starts += [self._new_policy(rng) for _ in range(len(starts), settings.restarts)]
+        bar = progress_bar(f"trial {trial}: searching", settings.steps, self._progress)
+        with bar as advance, jax.enable_x64(self._precise):
+            scenario, starts = self._scenario(dynamics, objective, trial), cast(starts, self._dtype)
+            schedule = settings.steps, settings.learning_rate
+            best = search(self._propagation, scenario, starts, *schedule, rng, advance)
+        if not np.isfinite(best.value):
+            raise RollcastError(
+                f"the return is NaN or infinite in the model, under {settings.propagation}; "
+                "check the task's reward"
+            )
+        return best
+
+    def _best_trial(self, dynamics: Dynamics, objective: Objective) -> int | None:
+        journal = self._journal
+        if self._plans or not journal.rounds:
+            return len(journal.rounds) or None
+        key = key_from(stream(self._settings.seed, "rating", len(journal.episodes)))
+        with jax.enable_x64(self._precise):
+            scenario = self._scenario(dynamics, objective, len(journal.rounds) + 1)
+            policies = cast([journal.policy(entry.trial) for entry in journal.rounds], self._dtype)
+            values = [rate(self._propagation, scenario, one, key).value for one in policies]
+        return int(np.argmax(values)) + 1
 
     def _review_trial(self) -> Round:
         """Set the latest trial beside what the model that had not seen it predicts."""
-        journal, problem = self._journal, self._problem
+        journal, problem, settings = self._journal, self._problem, self._settings
         entry = journal.rounds[-1]
-        episode = journal.episodes[entry.episodes_used]
-        if episode.terminated and within_limits(problem.objective, episode.states).all():
-            warn(
-                "the system ended a trial inside the task's limits; the search cannot foresee "
-                "that until the task says where episodes end"
+        episode, horizon = journal.episodes[entry.episodes_used], problem.horizon_of(entry.trial)
+        scenario = scenario_of(
+            problem, journal.model(), journal.objective(), episode.states[:1], horizon
+        )
+        key = key_from(stream(settings.seed, "review", entry.trial))
+        if self._plans:
+            lookahead = settings.planner(problem).lookahead
+            foreseen = review.foreseen_by_planner(scenario, episode, lookahead, settings.noise, key)
+        else:
+            foreseen = review.foreseen_by_policy(
+                scenario, journal.policy(entry.trial), settings, key
             )
-        scenario = self._scenario(journal.model(), episode.states[:1])
-        key = key_from(stream(self._settings.seed, "review", entry.trial))
-        outcome = simulate(self._propagation, scenario, journal.policy(entry.trial), key)
-        real = episode_rewards(scenario.objective, episode, problem.horizon)
-        returns = np.asarray(outcome.rewards, np.float64)[:, : len(real)].sum(axis=1)
-        quantiles = np.quantile(np.asarray(outcome.trajectories.states), QUANTILES, axis=0)
-        journal.save_prediction(entry.trial, quantiles)
+        paths, rewards = foreseen
+        real = episode_rewards(objective_given(problem, journal.episodes), episode, horizon)
+        returns = rewards[:, : len(real)].sum(axis=1) + real[rewards.shape[1] :].sum()
+        journal.save_prediction(entry.trial, np.quantile(paths, QUANTILES, axis=0))
         steps = sum(map(len, journal.episodes[: entry.episodes_used + 1]))
         findings = {
             "predicted_return": float(returns.mean()),
@@ -203,14 +243,14 @@ class Learner:
         firsts = [episode.states[0] for episode in self._journal.episodes]
         return np.vstack([self._journal.starts, *firsts])
 
-    def _scenario(self, dynamics: Dynamics, starts: Float[np.ndarray, "rows state"]) -> Scenario:
-        """In float32, and with a fixed number of starts, so that more data compiles nothing."""
-        rows = np.arange(RATING_PARTICLES) * len(starts) // RATING_PARTICLES
-        no_actions = np.zeros((RATING_PARTICLES, 0, self._problem.layout.n_action))
-        past = protocols.Past(*cast((starts[rows, None], no_actions), np.float32))
-        objective = objective_given(self._problem, self._journal.episodes)
-        dynamics, bounds = cast((dynamics, self._problem.bounds), np.float32)
-        return Scenario(dynamics, objective, past, bounds, self._problem.horizon)
+    def _lookahead(self, trial: int) -> int:
+        return self._settings.lookahead or self._problem.horizon_of(trial)
+
+    def _scenario(self, dynamics: Dynamics, objective: Objective, trial: int) -> Scenario:
+        problem, starts, horizon = self._problem, self._starts(), self._lookahead(trial)
+        if horizon < problem.horizon_of(trial):
+            starts = with_visited(problem, starts, self._journal.episodes)
+        return scenario_of(problem, dynamics, objective, starts, horizon, self._dtype)
 
     def _new_policy(self, rng: np.random.Generator) -> protocols.Policy:
         settings, problem = self._settings, self._problem

@@ -1,11 +1,10 @@
-"""The settings of the workflows."""
+"""The settings of a model, and of `fit`."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from rollcast.control.policies import NETWORKS
 from rollcast.core.protocols import Noise
 from rollcast.models.options import ModelOptions
 from rollcast.models.registry import FITTERS
@@ -23,10 +22,11 @@ def one_of(choices: Collection[str]) -> AfterValidator:
 # The models that read an option; for another it would silently do nothing.
 _READERS = {
     "kernel": ("gp",),
-    "preset": ("ensemble", "point"),
+    "pooled": ("ensemble", "point"),
     "members": ("ensemble", "point"),
     "residual_kernel": ("ensemble",),
 }
+_WITHOUT_NETWORKS = ("gp", "dgcn", "linear")
 
 
 class ModelSettings(ModelOptions):
@@ -64,6 +64,10 @@ class FitSettings(ModelSettings):
             implied = {"linear_base": False, "recalibration": False}
             if given.get("model", "ensemble") == "ensemble":
                 implied["residual_kernel"] = "pure"
+        if given.get("preset", "default") != "default" and given.get("model") in _WITHOUT_NETWORKS:
+            raise ValueError(
+                f"preset is a setting of the model ensemble or point, not of {given['model']}"
+            )
         if given.get("model") == "linear":
             implied["linear_base"] = False
         if given.get("validation") is False:
@@ -71,16 +75,3 @@ class FitSettings(ModelSettings):
                 raise ValueError("recalibration needs validation")
             implied["recalibration"] = False
         return implied | given
-
-
-class LearnSettings(ModelSettings):
-    """`docs/learning.md` describes each."""
-
-    propagation: Literal["sampling"] = "sampling"
-    controller: Annotated[str, one_of(NETWORKS)] = "rbf"
-    units: Annotated[int, Field(ge=1, le=1024)] = 35
-    time_input: bool | None = None
-    particles: Annotated[int, Field(ge=1, le=2048)] = 16
-    restarts: Annotated[int, Field(ge=1, le=32)] = 3
-    steps: Annotated[int, Field(ge=1, le=100_000)] = 200
-    learning_rate: Annotated[float, Field(gt=0)] = 0.08

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
@@ -18,7 +19,7 @@ from rollcast.tasks.scoring import episode_rewards, within_limits
 SOLVED_STEPS = 10
 SOLVED_REWARD = -0.1
 
-Controller = Callable[[Observation], Float[np.ndarray, " action"]]
+Controller = Callable[[Observation], ArrayLike]
 
 
 @dataclass
@@ -27,11 +28,13 @@ class Recording:
 
     states: list[Observation] = field(default_factory=list)
     actions: list[Float[np.ndarray, " action"]] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
     terminated: bool = False
 
     def episode(self) -> Episode:
         actions = self.actions[: len(self.states) - 1]
-        return Episode(np.array(self.states), np.array(actions), self.terminated)
+        rewards = np.array(self.rewards) if self.rewards else None
+        return Episode(np.array(self.states), np.array(actions), self.terminated, rewards)
 
     def run(
         self,
@@ -43,9 +46,11 @@ class Recording:
     ) -> Episode:
         self.states.append(environment.reset(seed))
         for _ in range(horizon):
-            self.actions.append(controller(self.states[-1].copy()))
-            state, terminated, truncated = environment.step(self.actions[-1])
+            self.actions.append(np.array(controller(self.states[-1].copy()), np.float64, ndmin=1))
+            state, terminated, truncated, reward = environment.step(self.actions[-1])
             self.states.append(state)
+            if reward is not None:
+                self.rewards.append(reward)
             self.terminated = terminated or not within_limits(objective, state[None])[0]
             if self.terminated or truncated:
                 break
@@ -61,6 +66,7 @@ def evaluate_policy(
 ) -> Evaluation:
     """Run `policy` from starts that are the same for every run and every seed."""
     horizon = problem.task.evaluation_horizon or problem.horizon
+    by_survival = problem.task.solved == "survival"
     returns, solved, steps = [], 0, 0
     for index in range(episodes):
         policy.reset()
@@ -68,11 +74,12 @@ def evaluate_policy(
         episode = Recording().run(environment, objective, policy.act, horizon, seed)
         rewards = episode_rewards(objective, episode, horizon)
         returns.append(rewards.sum())
-        solved += bool(not episode.terminated and rewards[-SOLVED_STEPS:].mean() > SOLVED_REWARD)
+        holds = by_survival or rewards[-SOLVED_STEPS:].mean() > SOLVED_REWARD
+        solved += bool(holds and not episode.terminated)
         steps += len(episode) * problem.task.action_repeat
     return Evaluation(
         episodes=episodes,
         mean_return=float(np.mean(returns)),
-        solved=solved if problem.task.target else None,
+        solved=solved if problem.task.target or by_survival else None,
         real_steps=steps,
     )

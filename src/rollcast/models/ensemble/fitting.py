@@ -41,13 +41,13 @@ def fit_ensemble(samples: Samples, options: ModelOptions, rng: np.random.Generat
     run_z = np.concatenate([_runs(z / k, length) for z, k in zip(residuals, factors, strict=True)])
     kept = rng.permutation(len(run_x))[:MAX_KERNEL_RUNS]
     kernel = fit_residual_kernel(run_x[kept], run_z[kept], options.residual_kernel == "pure")
-    return Ensemble(Members(networks, cast(factors, np.float32)), kernel)
+    return Ensemble(Members(networks, cast(factors, np.float32)), kernel, options.pooled)
 
 
 def fit_points(samples: Samples, options: ModelOptions, rng: np.random.Generator) -> Ensemble:
     networks, _ = _train(samples, options, rng, probabilistic=False)
     factors = cast(np.zeros((options.members, samples.y.shape[1])), np.float32)
-    return Ensemble(Members(networks, factors), None)
+    return Ensemble(Members(networks, factors), None, options.pooled)
 
 
 def calibrating_factor(residuals: Float[np.ndarray, "rows output"]) -> Float[np.ndarray, " output"]:

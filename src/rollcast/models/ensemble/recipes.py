@@ -50,6 +50,7 @@ PAPER = Recipe(
     folds=10,
     checkpoint="likelihood",
 )
+PETS = replace(PAPER, hidden=(500, 500, 500), variance_units=32, batch=32)
 # A small tanh network under strong decay bends the linear base no more than the data insists.
 COMPACT = Recipe(
     hidden=(32, 32),
@@ -73,6 +74,9 @@ def plan_training(preset: Preset, rows: int) -> tuple[Recipe, Schedule]:
     if preset == "paper":
         epoch = -(-rows * (PAPER.folds - 1) // (PAPER.folds * PAPER.batch))
         return PAPER, Schedule(3e-4, 1.0, 0.0, epoch, checks=1000, patience=25)
+    if preset == "pets":
+        epoch = max(-(-rows // PETS.batch), 10)
+        return PETS, Schedule(1e-3, 1.0, 0.1, epoch, checks=100, patience=10)
     steps = int(np.clip(rows // 2, FEWEST_STEPS, MOST_STEPS))
     # More data needs less regularising: the decay summed over all the steps stays the same.
     gentler = (FEWEST_STEPS / steps) ** 0.5

@@ -32,6 +32,7 @@ class Members(eqx.Module):
 class Ensemble(eqx.Module):
     members: Members
     kernel: ResidualKernel | None  # None for point networks, which have no noise
+    pooled: bool = eqx.field(static=True, default=False)  # drawn from as one Gaussian (E-PNN)
 
     def predict(self, x: Float[Array, "batch input"]) -> Marginal:
         means, deviations = self.members.on_all(x)
@@ -40,13 +41,29 @@ class Ensemble(eqx.Module):
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> Draw:
         member_key, function_key = jax.random.split(key)
+        residuals = None
+        if noise == "smooth" and self.kernel is not None:
+            residuals = self.kernel.draw(function_key, count)
+        if self.pooled:
+            return PooledDraw(self, residuals)
         size = len(self.members.factors)
         # Rows take the members in turn, from a random one, so any count of rows is unbiased.
         first = (size * jax.random.uniform(member_key, (), jnp.float32)).astype(int)
         members = jax.tree.map(lambda leaf: leaf[(first + jnp.arange(size)) % size], self.members)
-        if noise == "independent" or self.kernel is None:
-            return MemberDraw(members, None)
-        return MemberDraw(members, self.kernel.draw(function_key, count))
+        return MemberDraw(members, residuals)
+
+
+class PooledDraw(eqx.Module):
+    ensemble: Ensemble
+    residuals: ResidualFunctions | None
+
+    def __call__(
+        self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
+    ) -> Float[Array, "batch output"]:
+        marginal, dtype = self.ensemble.predict(x), self.ensemble.members.factors.dtype
+        if self.residuals is not None:
+            white = self.residuals(x.astype(dtype), white.astype(dtype))
+        return marginal.mean + jnp.sqrt(marginal.variance + 1e-20) * white
 
 
 class MemberDraw(eqx.Module):

@@ -1,0 +1,119 @@
+"""Model predictive control by iCEM. With an ensemble as the model, this is PETS."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from rollcast.core.protocols import Model, Noise, Past
+from rollcast.core.rollout import OpenLoop, rollout
+from rollcast.core.storable import storable
+from rollcast.propagation.scenario import SOFTNESS
+from rollcast.tasks.objective import Objective
+
+ELITE_SHARE = 0.1
+KEPT_SHARE = 0.3  # of the elites, for the next iteration and the next step
+MOMENTUM = 0.1
+SPREAD = 0.6  # of the first iteration, in half-ranges
+COLOURS = (0.0, 2.5)  # the candidates' noise runs from white to smooth, 1/f to these powers
+
+
+@storable("planner")
+@dataclass(frozen=True)
+class Planner:
+    """How to plan. This is what a run saves; the model and the objective are the run's own."""
+
+    lookahead: int
+    population: int
+    iterations: int
+    particles: int  # for each candidate
+    noise: Noise
+    seed: int
+    choices: tuple[int, ...] = ()  # the values of a discrete action
+
+
+class Mpc(eqx.Module):
+    """Plans lie in [−1, 1]. For a discrete action they score each choice, and the highest is taken.
+
+    It acts for one system at a time.
+    """
+
+    planner: Planner = eqx.field(static=True)
+    model: Model
+    objective: Objective
+    bounds: Float[Array, "2 action"]
+
+    def initial_memory(self, past: Past) -> Any:
+        """The mean plan, and the best plans of the step before."""
+        planner = self.planner
+        width = self.bounds.shape[1] if len(planner.choices) <= 2 else len(planner.choices)
+        kept = max(1, round(KEPT_SHARE * ELITE_SHARE * planner.population))
+        plans = jnp.zeros((kept, planner.lookahead, width), self.bounds.dtype)
+        return plans[0], plans
+
+    def act(
+        self, memory: Any, past: Past, step: Int[Array, ""]
+    ) -> tuple[Float[Array, " action"], Any]:
+        planner, (mean, kept) = self.planner, memory
+        n_elite = max(len(kept), round(ELITE_SHARE * planner.population), 2)
+        key = jax.random.fold_in(jax.random.key(planner.seed % 2**31), step)
+        noise_key, model_key = jax.random.split(key)
+
+        def refine(carry: tuple[Array, Array, Array], noise: Array) -> tuple[Any, None]:
+            mean, spread, kept = carry
+            plans = jnp.concatenate([kept, mean[None], jnp.clip(mean + spread * noise, -1, 1)])
+            _, best = jax.lax.top_k(self.values(plans, past, step, model_key), n_elite)
+            elites = plans[best]
+            mean = MOMENTUM * mean + (1 - MOMENTUM) * elites.mean(axis=0)
+            spread = MOMENTUM * spread + (1 - MOMENTUM) * elites.std(axis=0)
+            return (mean, spread, elites[: len(kept)]), None
+
+        fresh = planner.population - len(kept) - 1
+        noise = _coloured(noise_key, planner.iterations, fresh, *mean.shape).astype(mean.dtype)
+        (mean, _, kept), _ = jax.lax.scan(refine, (mean, jnp.full_like(mean, SPREAD), kept), noise)
+        later = np.minimum(np.arange(planner.lookahead) + 1, planner.lookahead - 1)
+        return self._actions(kept[0, 0]), (mean[later], kept[:, later])
+
+    def values(
+        self,
+        plans: Float[Array, "plan step width"],
+        past: Past,
+        step: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> Float[Array, " plan"]:
+        """Expected returns. Every plan meets the same systems and noise, so luck ranks none."""
+        planner, (draw_key, noise_key) = self.planner, jax.random.split(key)
+        count = planner.particles
+        system = self.model.draw(draw_key, count, planner.noise)
+        starts = jax.tree.map(lambda leaf: jnp.repeat(leaf[None], count, axis=0), past)
+
+        def value(plan: Array) -> Array:
+            actions = OpenLoop(jnp.repeat(self._actions(plan)[None], count, axis=0))
+            paths = rollout(system, actions, starts, planner.lookahead, noise_key)
+            return self.objective.rewards(paths, SOFTNESS, step).sum(axis=1).mean()
+
+        return jnp.nan_to_num(jax.vmap(value)(plans), nan=-jnp.inf)
+
+    def _actions(self, plan: Float[Array, "*batch width"]) -> Float[Array, "*batch action"]:
+        if not self.planner.choices:
+            return self.bounds[0] + 0.5 * (plan + 1) * (self.bounds[1] - self.bounds[0])
+        choices = jnp.array(self.planner.choices, plan.dtype)
+        index = (plan[..., 0] > 0).astype(int) if len(choices) == 2 else plan.argmax(axis=-1)
+        return choices[index][..., None]
+
+
+def _coloured(
+    key: PRNGKeyArray, iterations: int, count: int, steps: int, width: int
+) -> Float[Array, "iterations count steps width"]:
+    """Noise of unit variance, made of cosines whose power falls with their frequency."""
+    orders = np.arange(steps)
+    cosines = np.cos(np.pi * np.outer(np.arange(steps) + 0.5, orders) / steps)
+    amplitudes = np.maximum(orders, 1.0) ** (-0.5 * np.linspace(*COLOURS, count)[:, None])
+    deviations = np.sqrt(amplitudes**2 @ (cosines**2).T)
+    normal = jax.random.normal(key, (iterations, count, steps, width), jnp.float32)
+    weighted = normal * amplitudes[..., None].astype(np.float32)
+    return cosines.astype(np.float32) @ weighted / deviations[..., None].astype(np.float32)

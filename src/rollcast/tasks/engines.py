@@ -1,0 +1,100 @@
+"""The policy-search paper's double pendulum on MuJoCo, and its swing-up on PyBullet."""
+
+import importlib
+import importlib.util
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from rollcast.core.errors import RollcastError
+from rollcast.core.storable import storable
+from rollcast.tasks.task import Task
+
+POLE = 0.6  # the length of each of the double pendulum's two
+LOWEST_TIP = 0.9
+RAIL = {"x": (-0.95, 0.95)}
+
+
+def _require(module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise RollcastError(f"it needs {module}: pip install 'rollcast[{extra}]'")
+
+
+@storable("tip-margin")
+@dataclass(frozen=True)
+class TipMargin:
+    """Data, not a function, so that a saved planner loads without its task."""
+
+    def __call__(self, state: Float[Array, " state"]) -> Float[Array, ""]:
+        height = POLE * (jnp.cos(state[1]) + jnp.cos(state[1] + state[2]))
+        return (height - LOWEST_TIP) / (2 * POLE - LOWEST_TIP)
+
+
+class JointState(gym.Wrapper):
+    """Observes MuJoCo's joint positions and velocities, and leaves termination to the task."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (6,), np.float64)
+
+    def reset(self, **arguments: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        _, info = self.env.reset(**arguments)
+        return self.env.get_wrapper_attr("state_vector")(), info
+
+    def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
+        _, reward, _, truncated, info = self.env.step(action)
+        return self.env.get_wrapper_attr("state_vector")(), reward, False, truncated, info
+
+
+def make_double_pendulum() -> gym.Env:
+    _require("mujoco", "mujoco")
+    return JointState(gym.make("InvertedDoublePendulum-v5"))
+
+
+def make_swing_up() -> gym.Env:
+    _require("pybullet_envs_gymnasium", "bullet")
+    env = gym.make(
+        "pybullet_envs_gymnasium:InvertedPendulumSwingupBulletEnv-v0", disable_env_checker=True
+    )
+    pybullet = importlib.import_module("pybullet")
+    client = importlib.import_module("pybullet_utils.bullet_client").BulletClient(pybullet.DIRECT)
+    client.setPhysicsEngineParameter(deterministicOverlappingPairs=1)
+    # Left to connect by itself, it would first attach to any simulator running on the machine.
+    bullet: Any = env.unwrapped
+    bullet._p, bullet.physicsClientId, bullet.ownsPhysicsClient = client, client._client, True
+    return env
+
+
+DOUBLE_PENDULUM = Task(
+    env=make_double_pendulum,
+    horizon=50,
+    evaluation_horizon=200,
+    initial_steps=54,
+    state=("x", "angle1", "angle2", "velocity", "speed1", "speed2"),
+    actions={"force": (-1, 1)},
+    target=(0, 0, 0, 0, 0, 0),
+    weights=(0.1, 1, 1, 0.2, 0.2, 0.2),
+    margin=TipMargin(),
+    stops=RAIL,
+    solved="survival",
+    paper={"units": 40},
+)
+SWING_UP = Task(
+    env=make_swing_up,
+    horizon=110,
+    first_horizon=80,
+    first_trials=6,
+    evaluation_horizon=200,
+    initial_steps=80,
+    action_repeat=2,
+    state=("x", "velocity", "cos", "sin", "speed"),
+    actions={"force": (-1, 1)},
+    target=(0, 0, 1, 0, 0),
+    weights=(0.2, 0, 1, 0, 0.1),
+    stops=RAIL,
+    paper={"units": 100, "particles": 50, "trials": 30},
+)
