@@ -9,7 +9,7 @@ setup: .venv/installed
 # Every extra that runs without a GPU.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,minari]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,minari,mujoco]'
 	touch $@
 
 demo: setup
@@ -36,4 +36,5 @@ bench: setup $(PEERS)/installed
 # Needs uv.
 pins:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
-		--extra dev --extra minari --no-header --no-annotate --output-file constraints.txt
+		--extra dev --extra bullet --extra minari --extra mujoco \
+		--no-header --no-annotate --output-file constraints.txt

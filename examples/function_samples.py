@@ -7,12 +7,15 @@ traces one sampled function.
 
 import sys
 import tempfile
+import warnings
 
 import numpy as np
 from matplotlib.figure import Figure
 
 import rollcast
 
+# The state stands still in the data, so the model ignores it; that is what is wanted here.
+warnings.simplefilter("ignore", rollcast.RollcastWarning)
 x = np.random.default_rng(0).exponential(size=120)
 runs = [([0.0, np.cos(3 * value)], [value]) for value in x]
 with tempfile.TemporaryDirectory() as folder:

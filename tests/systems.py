@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rollcast.data.episode import Episode
+from rollcast.models.regressor import Marginal
 
 QUICK = {"model": "gp", "steps": 50, "particles": 8, "restarts": 2, "units": 8}
 
@@ -57,6 +58,10 @@ class Integrator(eqx.Module):
     """x' = x + u + noise, as a model that is sure of itself."""
 
     noise: float = 0.0
+
+    def predict(self, past, action):
+        variance = jnp.full_like(action, self.noise**2)
+        return Marginal(past.state + action, 0 * variance, variance)
 
     def draw(self, key, count, noise):
         return self

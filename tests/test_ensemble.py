@@ -39,6 +39,14 @@ def test_the_heads_find_the_mean_and_the_uneven_noise(ensemble):
     assert ((quiet > 0.05) & (quiet < 0.11)).all()
 
 
+def test_an_input_that_never_varied_has_no_effect():
+    sine = noisy_sine(200)
+    samples = Samples(np.hstack([sine.x, 0 * sine.x]), sine.y, sine.episode)
+    ensemble = fit_ensemble(samples, ModelOptions(), np.random.default_rng(0))
+    seen, unseen = ensemble.predict(jnp.array([[0.5, 0], [0.5, 100]])).mean
+    np.testing.assert_allclose(unseen, seen, atol=1e-5)
+
+
 def test_the_variance_stays_bounded_far_from_the_data(ensemble):
     variance = ensemble.predict(jnp.array([[-1e4], [1e4]])).aleatoric
     assert (variance > 1e-9).all()

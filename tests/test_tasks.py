@@ -40,7 +40,7 @@ def test_the_distance_to_an_angles_target_goes_the_short_way():
         (TABLES + TOP, r"'env' is inside \[weights\]"),
         ("horizon = 60\n" + TABLES, "names no environment"),
         ('env = "Pendulam-v1"\n' + TABLES, "cannot make the environment"),
-        ('env = "CartPole-v1"\n' + TABLES, "actions must be continuous"),
+        (TOP + 'reward = "mine"\n', 'must be "learned"'),
         ('env = "FrozenLake-v1"\n' + TABLES, "observations must be a flat Box"),
         ('env = "Pendulum-v1"\nhorizon = 0\n' + TABLES, "horizon = 0"),
         ('env = "Pendulum-v1"\nhorizon = 1000000\n' + TABLES, "less than or equal to 5000"),
@@ -77,7 +77,7 @@ def own(reward):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        (tank_with(action_space=gym.spaces.Discrete(2)), "continuous"),
+        (tank_with(action_space=gym.spaces.MultiDiscrete([2, 2])), "Box of floats, or Discrete"),
         (tank_with(action_space=gym.spaces.Box(-np.inf, np.inf, (1,))), "unbounded"),
         (tank_with(observation_space=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)), "flat Box"),
         (tank_with(observation_space=gym.spaces.Dict(a=gym.spaces.Box(0, 1))), "flat Box"),

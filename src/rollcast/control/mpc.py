@@ -19,6 +19,7 @@ ELITE_SHARE = 0.1
 KEPT_SHARE = 0.3  # of the elites, for the next iteration and the next step
 MOMENTUM = 0.1
 SPREAD = 0.6  # of the first iteration, in half-ranges
+SIZES = (1.0, 1.0, 0.4, 0.1)  # of successive candidates' noise; the small ones polish a good plan
 COLOURS = (0.0, 2.5)  # the candidates' noise runs from white to smooth, 1/f to these powers
 
 
@@ -74,6 +75,7 @@ class Mpc(eqx.Module):
 
         fresh = planner.population - len(kept) - 1
         noise = _coloured(noise_key, planner.iterations, fresh, *mean.shape).astype(mean.dtype)
+        noise *= np.resize(SIZES, (fresh, 1, 1)).astype(mean.dtype)
         (mean, _, kept), _ = jax.lax.scan(refine, (mean, jnp.full_like(mean, SPREAD), kept), noise)
         later = np.minimum(np.arange(planner.lookahead) + 1, planner.lookahead - 1)
         return self._actions(kept[0, 0]), (mean[later], kept[:, later])

@@ -3,6 +3,8 @@
 Each returns the output's Gaussian and its mean Jacobian, as `Gaussian.joined` takes them.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,7 +55,7 @@ def gaussian_bases(
         terms = weight * jnp.exp(log_basis + log_factor + 0.5 * jnp.sum(moved * pull, axis=1))
         return terms.sum(), terms @ (pull - moved * precision)
 
-    def products(a: Array, b: Array) -> Float[Array, "point point"]:
+    def products(a: Any, b: Any) -> Float[Array, "point point"]:
         inner, log_factor = widened(precisions[a] + precisions[b])
         left, right = (
             at_mean[i] + 0.5 * jnp.sum(pulls[i] @ inner * pulls[i], axis=1) for i in (a, b)

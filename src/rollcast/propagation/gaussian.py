@@ -1,6 +1,6 @@
 """Propagations that keep one Gaussian over the state. They differ only in how they take a step."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ from rollcast.propagation.scenario import SOFTNESS, Outcome, Scenario, Smoothing
 
 @runtime_checkable
 class Rule(Protocol):
-    heeds_termination: bool
+    heeds_termination: ClassVar[bool]
 
     def noise(self, key: PRNGKeyArray, scenario: Scenario) -> Any:
         """Whatever random numbers its steps need, with the step as the first axis."""

@@ -42,7 +42,7 @@ def densities_figure(paths: Mapping[str, Paths], names: tuple[str, ...]) -> Figu
         sampled = paths["sampling"][:, step, column]
         low, high = _range(sampled)
         heights, _, _ = axes.hist(
-            sampled, 30, (low, high), density=True, color=MODEL, alpha=0.35, label="sampling"
+            sampled, 30, range=(low, high), density=True, color=MODEL, alpha=0.35, label="sampling"
         )
         points = np.linspace(low, high, 200)
         for index, (propagation, values) in enumerate(paths.items()):

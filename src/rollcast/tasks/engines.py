@@ -19,9 +19,9 @@ LOWEST_TIP = 0.9
 RAIL = {"x": (-0.95, 0.95)}
 
 
-def _require(module: str, extra: str) -> None:
+def _require(module: str, extra: str, where: str = "") -> None:
     if importlib.util.find_spec(module) is None:
-        raise RollcastError(f"it needs {module}: pip install 'rollcast[{extra}]'")
+        raise RollcastError(f"it needs {module}: pip install 'rollcast[{extra}]'{where}")
 
 
 @storable("tip-margin")
@@ -56,7 +56,7 @@ def make_double_pendulum() -> gym.Env:
 
 
 def make_swing_up() -> gym.Env:
-    _require("pybullet_envs_gymnasium", "bullet")
+    _require("pybullet_envs_gymnasium", "bullet", " on Python 3.11, for which PyBullet has a wheel")
     env = gym.make(
         "pybullet_envs_gymnasium:InvertedPendulumSwingupBulletEnv-v0", disable_env_checker=True
     )

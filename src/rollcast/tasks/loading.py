@@ -25,7 +25,7 @@ TaskLike = Task | str | os.PathLike[str]
 
 
 def load_task(task: TaskLike) -> Task:
-    """A built-in name, a Gymnasium id, a TOML file or `module:attribute`. A Task is returned as it is."""
+    """A built-in name, a Gymnasium id, a TOML file, `module:attribute`, or a Task itself."""
     if isinstance(task, Task):
         return task
     name = os.fspath(task)

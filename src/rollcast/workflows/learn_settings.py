@@ -1,4 +1,4 @@
-"""The settings of `learn`: their defaults, which follow the choices made, and what goes together."""
+"""The settings of `learn`: defaults that follow the choices made, and what goes together."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal

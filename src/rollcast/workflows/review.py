@@ -43,7 +43,9 @@ def foreseen_by_planner(
     size = -(-max(scenario.horizon, len(episode)) // lookahead) * lookahead
     starts = pad(episode.states[:-1], size)[::lookahead]
     actions = pad(episode.actions, size).reshape(len(starts), lookahead, -1)
-    stretches = _replay_stretches(scenario, *cast((starts, actions), np.float32), noise, key)
+    stretches = _replay_stretches(
+        scenario, cast(starts, np.float32), cast(actions, np.float32), noise, key
+    )
     states, rewards = (
         np.concatenate(np.asarray(part, np.float64), axis=1)[:, : len(episode)]
         for part in stretches
@@ -82,7 +84,7 @@ def under_each_propagation(
             continue
         precise = name in NEED_FLOAT64
         with jax.enable_x64(precise):
-            arguments = cast((scenario, policy), np.float64 if precise else np.float32)
-            outcome = simulate(make(settings.noise, settings.particles), *arguments, key)
+            world, actor = cast((scenario, policy), np.float64 if precise else np.float32)
+            outcome = simulate(make(settings.noise, settings.particles), world, actor, key)
             found[name] = np.asarray(outcome.trajectories.states)
     return found

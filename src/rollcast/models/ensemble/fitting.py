@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from scipy import special
 
 from rollcast.core.padding import pad, padded_size
+from rollcast.core.scaling import is_constant
 from rollcast.core.trees import cast
 from rollcast.data.folds import assign_folds
 from rollcast.models.ensemble.network import Network, new_networks
@@ -65,7 +66,7 @@ def _train(
     samples: Samples, options: ModelOptions, rng: np.random.Generator, probabilistic: bool
 ) -> tuple[Network, list[Int[np.ndarray, " _"]]]:
     """The networks, and the rows on which each was validated."""
-    (rows, inputs), outputs = samples.x.shape, samples.y.shape[1]
+    (rows, outputs), varies = samples.y.shape, ~is_constant(samples.x)
     recipe, schedule = plan_training(options.preset, rows)
     folds, size = min(recipe.folds, rows), padded_size(rows, SMALLEST_PADDING)
     fold = assign_folds(samples.episode, folds, rng)
@@ -81,7 +82,7 @@ def _train(
             (pad(samples.x, size), pad(samples.y, size), whitening_of(samples)), np.float32
         )
         networks = train(
-            new_networks(recipe, options.members, inputs, outputs, probabilistic, rng),
+            new_networks(recipe, options.members, varies, outputs, probabilistic, rng),
             x,
             y,
             whiten,
