@@ -277,6 +277,6 @@ def test_the_report_shows_each_propagation_that_applies(tank_run):
 
 
 def test_the_horizon_grows_after_the_first_trials(tmp_path):
-    rollcast.learn(Task(**TANK, first_horizon=10, first_trials=1), tmp_path, trials=2, **QUICK)
+    rollcast.learn(Task(**TANK), tmp_path, trials=2, first_horizon=10, first_trials=1, **PLANNING)
     lengths = [len(np.load(path)["actions"]) for path in sorted(tmp_path.glob("episodes/*"))]
     assert lengths == [10, 10, 20]

@@ -71,8 +71,8 @@ def test_the_papers_preset_is_table_1(name, table):
     task, settings = problem.task, settings_for(problem, {"preset": "paper"})
     assert table == (
         task.initial_steps or problem.horizon,
-        problem.horizon_of(6),
-        problem.horizon_of(7),
+        settings.horizon_of(problem, 6),
+        settings.horizon_of(problem, 7),
         task.evaluation_horizon or problem.horizon,
         settings.units,
         settings.particles,

@@ -45,6 +45,8 @@ def learn(
         float | None, Option(help="A bonus where the model is unsure; try 0.3.  [default: 0]")
     ] = None,
     lookahead: Annotated[int | None, Option(help="Steps in a search's rollout, or a plan.")] = None,
+    first_horizon: Annotated[int | None, Option(help="A shorter horizon to begin with.")] = None,
+    first_trials: Annotated[int | None, Option(help="How long it lasts.  [default: 6]")] = None,
     members: Members = None,
     pooled: Pooled = None,
     residual_kernel: ResidualKernel = None,

@@ -32,6 +32,9 @@ class Ending(eqx.Module):
     centres: Float[Array, "bump state"]
     heights: Float[Array, " bump"]
     floor: Float[Array, ""]  # the logit of going on, far from every bump
+    # ‖(state − home) recovery‖² says how hard a state is to recover from. Only a search heeds it.
+    home: Float[Array, " state"] | None = None
+    recovery: Float[Array, "state state"] | None = None
 
     def logits(self, states: Float[Array, "*batch state"], soft: bool) -> Float[Array, "..."]:
         """Of passing each wall, and the bumps."""
@@ -39,7 +42,11 @@ class Ending(eqx.Module):
         clear = jnp.concatenate([z - self.walls[0], self.walls[1] - z], axis=-1)
         bumps = jnp.exp(-0.5 * jnp.sum((z[..., None, :] - self.centres) ** 2, -1) / BUMP_LENGTH**2)
         rest = (self.floor - bumps @ self.heights)[..., None]
-        return jnp.concatenate([clear / (SOFT_WIDTH if soft else WIDTH), rest], axis=-1)
+        logits = [clear / (SOFT_WIDTH if soft else WIDTH), rest]
+        if soft and self.home is not None and self.recovery is not None:
+            cost = jnp.sum(((states - self.home) @ self.recovery) ** 2, axis=-1, keepdims=True)
+            logits.append(-jnp.log(cost + 1e-3))
+        return jnp.concatenate(logits, axis=-1)
 
     def log_survival(
         self, states: Float[Array, "*batch state"], soft: bool

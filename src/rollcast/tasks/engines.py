@@ -86,8 +86,6 @@ DOUBLE_PENDULUM = Task(
 SWING_UP = Task(
     env=make_swing_up,
     horizon=110,
-    first_horizon=80,
-    first_trials=6,
     evaluation_horizon=200,
     initial_steps=80,
     action_repeat=2,
@@ -96,5 +94,5 @@ SWING_UP = Task(
     target=(0, 0, 1, 0, 0),
     weights=(0.2, 0, 1, 0, 0.1),
     stops=RAIL,
-    paper={"units": 100, "particles": 50, "trials": 30},
+    paper={"units": 100, "particles": 50, "first_horizon": 80, "trials": 30},
 )

@@ -43,12 +43,6 @@ class Problem:
     def learns_reward(self) -> bool:
         return self.task.reward == "learned"
 
-    def horizon_of(self, trial: int) -> int:
-        first = self.task.first_horizon
-        return (
-            min(first, self.horizon) if first and trial <= self.task.first_trials else self.horizon
-        )
-
 
 def plant_of_rig(task: Task) -> Plant:
     """With no environment to ask, the task must say everything."""

@@ -82,8 +82,6 @@ class Task(BaseModel):
     initial_steps: Count | None = None
     resets: Annotated[int, Field(ge=0, le=10_000), Number] = 64
     evaluation_horizon: Horizon | None = None
-    first_horizon: Horizon | None = None
-    first_trials: Count = 6
     solved: Literal["target", "survival"] = "target"
     paper: dict[str, JsonValue] = {}
 

@@ -100,7 +100,7 @@ class _Loop:
                 self.learner.improve()
             if journal.trial_is_due:
                 policy = self.learner._policy(self.learner._settings.exploration)
-                self.run_episode(policy.act, f"trial {trial}", self.problem.horizon_of(trial))
+                self.run_episode(policy.act, f"trial {trial}", self.learner._horizon(trial))
             self.evaluate()
             self.learner._catch_up()
             journal.write_report({})
@@ -116,7 +116,7 @@ class _Loop:
 
     def explore(self) -> None:
         episodes, wanted = self.journal.episodes, self.problem.task.initial_steps
-        usual = min(self.problem.horizon_of(1), MAX_INITIAL_STEPS)
+        usual = min(self.learner._horizon(1), MAX_INITIAL_STEPS)
         while (missing := (wanted or usual) - sum(map(len, episodes))) > 0 and (
             wanted or len(episodes) < MAX_INITIAL_EPISODES
         ):

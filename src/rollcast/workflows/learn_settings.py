@@ -33,6 +33,8 @@ class LearnSettings(ModelSettings):
     propagation: Annotated[str, one_of(PROPAGATIONS)] = "sampling"
     controller: Annotated[str, one_of([*NETWORKS, "mpc"])] = "rbf"
     lookahead: Annotated[int, Field(ge=1, le=MAX_HORIZON)] | None = None
+    first_horizon: Annotated[int, Field(ge=1)] | None = None
+    first_trials: Annotated[int, Field(ge=1)] = 6
     particles: Annotated[int, Field(ge=1, le=2048)] = 16
     exploration: Annotated[float, Field(ge=0, le=100)] = 0.0
     units: Annotated[int, Field(ge=1, le=1024)] = 35
@@ -42,6 +44,10 @@ class LearnSettings(ModelSettings):
     learning_rate: Annotated[float, Field(gt=0)] = 0.08
     population: Annotated[int, Field(ge=4, le=10_000)] = 128
     iterations: Annotated[int, Field(ge=1, le=100)] = 3
+
+    def horizon_of(self, problem: Problem, trial: int) -> int:
+        early = self.first_horizon if trial <= self.first_trials else None
+        return min(early or problem.horizon, problem.horizon)
 
     def planner(self, problem: Problem) -> Planner:
         sizes = self.lookahead or problem.horizon, self.population, self.iterations, self.particles
@@ -84,15 +90,16 @@ def _implied(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
         model = given.get("model", "ensemble")
         particles = 1 if model in ("gp", "dgcn") else 5
         lookahead = min(MPC_LOOKAHEAD, problem.horizon)
-        return implied | {"model": model, "particles": particles, "lookahead": lookahead}
-    if problem.learns_reward and problem.horizon > SEARCH_LOOKAHEAD:
+        implied |= {"model": model, "particles": particles, "lookahead": lookahead}
+    elif problem.learns_reward and problem.horizon > SEARCH_LOOKAHEAD:
         implied["lookahead"] = SEARCH_LOOKAHEAD
     if given.get("propagation") == "moments":
         implied |= {"model": "gp", "max_points": 128, "restarts": 2}
     if given.get("preset") == "paper":
-        implied |= PAPER | {"max_points": PAPER_POINTS} | problem.task.paper
-        implied.pop("trials", None)
-        if given.get("model") == "ensemble":
+        table = PAPER | {"max_points": PAPER_POINTS} | problem.task.paper
+        unused = ("trials", "particles", *_OF_SEARCH) if controller == "mpc" else ("trials",)
+        implied |= {name: value for name, value in table.items() if name not in unused}
+        if given.get("model") == "ensemble" and controller != "mpc":
             implied["pooled"] = True
     return implied
 

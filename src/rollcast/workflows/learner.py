@@ -61,6 +61,8 @@ class Learner:
             self._journal = Journal(Path(out), self._problem, chosen)
         self._propagation = PROPAGATIONS[chosen.propagation](chosen.noise, chosen.particles)
         self._plans = chosen.controller == "mpc"
+        timed = chosen.time_input
+        self._reads_time = self._problem.depends_on_time if timed is None else timed
         self._precise = chosen.propagation in NEED_FLOAT64
         self._dtype = np.float64 if self._precise else np.float32
 
@@ -214,7 +216,7 @@ class Learner:
         """Set the latest trial beside what the model that had not seen it predicts."""
         journal, problem, settings = self._journal, self._problem, self._settings
         entry = journal.rounds[-1]
-        episode, horizon = journal.episodes[entry.episodes_used], problem.horizon_of(entry.trial)
+        episode, horizon = journal.episodes[entry.episodes_used], self._horizon(entry.trial)
         scenario = scenario_of(
             problem, journal.model(), journal.objective(), episode.states[:1], horizon
         )
@@ -243,17 +245,20 @@ class Learner:
         firsts = [episode.states[0] for episode in self._journal.episodes]
         return np.vstack([self._journal.starts, *firsts])
 
+    def _horizon(self, trial: int) -> int:
+        return self._settings.horizon_of(self._problem, trial)
+
     def _lookahead(self, trial: int) -> int:
-        return self._settings.lookahead or self._problem.horizon_of(trial)
+        return self._settings.lookahead or self._horizon(trial)
 
     def _scenario(self, dynamics: Dynamics, objective: Objective, trial: int) -> Scenario:
         problem, starts, horizon = self._problem, self._starts(), self._lookahead(trial)
-        if horizon < problem.horizon_of(trial):
-            starts = with_visited(problem, starts, self._journal.episodes)
+        needed = max(self._horizon(trial), problem.task.evaluation_horizon or 0)
+        if horizon < needed and not self._reads_time:
+            starts = with_visited(objective, starts, self._journal.episodes)
         return scenario_of(problem, dynamics, objective, starts, horizon, self._dtype)
 
     def _new_policy(self, rng: np.random.Generator) -> protocols.Policy:
         settings, problem = self._settings, self._problem
         states = np.vstack([self._journal.starts, *(one.states for one in self._journal.episodes)])
-        timed = problem.depends_on_time if settings.time_input is None else settings.time_input
-        return new_policy(settings.controller, settings.units, timed, problem, states, rng)
+        return new_policy(settings.controller, settings.units, self._reads_time, problem, states, rng)

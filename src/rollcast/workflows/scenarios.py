@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import DTypeLike
 
+from rollcast.control.recovery import with_recovery_cost
 from rollcast.core.protocols import Past
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
@@ -24,6 +25,7 @@ from rollcast.tasks.scoring import episode_rewards, objective_given, step_reward
 from rollcast.workflows.learn_settings import LearnSettings
 
 STARTS = 128
+BEST_SHARE = 0.3
 
 
 def model_of(
@@ -58,6 +60,9 @@ def objective_of(
         surprises = [np.asarray(one.rewards)[-1] - step_rewards(plain, one)[-1] for one in ended]
         prize = np.float32(np.mean(surprises) if ended else 0)
         objective = replace(objective, prize=jax.device_put(prize))
+        if objective.ending is not None and _pays_only_for_surviving(objective):
+            ending = with_recovery_cost(objective.ending, problem.layout, episodes)
+            objective = replace(objective, ending=ending)
     return _with_stops(problem, objective)
 
 
@@ -74,13 +79,17 @@ def curious(
 
 
 def with_visited(
-    problem: Problem, starts: Float[np.ndarray, "rows state"], episodes: Sequence[Episode]
+    objective: Objective, starts: Float[np.ndarray, "rows state"], episodes: Sequence[Episode]
 ) -> Float[np.ndarray, "start state"]:
-    """Half are states that trials reached, for a search that is shorter than a trial."""
-    visited = np.vstack([one.states[: max(len(one), 1)] for one in episodes])
-    inside = within_limits(_with_stops(problem, problem.objective), visited)
-    halves = _spread(starts, STARTS // 2), _spread(visited[inside], STARTS // 2)
-    return np.vstack(halves)
+    """Half are among the best states that trials reached.
+
+    A policy that must outlast its search's horizon would otherwise let go just before the end.
+    """
+    visited = np.vstack([one.states[:-1] for one in episodes])
+    rewards = np.concatenate([episode_rewards(objective, one, len(one)) for one in episodes])
+    inside = within_limits(objective, visited)
+    best = visited[inside & (rewards >= np.quantile(rewards[inside], 1 - BEST_SHARE))]
+    return np.vstack([_spread(starts, STARTS // 2), _spread(best, STARTS // 2)])
 
 
 def scenario_of(
@@ -96,6 +105,11 @@ def scenario_of(
     past = Past(*cast((_spread(starts, STARTS)[:, None], no_actions), dtype))
     dynamics, objective, bounds = cast((dynamics, objective, problem.bounds), dtype)
     return Scenario(dynamics, objective, past, bounds, horizon)
+
+
+def _pays_only_for_surviving(objective: Objective) -> bool:
+    gain = float(objective.reward.outputs.mean[0] - objective.terminal_reward)
+    return objective.reward.regressor is None and gain > max(float(objective.prize or 0), 0)
 
 
 def _spread(rows: Float[np.ndarray, "rows state"], count: int) -> Float[np.ndarray, "count state"]:
