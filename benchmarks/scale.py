@@ -4,12 +4,18 @@ import argparse
 import os
 import sys
 import tempfile
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from measuring import run_measured
+
+import rollcast
+from rollcast.tasks.engines import SWING_UP
+from rollcast.tasks.environment import Environment, problem_of
+from rollcast.workflows.trials import Recording
 
 RUN = 1000  # rows in an episode
 
@@ -34,8 +40,24 @@ def fit(model, rows, scratch):
     return ["fit", scratch / "log.csv", *columns, f"--model={model}"]
 
 
+def after_30_swing_ups(scratch):
+    """A run that holds 30 trials' worth of episodes, all clear of the rail, and so all fitted."""
+    learner, rng = rollcast.Learner("swing-up", scratch / "run"), np.random.default_rng(0)
+
+    def shaking(state):
+        return np.clip(rng.uniform(-1, 1, 1) - state[0] - 0.5 * state[1], -1, 1)
+
+    with closing(Environment(SWING_UP)) as environment:
+        objective = problem_of(SWING_UP).objective
+        for seed in range(31):
+            episode = Recording().run(environment, objective, shaking, SWING_UP.horizon, seed)
+            learner.add_episode(episode.states, episode.actions)
+    return ["learn", "swing-up", "--trials=1"]
+
+
 COMMANDS = {
     "learn-pendulum": lambda scratch: ["learn", "pendulum", "--trials=8"],
+    "learn-swing-up-30": after_30_swing_ups,
     "fit-10k": partial(fit, "ensemble", 10_000),
     "fit-100k": partial(fit, "ensemble", 100_000),
     "fit-1m": partial(fit, "ensemble", 1_000_000),

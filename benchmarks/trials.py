@@ -1,42 +1,74 @@
-"""Rounds until solved, with default settings. Runs are kept under --out, so this resumes."""
+"""Rounds until solved. Runs are kept under --out, so this resumes.
+
+A row is a task, then any settings: "pendulum model=gp propagation=ukf".
+"""
 
 import argparse
 import statistics
+import time
+import warnings
 from pathlib import Path
 
 import rollcast
 
-TASKS = ["pendulum", "mountain-car", str(Path(__file__).parents[1] / "examples/pendulum.toml")]
-STARTS, NEEDED, TRIALS = 20, 18, 8
+TOML = str(Path(__file__).parents[1] / "examples/pendulum.toml")
+CHOICES = [
+    "model=gp",
+    "model=gp noise=smooth",
+    "model=ensemble",
+    "model=ensemble pooled=true",
+    "model=gp propagation=particles",
+    "model=gp propagation=ukf",
+    "model=gp propagation=ekf",
+    "model=gp propagation=moments",
+    "model=gp controller=mlp",
+    "controller=mpc",
+]
+GROUPS = {
+    "defaults": ["pendulum", "mountain-car", TOML, "double-pendulum", "swing-up"],
+    "exploration": ["mountain-car exploration=0.3", "swing-up exploration=0.3"],
+    "choices": [f"pendulum {choice}" for choice in CHOICES],
+}
+STARTS, NEEDED = 20, 18
 
 
 class Solved(Exception):
     pass
 
 
-def rounds_until_solved(task, seed, out):
-    held = []
+def rounds_until_solved(row, seed, trials, out):
+    (task, *pairs), entries, began = row.split(), [], time.perf_counter()
+    name = " ".join([Path(task).name, *pairs])
 
     def note(entry):
-        held.append(entry.evaluation.solved)
-        if held[-1] >= NEEDED:
+        entries.append(entry)
+        if entry.evaluation.solved >= NEEDED:
             raise Solved
 
-    folder, rounds = out / f"{Path(task).name}-{seed}", float("inf")
+    settings, rounds = dict(pair.split("=") for pair in pairs), float("inf")
     try:
-        rollcast.learn(task, folder, trials=TRIALS, seed=seed, evaluate=STARTS, on_trial=note)
+        folder = out / f"{name} {seed}".replace(" ", "_")
+        rollcast.learn(
+            task, folder, trials=trials, seed=seed, evaluate=STARTS, on_trial=note, **settings
+        )
     except Solved:
-        rounds = len(held)
-    print(f"{Path(task).name} seed {seed}: starts held after each round {held}", flush=True)
+        rounds = len(entries)
+    print(
+        f"{name} seed {seed}: starts held {[entry.evaluation.solved for entry in entries]}, "
+        f"{entries[-1].real_steps} real steps, {time.perf_counter() - began:.0f} s",
+        flush=True,
+    )
     return rounds
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", default=TASKS)
+    parser.add_argument("rows", nargs="*", default=["defaults"], help=f"or {', '.join(GROUPS)}")
     parser.add_argument("--seeds", nargs="+", type=int, default=range(100, 105))
+    parser.add_argument("--trials", type=int, default=12)
     parser.add_argument("--out", type=Path, default=Path("runs/trials"))
     options = parser.parse_args()
-    for task in options.tasks:
-        rounds = [rounds_until_solved(task, seed, options.out) for seed in options.seeds]
-        print(f"{Path(task).name}: median {statistics.median(rounds)} of {rounds}", flush=True)
+    warnings.simplefilter("ignore", rollcast.RollcastWarning)
+    for row in (row for name in options.rows for row in GROUPS.get(name, [name])):
+        rounds = [rounds_until_solved(row, s, options.trials, options.out) for s in options.seeds]
+        print(f"{row}: median {statistics.median(rounds)} of {rounds}", flush=True)

@@ -94,5 +94,6 @@ SWING_UP = Task(
     target=(0, 0, 1, 0, 0),
     weights=(0.2, 0, 1, 0, 0.1),
     stops=RAIL,
-    paper={"units": 100, "particles": 50, "first_horizon": 80, "trials": 30},
+    settings={"first_horizon": 80},
+    paper={"units": 100, "particles": 50, "trials": 30},
 )

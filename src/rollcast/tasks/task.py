@@ -83,6 +83,7 @@ class Task(BaseModel):
     resets: Annotated[int, Field(ge=0, le=10_000), Number] = 64
     evaluation_horizon: Horizon | None = None
     solved: Literal["target", "survival"] = "target"
+    settings: dict[str, JsonValue] = {}
     paper: dict[str, JsonValue] = {}
 
     def __init__(self, /, **fields: Any) -> None:

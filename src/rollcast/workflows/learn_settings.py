@@ -55,8 +55,9 @@ class LearnSettings(ModelSettings):
 
 
 def settings_for(problem: Problem, given: Mapping[str, Any]) -> LearnSettings:
+    given = problem.task.settings | dict(given)
     with validating("settings"):
-        settings = LearnSettings(**_implied(problem, given) | dict(given))
+        settings = LearnSettings(**_implied(problem, given) | given)
     if reason := obstacle(settings, problem, settings.propagation) or _misfit(settings, problem):
         raise RollcastError(f"settings: {reason}")
     return settings
@@ -95,6 +96,8 @@ def _implied(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
         implied["lookahead"] = SEARCH_LOOKAHEAD
     if given.get("propagation") == "moments":
         implied |= {"model": "gp", "max_points": 128, "restarts": 2}
+    networks = given.get("model", implied.get("model")) in ("ensemble", "point")
+    implied["linear_base"] = networks and given.get("preset") != "paper"
     if given.get("preset") == "paper":
         table = PAPER | {"max_points": PAPER_POINTS} | problem.task.paper
         unused = ("trials", "particles", *_OF_SEARCH) if controller == "mpc" else ("trials",)

@@ -261,4 +261,6 @@ class Learner:
     def _new_policy(self, rng: np.random.Generator) -> protocols.Policy:
         settings, problem = self._settings, self._problem
         states = np.vstack([self._journal.starts, *(one.states for one in self._journal.episodes)])
-        return new_policy(settings.controller, settings.units, self._reads_time, problem, states, rng)
+        return new_policy(
+            settings.controller, settings.units, self._reads_time, problem, states, rng
+        )
