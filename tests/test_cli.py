@@ -10,10 +10,12 @@ from systems import QUICK
 FLAGS = [f"--{name}={value}" for name, value in QUICK.items()]
 PROGRAM = Path(sys.executable).with_name("rollcast")
 PLANT = """
+import os
 import rollcast
 from systems import TANK
 
 print("noise from the user's module")
+os.write(1, b"and from its C library")
 task = rollcast.Task(**TANK)
 """
 

@@ -28,7 +28,7 @@ def session() -> Iterator[None]:
             said.add(str(message))
             say(f"warning: {message}")
 
-    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr), _native_output_to_stderr():
         warnings.simplefilter("always", RollcastWarning)
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
         warnings.showwarning = show
@@ -63,6 +63,18 @@ def print_table(columns: Mapping[str, object]) -> None:
     import pandas as pd
 
     print(pd.DataFrame(columns).to_string(index=False, float_format="{:.3g}".format))
+
+
+@contextmanager
+def _native_output_to_stderr() -> Iterator[None]:
+    """Physics engines print from C, past `sys.stdout`."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _cache_compilations() -> None:

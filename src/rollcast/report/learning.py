@@ -40,7 +40,7 @@ def learning_report(
     """`distributions` has each propagation's paths, or the reason that it has none."""
     paths = {name: one for name, one in distributions.items() if not isinstance(one, str)}
     spreads = []
-    with styled():
+    with styled(), np.errstate(all="ignore"):  # a Gaussian propagation may have diverged
         curve = data_uri(_learning_curve(rounds)) if rounds else None
         if trials and paths and np.isfinite(paths["sampling"]).all():
             names = trials[0].problem.layout.state_names
