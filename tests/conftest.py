@@ -7,6 +7,10 @@ from systems import QUICK, TANK, Tank
 
 import rollcast
 
+# The suite is mostly compilation, which the older emitters halve. Later versions abort on the flag.
+if jax.__version_info__[:2] == (0, 10):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -15,7 +15,7 @@ import rollcast
 from systems import TANK
 
 print("noise from the user's module")
-os.write(1, b"and from its C library")
+os.write(1, b"and from its C library\\n")
 task = rollcast.Task(**TANK)
 """
 

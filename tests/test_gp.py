@@ -13,7 +13,7 @@ from rollcast.core.trees import cast, stack
 from rollcast.data.layout import Layout
 from rollcast.data.windows import cut_windows
 from rollcast.models.features import regression_pairs
-from rollcast.models.fourier import cosine_of_turns, draw_basis
+from rollcast.models.fourier import cosine_of_turns, draw_bases
 from rollcast.models.gp.conditioning import condition
 from rollcast.models.gp.covariance import NOISE_FLOOR, Covariance
 from rollcast.models.gp.fitting import fit_dgcn, fit_gp
@@ -91,7 +91,8 @@ def test_posterior_and_likelihood_agree_with_scikit_learn(kernel):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_fourier_features_estimate_the_kernel(kernel):
     x, count = wave(8)[0], 40_000
-    features = draw_basis(jax.random.key(0), kernel, jnp.array(SHAPE), 2, count)(jnp.array(x))
+    (basis,) = draw_bases(jax.random.key(0), (kernel,), jnp.array(SHAPE), 2, count)
+    features = basis(jnp.array(x))
     # Each of the averaged terms has a variance of at most 1.5.
     tolerance = 4.5 * np.sqrt(1.5 / count)
     np.testing.assert_allclose(features @ features.T, REFERENCES[kernel](x), atol=tolerance)
@@ -237,3 +238,10 @@ def test_twenty_thousand_transitions_are_summarised_and_all_count(fitter):
     errors = predict(model, new).mean[:, 0] - np.sin(2 * new[:, 0]) - 0.5 * new[:, 1]
     # A fit to only 256 of the rows is off by about NOISE / 3.
     assert np.sqrt(np.mean(errors**2)) < NOISE / 8
+
+
+@pytest.mark.parametrize("shape", [0.2, 1.0, 30.0])
+def test_the_rational_quadratics_spectrum_is_a_gamma_mixture(shape):
+    normals = jnp.array(np.random.default_rng(0).normal(size=(5, 50_000)))
+    scales = np.asarray(KERNELS["rational-quadratic"].spectral_scale(normals, jnp.array(shape)))
+    assert stats.kstest(shape * scales.astype(float) ** 2, stats.gamma(shape).cdf).statistic < 0.007

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollcast.models.kernels import KERNELS, KernelName
+from rollcast.models.kernels import KERNELS, NORMALS, KernelName
 
 
 def cosine_of_turns(turns: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
@@ -33,11 +33,19 @@ class FourierBasis(eqx.Module):
         return (2 / features.shape[-1]) ** 0.5 * features
 
 
-def draw_basis(
-    key: PRNGKeyArray, kernel: KernelName, shape: Float[Array, ""], inputs: int, features: int
-) -> FourierBasis:
-    direction_key, scale_key, phase_key = jax.random.split(key, 3)
-    directions = jax.random.normal(direction_key, (inputs, features), shape.dtype)
-    scales = KERNELS[kernel].spectral_scale(scale_key, features, shape)
-    phases = jax.random.uniform(phase_key, (features,), shape.dtype)
-    return FourierBasis(directions * scales / (2 * jnp.pi), phases)
+def draw_bases(
+    key: PRNGKeyArray,
+    kernels: tuple[KernelName, ...],
+    shape: Float[Array, ""],
+    inputs: int,
+    features: int,
+) -> tuple[FourierBasis, ...]:
+    """All from one array of normals: each call of the generator adds half a second of compiling."""
+    normals = jax.random.normal(key, (len(kernels), inputs + NORMALS + 1, features), shape.dtype)
+    phases = jax.scipy.special.ndtr(normals[:, -1])
+    return tuple(
+        FourierBasis(
+            own[:inputs] * KERNELS[name].spectral_scale(own[inputs:-1], shape) / (2 * jnp.pi), phase
+        )
+        for name, own, phase in zip(kernels, normals, phases, strict=True)
+    )

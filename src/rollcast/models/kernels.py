@@ -5,13 +5,15 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 KernelName = Literal[
     "squared-exponential", "matern-1/2", "matern-3/2", "matern-5/2", "rational-quadratic"
 ]
 Grid = Float[Array, "*grid"]
 Scalar = Float[Array, ""]
+Normals = Float[Array, "5 count"]
+NORMALS = 5  # for one spectral scale
 
 
 class Kernel(NamedTuple):
@@ -19,8 +21,8 @@ class Kernel(NamedTuple):
 
     # (r², shape) -> k and dk/dr², which share their exponential.
     profile: Callable[[Grid, Scalar], tuple[Grid, Grid]]
-    # (key, count, shape) -> s, where s × N(0, I) follows the kernel's spectral density.
-    spectral_scale: Callable[[PRNGKeyArray, int, Scalar], Float[Array, " count"]]
+    # (normals, shape) -> s, where s × N(0, I) follows the kernel's spectral density.
+    spectral_scale: Callable[[Normals, Scalar], Float[Array, " count"]]
 
 
 def _distance(squared: Grid) -> Grid:
@@ -57,20 +59,27 @@ def _rational_quadratic(squared: Grid, shape: Scalar) -> tuple[Grid, Grid]:
     return value, -0.5 * value / base
 
 
-def _student(freedom: int) -> Callable[[PRNGKeyArray, int, Scalar], Float[Array, " count"]]:
-    def scale(key: PRNGKeyArray, count: int, shape: Scalar) -> Float[Array, " count"]:
-        normal = jax.random.normal(key, (count, freedom), shape.dtype)
-        return jax.lax.rsqrt(jnp.mean(normal**2, axis=1) + 1e-12)
+def _student(freedom: int) -> Callable[[Normals, Scalar], Float[Array, " count"]]:
+    def scale(normals: Normals, shape: Scalar) -> Float[Array, " count"]:
+        return jax.lax.rsqrt(jnp.mean(normals[:freedom] ** 2, axis=0) + 1e-12)
 
     return scale
 
 
-def _unit(key: PRNGKeyArray, count: int, shape: Scalar) -> Float[Array, " count"]:
-    return jnp.ones(count, shape.dtype)
+def _unit(normals: Normals, shape: Scalar) -> Float[Array, " count"]:
+    return jnp.ones_like(normals[0])
 
 
-def _gamma(key: PRNGKeyArray, count: int, shape: Scalar) -> Float[Array, " count"]:
-    return jnp.sqrt(jax.random.gamma(key, shape, (count,), shape.dtype) / shape)
+def _gamma(normals: Normals, shape: Scalar) -> Float[Array, " count"]:
+    """Wilson and Hilferty's cube at a larger shape, where it is accurate, stepped down exactly.
+
+    `jax.random.gamma` is a rejection loop, which takes seconds to compile.
+    """
+    steps = jnp.arange(NORMALS - 1, dtype=shape.dtype)[:, None]
+    larger = shape + len(steps)
+    root = jnp.maximum(1 - 1 / (9 * larger) + normals[0] / (3 * jnp.sqrt(larger)), 0)
+    down = jnp.prod(jax.scipy.special.ndtr(normals[1:]) ** (1 / (shape + steps)), axis=0)
+    return jnp.sqrt(larger * root**3 * down / shape)
 
 
 KERNELS: dict[KernelName, Kernel] = {

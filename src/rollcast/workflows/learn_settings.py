@@ -55,7 +55,7 @@ class LearnSettings(ModelSettings):
 
 
 def settings_for(problem: Problem, given: Mapping[str, Any]) -> LearnSettings:
-    given = problem.task.settings | dict(given)
+    given = {**problem.task.settings, **given}
     with validating("settings"):
         settings = LearnSettings(**_implied(problem, given) | given)
     if reason := obstacle(settings, problem, settings.propagation) or _misfit(settings, problem):

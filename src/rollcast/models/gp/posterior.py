@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.core.protocols import Noise
 from rollcast.core.storable import storable
-from rollcast.models.fourier import FourierBasis, draw_basis
+from rollcast.models.fourier import FourierBasis, draw_bases
 from rollcast.models.gp.covariance import Covariance
 from rollcast.models.regressor import Draw, Marginal, MarginalDraw
 
@@ -108,11 +108,9 @@ def _rowwise_jvp(primals: Any, tangents: Any) -> Any:
 def _draw_functions(posterior: Posterior, key: PRNGKeyArray, count: int) -> Functions:
     covariance, (n_kernel, n_point, n_input) = posterior.covariance, posterior.support.shape
     features, dtype = FOURIER_FEATURES // n_kernel, posterior.weights.dtype
-    prior_key, noise_key, *basis_keys = jax.random.split(key, n_kernel + 2)
-    bases = tuple(
-        draw_basis(basis_key, name, jnp.exp(covariance.log_shape), n_input, features)
-        for basis_key, name in zip(basis_keys, covariance.kernels, strict=True)
-    )
+    prior_key, noise_key, basis_key = jax.random.split(key, 3)
+    shape = jnp.exp(covariance.log_shape)
+    bases = draw_bases(basis_key, covariance.kernels, shape, n_input, features)
     prior_weights = jax.random.normal(prior_key, (n_kernel, count, features), dtype)
     prior_weights *= jnp.exp(covariance.log_amplitude)[:, None, None]
     at_support = jnp.stack([basis(posterior.support[k]) for k, basis in enumerate(bases)])
