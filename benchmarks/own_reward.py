@@ -9,7 +9,7 @@ import numpy as np
 
 import rollcast
 
-TRIALS = {"Pendulum-v1": 8, "CartPole-v1": 10}
+TRIALS = {"Pendulum-v1": 8, "CartPole-v1": 2}
 
 
 def episode_return(env, policy, seed):

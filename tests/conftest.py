@@ -7,7 +7,7 @@ from systems import QUICK, TANK, Tank
 
 import rollcast
 
-# The suite is mostly compilation, which the older emitters halve. Later versions abort on the flag.
+# The older emitters compile in half the time. Later versions of JAX abort on the flag.
 if jax.__version_info__[:2] == (0, 10):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
@@ -27,6 +27,14 @@ def compilation_cache(tmp_path_factory):
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def unoptimised():
+    """For work so small that optimising it takes far longer than running it."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,9 @@ from systems import QUICK, TANK, Integrator, Tank, playing, run_tank
 import rollcast
 from rollcast import Learner, RollcastError, Task
 from rollcast.control.mpc import Mpc, Planner, _coloured
+from rollcast.control.recovery import with_recovery_cost
 from rollcast.data.episode import Episode
+from rollcast.data.layout import Layout
 from rollcast.storage.policy import Policy
 from rollcast.tasks.ending import fit_ending
 from rollcast.tasks.environment import problem_of
@@ -48,6 +50,25 @@ VALID = [
 ]
 
 
+@pytest.fixture(scope="module")
+def fits():
+    return {}
+
+
+@pytest.fixture
+def shared_fits(monkeypatch, fits):
+    """The combinations have the same data, so each kind of model is fitted once."""
+
+    def fit_once(problem, episodes, settings, rng):
+        kind = settings.model, settings.pooled, settings.noise, settings.max_points
+        if kind not in fits:
+            fits[kind] = model_of(problem, episodes, settings, rng)
+        return fits[kind]
+
+    monkeypatch.setattr("rollcast.workflows.learner.model_of", fit_once)
+
+
+@pytest.mark.usefixtures("unoptimised", "shared_fits")
 @pytest.mark.parametrize("combination", VALID, ids="-".join)
 def test_every_valid_combination_improves_on_random_actions(tmp_path, combination):
     sizes = {"steps": 25, "restarts": 1, "units": 4, "particles": 4, "learning_rate": 0.2}
@@ -92,7 +113,7 @@ def test_other_misfits_are_refused(tmp_path, task, settings, message):
 
 def planned_path(task, start, steps):
     problem = problem_of(task)
-    planner = Planner(6, 128, 4, 1, "independent", 0)
+    planner = Planner(6, 256, 10, 1, "independent", 0)
     mpc = Mpc(planner, Integrator(), problem.objective, jnp.asarray(problem.bounds))
     policy, path = Policy(mpc, problem.layout, problem.bounds), [start]
     for _ in range(steps):
@@ -280,3 +301,22 @@ def test_the_horizon_grows_after_the_first_trials(tmp_path):
     rollcast.learn(Task(**TANK), tmp_path, trials=2, first_horizon=10, first_trials=1, **PLANNING)
     lengths = [len(np.load(path)["actions"]) for path in sorted(tmp_path.glob("episodes/*"))]
     assert lengths == [10, 10, 20]
+
+
+def test_the_recovery_cost_grows_with_the_push_that_a_state_needs():
+    rng, episodes = np.random.default_rng(0), []
+    for _ in range(6):
+        states, actions = [np.zeros(2)], []
+        while abs(states[-1][0]) <= 1:
+            (x, speed), push = states[-1], rng.uniform(-1, 1)
+            states.append(np.array([x + 0.1 * speed, speed + 0.1 * push]))
+            actions.append([push])
+        episodes.append(Episode(np.array(states), np.array(actions), terminated=True))
+    survived = np.vstack([one.states[:-1] for one in episodes])
+    plain = fit_ending(survived, np.array([one.states[-1] for one in episodes]))
+    guided = with_recovery_cost(plain, Layout(("x", "speed"), ("push",)), episodes)
+    home, returning, leaving = states = jnp.array([[0, 0], [0.3, -0.2], [0.3, 0.2]])
+    assert guided.log_survival(home, True) > guided.log_survival(returning, True)
+    assert guided.log_survival(returning, True) > guided.log_survival(leaving, True) + 0.02
+    assert abs(plain.log_survival(returning, True) - plain.log_survival(leaving, True)) < 1e-3
+    assert (guided.log_survival(states, False) == plain.log_survival(states, False)).all()

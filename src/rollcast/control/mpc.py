@@ -19,7 +19,7 @@ ELITE_SHARE = 0.1
 KEPT_SHARE = 0.3  # of the elites, for the next iteration and the next step
 MOMENTUM = 0.1
 SPREAD = 0.6  # of the first iteration, in half-ranges
-SIZES = (1.0, 1.0, 0.4, 0.1)  # of successive candidates' noise; the small ones polish a good plan
+NEAR_BEST, POLISH = 0.4, 0.1  # shares of the first spread, and of the elites'
 COLOURS = (0.0, 2.5)  # the candidates' noise runs from white to smooth, 1/f to these powers
 
 
@@ -66,7 +66,14 @@ class Mpc(eqx.Module):
 
         def refine(carry: tuple[Array, Array, Array], noise: Array) -> tuple[Any, None]:
             mean, spread, kept = carry
-            plans = jnp.concatenate([kept, mean[None], jnp.clip(mean + spread * noise, -1, 1)])
+            # The elites' spread soon collapses, so half of the candidates do not follow it.
+            tried = [
+                mean + SPREAD * noise[0::4],
+                mean + spread * noise[1::4],
+                kept[0] + NEAR_BEST * SPREAD * noise[2::4],
+                mean + POLISH * spread * noise[3::4],
+            ]
+            plans = jnp.clip(jnp.concatenate([kept, mean[None], *tried]), -1, 1)
             _, best = jax.lax.top_k(self.values(plans, past, step, model_key), n_elite)
             elites = plans[best]
             mean = MOMENTUM * mean + (1 - MOMENTUM) * elites.mean(axis=0)
@@ -75,7 +82,6 @@ class Mpc(eqx.Module):
 
         fresh = planner.population - len(kept) - 1
         noise = _coloured(noise_key, planner.iterations, fresh, *mean.shape).astype(mean.dtype)
-        noise *= np.resize(SIZES, (fresh, 1, 1)).astype(mean.dtype)
         (mean, _, kept), _ = jax.lax.scan(refine, (mean, jnp.full_like(mean, SPREAD), kept), noise)
         later = np.minimum(np.arange(planner.lookahead) + 1, planner.lookahead - 1)
         return self._actions(kept[0, 0]), (mean[later], kept[:, later])
