@@ -9,14 +9,14 @@ setup: .venv/installed
 # Every extra that runs without a GPU.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,minari,mujoco]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,bullet,minari,mujoco]'
 	touch $@
 
 demo: setup
 	$(BIN)/rollcast learn pendulum --trials 4 --out runs/demo
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --quiet
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
 
 lint: setup
 	$(BIN)/ruff check .

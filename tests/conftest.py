@@ -17,10 +17,12 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """One cache for this process and for the programs it starts, and never the user's."""
-    folder = str(tmp_path_factory.mktemp("compiled"))
+    """One cache for all the workers and the programs that they start, and never the user's."""
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture

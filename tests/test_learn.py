@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from systems import QUICK, TANK, Tank, playing, run_tank
+from trials import rounds_until_solved
 
 import rollcast
 from rollcast import Learner, RollcastError, Task
@@ -204,5 +205,4 @@ def test_bad_settings_are_refused_before_any_step(tmp_path, settings, message):
 
 
 def test_defaults_swing_the_pendulum_up(tmp_path):
-    learner = rollcast.learn("pendulum", tmp_path, trials=4)
-    assert learner.rounds[-1].evaluation.solved >= 18
+    assert rounds_until_solved("pendulum", 0, 4, tmp_path) <= 4

@@ -199,6 +199,7 @@ def test_the_rewards_closed_form_agrees_with_monte_carlo(nonlinear):
 
 
 @pytest.mark.parametrize("name", GAUSSIAN)
+@pytest.mark.usefixtures("unoptimised")
 def test_gradients_agree_with_finite_differences(nonlinear, name):
     (scenario, policy), rng = nonlinear, np.random.default_rng(0)
     propagation = PROPAGATIONS[name]("independent", 16)

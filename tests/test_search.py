@@ -96,6 +96,7 @@ def test_truncation_is_not_charged():
         ("dgcn", "smooth", "mlp", 7),
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_policy_gradients_agree_with_finite_differences(model, noise, controller, particles):
     task = load_task("pendulum").model_copy(update={"horizon": 6, "limits": {"speed": (-3, 3)}})
     problem, episodes, rng = problem_of(task), pendulum_episodes(1, 0), np.random.default_rng(0)

@@ -100,5 +100,6 @@ def test_the_report_stands_alone_and_keeps_names_as_text(tmp_path):
     assert "<script" not in page
     assert f"<td>{learner.rounds[0].real_return:.2f}</td>" in page
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert [source[:19] for source in sources] == ["data:image/svg+xml;"] * 2
-    assert b"&lt;script&gt;$x_$&lt;/script&gt;" in base64.b64decode(sources[1].split(",")[1])
+    assert [source[:19] for source in sources] == ["data:image/svg+xml;"] * 4
+    for source in sources[1:]:
+        assert b"&lt;script&gt;$x_$&lt;/script&gt;" in base64.b64decode(source.split(",")[1])
