@@ -9,7 +9,7 @@ setup: .venv/installed
 # Every extra that runs without a GPU.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,bullet,minari,mujoco]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,minari,mujoco]'
 	touch $@
 
 demo: setup
