@@ -33,4 +33,4 @@ for axes, noise in zip(figure.subplots(1, 2, sharey=True), ("independent", "smoo
     axes.plot(x, np.cos(3 * x), "k.", ms=4, label="data")
     axes.set(title=f"{noise} samples", xlabel="x", xlim=(0, 5))
 axes.legend(loc="lower left")
-figure.savefig(sys.argv[1], dpi=100)
+figure.savefig(sys.argv[1] if sys.argv[1:] else "function_samples.png", dpi=100)
