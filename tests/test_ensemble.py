@@ -42,9 +42,13 @@ def test_the_heads_find_the_mean_and_the_uneven_noise(ensemble):
 def test_an_input_that_never_varied_has_no_effect():
     sine = noisy_sine(200)
     samples = Samples(np.hstack([sine.x, 0 * sine.x]), sine.y, sine.episode)
-    ensemble = fit_ensemble(samples, ModelOptions(), np.random.default_rng(0))
-    seen, unseen = ensemble.predict(jnp.array([[0.5, 0], [0.5, 100]])).mean
+    ensemble = fit_ensemble(samples, ModelOptions(residual_kernel="pure"), np.random.default_rng(0))
+    x = jnp.array([[0.5, 0], [0.5, 100]])
+    seen, unseen = ensemble.predict(x).mean
     np.testing.assert_allclose(unseen, seen, atol=1e-5)
+    function = ensemble.draw(KEY, 1, "smooth")
+    seen, unseen = (function(row[None], jnp.zeros((1, 1))) for row in x)
+    np.testing.assert_allclose(unseen, seen, atol=1e-4)
 
 
 def test_the_variance_stays_bounded_far_from_the_data(ensemble):

@@ -1,5 +1,7 @@
 """From samples to an ensemble: train, recalibrate each member, and fit the residual kernel."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -23,6 +25,7 @@ SMALLEST_PADDING = 16_384
 RUN = 16  # successive rows whose residuals are modelled jointly
 RUNS = 32  # of them validate a member, at most
 MAX_KERNEL_RUNS = 128
+ENDLESS = 1e12  # a length scale
 
 _members = eqx.filter_jit(Members.__call__)
 
@@ -42,6 +45,9 @@ def fit_ensemble(samples: Samples, options: ModelOptions, rng: np.random.Generat
     run_z = np.concatenate([_runs(z / k, length) for z, k in zip(residuals, factors, strict=True)])
     kept = rng.permutation(len(run_x))[:MAX_KERNEL_RUNS]
     kernel = fit_residual_kernel(run_x[kept], run_z[kept], options.residual_kernel == "pure")
+    # An input that never varied has no effect on the networks, and so none on their residuals.
+    lengths = np.where(is_constant(samples.x), ENDLESS, np.asarray(kernel.lengths))
+    kernel = replace(kernel, lengths=cast(lengths, np.float32))
     return Ensemble(Members(networks, cast(factors, np.float32)), kernel, options.pooled)
 
 
