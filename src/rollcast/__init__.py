@@ -6,6 +6,8 @@ The names in `__all__` are the public interface; the subpackages are private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rollcast.tasks.simulated.registration import register_environments as _register_environments
+
 if TYPE_CHECKING:
     from rollcast.core.errors import RollcastError as RollcastError
     from rollcast.core.errors import RollcastWarning as RollcastWarning
@@ -14,11 +16,13 @@ if TYPE_CHECKING:
     from rollcast.storage.policy import Policy as Policy
     from rollcast.storage.policy import load_policy as load_policy
     from rollcast.tasks.task import Task as Task
+    from rollcast.workflows.collect import collect as collect
     from rollcast.workflows.evaluate import evaluate as evaluate
     from rollcast.workflows.fit import fit as fit
     from rollcast.workflows.learn import learn as learn
     from rollcast.workflows.learner import Learner as Learner
     from rollcast.workflows.predict import predict as predict
+    from rollcast.workflows.train import train as train
 
 __version__ = "0.1.0"
 
@@ -30,14 +34,18 @@ _HOMES = {
     "RollcastError": "core.errors",
     "RollcastWarning": "core.errors",
     "Task": "tasks.task",
+    "collect": "workflows.collect",
     "evaluate": "workflows.evaluate",
     "fit": "workflows.fit",
     "learn": "workflows.learn",
     "load_model": "storage.model",
     "load_policy": "storage.policy",
     "predict": "workflows.predict",
+    "train": "workflows.train",
 }
 __all__ = list(_HOMES)
+
+_register_environments()
 
 
 def __getattr__(name: str) -> Any:

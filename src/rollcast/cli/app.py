@@ -7,6 +7,7 @@ import typer
 import rollcast
 from rollcast.cli.forecasting import evaluate, fit, predict
 from rollcast.cli.learn import learn
+from rollcast.cli.offline import collect, train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -14,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (learn, fit, evaluate, predict):
+for command in (learn, fit, evaluate, predict, collect, train):
     app.command()(command)
 
 

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import Kernel, MaxPoints, Members, Pooled, Preset, ResidualKernel
+from rollcast.cli.options import Kernel, MaxPoints, Members, Noise, Pooled, Preset, ResidualKernel, Run
 from rollcast.cli.session import AsJson, Seed, given, print_json, print_table, session
 
 if TYPE_CHECKING:
     from rollcast.calibration.assessment import Assessment
 
-Run = Annotated[Path, Argument(metavar="DIR", help="A run saved by fit or learn.")]
 Logs = Annotated[list[str], Argument(help="Delimited text, Parquet, npz, or Minari datasets.")]
 States = Annotated[
     list[str] | None, Option(help="The state's columns, as a,b; positions if there is no header.")
@@ -21,7 +20,6 @@ Actions = Annotated[list[str] | None, Option(help="The action's columns.")]
 Time = Annotated[str | None, Option(help="The time column, by which gaps are found.")]
 Episode = Annotated[str | None, Option(help="A column that tells episodes apart.")]
 Resample = Annotated[float | None, Option(help="Resample every log to this sample time.")]
-Noise = Annotated[str | None, Option(help="smooth or independent. Default: the model's own.")]
 
 
 def fit(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import Kernel, MaxPoints, Members, Pooled, Preset, ResidualKernel
+from rollcast.cli.options import Kernel, MaxPoints, Members, Pooled, Preset, ResidualKernel, TimeInput
 from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ def learn(
     task: Annotated[
         str,
         Argument(
-            help="pendulum, mountain-car, double-pendulum, swing-up, a Gymnasium id, "
-            "a TOML task file, or module:attribute."
+            help="pendulum, mountain-car, double-pendulum, swing-up, fusion, mountain-ridge, "
+            "cart-pole, a Gymnasium id, a TOML task file, or module:attribute."
         ),
     ],
     out: Annotated[Path, Option(help="The run's folder. A stopped run in it is resumed.")],
@@ -53,9 +53,7 @@ def learn(
     linear_base: Annotated[bool | None, Option(help="Model what a linear fit leaves.")] = None,
     kernel: Kernel = None,
     max_points: MaxPoints = None,
-    time_input: Annotated[
-        bool | None, Option(help="Give the policy the time. Default: if the reward reads it.")
-    ] = None,
+    time_input: TimeInput = None,
     units: Annotated[int | None, Option(help="Basis functions, or units in each layer.")] = None,
     particles: Annotated[
         int | None, Option(help="Trajectories in each gradient, or for each plan.")

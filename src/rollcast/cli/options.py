@@ -1,9 +1,15 @@
-"""The model's flags, which several commands share."""
+"""Flags that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+Run = Annotated[Path, Argument(metavar="DIR", help="A run saved by fit or learn.")]
+Noise = Annotated[str | None, Option(help="smooth or independent. Default: the model's own.")]
+TimeInput = Annotated[
+    bool | None, Option(help="Give the policy the time. Default: if the reward reads it.")
+]
 Kernel = Annotated[
     str | None,
     Option(

@@ -140,9 +140,15 @@ def new_policy(
     states: Float[np.ndarray, "rows state"],
     rng: np.random.Generator,
 ) -> Feedback:
-    """A random policy whose input is standardised over `states`."""
-    angles = problem.layout.angles
-    scaler = fit_scaler(np.asarray(unroll(states, angles)))
-    inputs = PolicyInput(scaler, angles, problem.horizon if time_input else 0)
+    inputs = new_input(problem, states, time_input)
     network = NETWORKS[controller](rng, inputs.size, problem.layout.n_action, units)
     return cast(Feedback(inputs, network, jax.device_put(problem.bounds)), np.float32)
+
+
+def new_input(
+    problem: Problem, states: Float[np.ndarray, "rows state"], time_input: bool
+) -> PolicyInput:
+    """Standardised over `states`."""
+    angles = problem.layout.angles
+    scaler = cast(fit_scaler(np.asarray(unroll(states, angles))), np.float32)
+    return PolicyInput(scaler, angles, problem.horizon if time_input else 0)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollcast.control.policies import relative_rates
 from rollcast.core.protocols import Policy
 from rollcast.core.seeds import key_from
-from rollcast.core.trees import cast, stack, take
+from rollcast.core.trees import cast, stack, take, zeros_for
 from rollcast.propagation.scenario import Outcome, Propagation, Scenario, Smoothing
 
 CHECK_EVERY = 25  # Adam steps
@@ -62,7 +62,7 @@ def search(
     rating_key = key_from(rng)
     schedule = _schedule(steps, learning_rate, len(starts), scenario.horizon, rng)
     bests = [rate(propagation, scenario, policy, rating_key) for policy in starts]
-    policies, state = stack(starts), stack([_initial_state(policy) for policy in starts])
+    policies, state = stack(starts), stack([zeros_for(_ADAM.init, policy) for policy in starts])
     stalled = np.zeros(len(starts), int)
     for check in range(len(schedule[0])):
         rates, smoothing = take(schedule, check)
@@ -96,11 +96,6 @@ def _schedule(
     decay = 1 - rough / first - (1 - rough) / last
     jitter = np.broadcast_to(JITTER * rough, decay.shape)
     return cast(rates, np.float32), Smoothing(*cast((decay, jitter), np.float32))
-
-
-def _initial_state(policy: Policy) -> Any:
-    shapes = jax.eval_shape(_ADAM.init, policy)
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
 
 @eqx.filter_jit

@@ -1,6 +1,6 @@
 """Pytree chores done on the host, where they cost no compilation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -28,3 +28,9 @@ def stack(trees: Sequence[Tree]) -> Tree:
 
 def take(tree: Tree, index: int) -> Tree:
     return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[index]), tree)
+
+
+def zeros_for(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Zeros in the shape of its result, such as an optimiser's first state."""
+    shapes = jax.eval_shape(function, *arguments)
+    return jax.tree.map(lambda leaf: jax.device_put(np.zeros(leaf.shape, leaf.dtype)), shapes)

@@ -37,7 +37,7 @@ class Sampling(eqx.Module):
         shape = scenario.horizon, self.particles, bounds.shape[1]
         jitter = smoothing.jitter * jax.random.normal(jitter_key, shape, bounds.dtype)
         system = _Fading(scenario.model.draw(draw_key, self.particles, self.noise), smoothing)
-        shaken = _Shaken(policy, 0.5 * (bounds[1] - bounds[0]) * jitter, bounds)
+        shaken = Shaken(policy, 0.5 * (bounds[1] - bounds[0]) * jitter, bounds)
         return _run(scenario, system, shaken, starts, noise_key, SOFTNESS).rewards.sum(axis=1)
 
     def ascent(
@@ -85,7 +85,9 @@ class _Fading(eqx.Module):
         return self.smoothing.fade(self.system.step(past, action, white))
 
 
-class _Shaken(eqx.Module):
+class Shaken(eqx.Module):
+    """A policy whose actions are disturbed without its knowing."""
+
     policy: Policy
     noise: Float[Array, "horizon batch action"]
     bounds: Float[Array, "2 action"]

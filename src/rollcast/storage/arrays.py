@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.data.episode import Episode, make_episode
+from rollcast.data.layout import Layout
 from rollcast.storage.files import reading, write_atomically
 
 
@@ -48,3 +49,21 @@ def load_episodes(path: Path) -> list[Episode]:
     states, actions, steps, ended = load_arrays(path, "states", "actions", "steps", "terminated")
     parts = np.split(states, np.cumsum(steps + 1)[:-1]), np.split(actions, np.cumsum(steps)[:-1])
     return [Episode(*fields) for fields in zip(*parts, ended.tolist(), strict=True)]
+
+
+def save_transitions(path: Path, layout: Layout, episodes: Sequence[Episode], **more: Any) -> None:
+    """Under D4RL's keys, with the columns' names."""
+    last = np.concatenate([np.arange(len(one)) == len(one) - 1 for one in episodes])
+    ended = np.repeat([one.terminated for one in episodes], [len(one) for one in episodes])
+    save_arrays(
+        path,
+        observations=np.concatenate([one.states[:-1] for one in episodes]),
+        actions=np.concatenate([one.actions for one in episodes]),
+        next_observations=np.concatenate([one.states[1:] for one in episodes]),
+        rewards=np.concatenate([np.asarray(one.rewards) for one in episodes]),
+        terminals=last & ended,
+        timeouts=last & ~ended,
+        state_names=layout.state_names,
+        action_names=layout.action_names,
+        **more,
+    )

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, JsonValue
 
 from rollcast.calibration.assessment import Assessment
@@ -41,9 +43,35 @@ class Round(BaseModel):
     evaluation: Evaluation | None = None  # of that policy
 
 
+class Returns(BaseModel):
+    """Of one policy's episodes."""
+
+    episodes: int
+    mean: float
+    interval: tuple[float, float]  # 90% of them lie in it
+    ended: float  # the share that end early
+    normalised: float | None = None  # 0 for random actions and 100 for the expert, if known
+
+    @classmethod
+    def of(cls, returns: ArrayLike, ended: ArrayLike) -> "Returns":
+        values, ends = np.asarray(returns, float), np.asarray(ended)
+        low, high = np.quantile(values, [0.05, 0.95])
+        return cls(episodes=len(values), mean=values.mean(), interval=(low, high), ended=ends.mean())
+
+
+class Epoch(BaseModel):
+    """Offline training's policy after some more updates."""
+
+    epoch: int  # from 1
+    value: float  # the model's rating, which picks the saved policy
+    predicted: Returns
+    real: Returns | None  # for the record only: the learner never sees it
+    readings: dict[str, float]  # the algorithm's own
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
-    kind: Literal["learn", "fit"]
+    kind: Literal["learn", "fit", "train"]
     seed: int
     settings: dict[str, JsonValue]
     layout: Layout
@@ -62,6 +90,9 @@ class Manifest(BaseModel):
     linear_model: str | None = None  # the yardstick, fitted to the same data
     validation: Assessment | None = None
     advice: list[str] = []
+    source: str | None = None  # the checksum of the model that a policy was trained in
+    epochs: list[Epoch] = []
+    best_epoch: int | None = None
 
 
 def save_manifest(folder: Path, manifest: Manifest) -> None:

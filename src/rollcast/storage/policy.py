@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
 from rollcast.control.mpc import Mpc, Planner
+from rollcast.control.recurrent import Recurrent
 from rollcast.core import protocols
 from rollcast.core.errors import RollcastError
 from rollcast.core.trees import cast
@@ -28,7 +29,7 @@ LARGEST_OBSERVATION = 1e25  # larger ones would overflow float32 and give NaN
 
 
 class Policy:
-    """NumPy in and out, in physical units. Made by `load_policy` or a `Learner`."""
+    """NumPy in and out, in physical units. Made by `load_policy`, `train` or a `Learner`."""
 
     def __init__(
         self, policy: protocols.Policy, layout: Layout, bounds: Float[np.ndarray, "2 action"]
@@ -52,18 +53,21 @@ class Policy:
         """The action for this model step, within its bounds; a whole number if it is discrete.
 
         `applied` is the last action as it was really applied. It matters only to a policy that
-        keeps a history, as `target` does only to one trained for a range of set points.
+        has memory, as `target` does only to one trained for a range of set points.
         """
         if target is not None:
             raise RollcastError("this policy was trained for a fixed task; it takes no target")
         if applied is not None:
-            as_vector(applied, "applied", self.action_names)
+            applied = as_vector(applied, "applied", self.action_names)
         state = as_vector(observation, "observation", self.state_names)
         state = np.clip(state, -LARGEST_OBSERVATION, LARGEST_OBSERVATION).astype(np.float32)
         with jax.enable_x64(False):
             observed, step = jax.device_put((state, np.int32(self._step)))
             if not self._step:
                 self._memory = _initial_memory(self._policy, observed)
+            elif applied is not None and isinstance(self._policy, Recurrent):
+                last = self._policy.normalised(cast(np.clip(applied, *self._bounds), np.float32))
+                self._memory = self._memory._replace(action=last)
             action, self._memory = _act(self._policy, self._memory, observed, step)
         self._step += 1
         if self._layout.choices:

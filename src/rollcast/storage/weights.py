@@ -13,10 +13,11 @@ import safetensors.numpy
 # Importing these registers their classes as storable.
 import rollcast.control.mpc
 import rollcast.control.policies
+import rollcast.control.recurrent
 import rollcast.models.dynamics
 import rollcast.models.registry
 import rollcast.models.rewards
-import rollcast.tasks.engines  # noqa: F401
+import rollcast.tasks.loading  # noqa: F401
 from rollcast.core.errors import RollcastError
 from rollcast.core.storable import STORABLE
 from rollcast.storage.files import reading, write_atomically

@@ -12,6 +12,7 @@ import gymnasium as gym
 from rollcast.core.errors import RollcastError, describe
 from rollcast.tasks.classic import MOUNTAIN_CAR, PENDULUM
 from rollcast.tasks.engines import DOUBLE_PENDULUM, SWING_UP
+from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.tasks.task import Task
 
 BUILT_IN = {
@@ -19,6 +20,7 @@ BUILT_IN = {
     "mountain-car": MOUNTAIN_CAR,
     "double-pendulum": DOUBLE_PENDULUM,
     "swing-up": SWING_UP,
+    **{name: task for name, (task, _) in SIMULATED.items()},
 }
 
 TaskLike = Task | str | os.PathLike[str]
@@ -52,9 +54,9 @@ def _read(path: Path) -> Task:
         raise RollcastError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise RollcastError(f"{path} is not valid TOML: {error}") from None
-    for title in ("target", "weights", "limits", "stops", "actions"):
+    for title in ("target", "weights", "limits", "stops", "caps", "actions"):
         table = fields.get(title)
-        for key in ("env", "horizon", "action_repeat", "reward"):
+        for key in ("env", "horizon", "action_repeat", "reward", "terminal_reward", "crash_reward"):
             if isinstance(table, dict) and key in table and key not in fields.get("state", ()):
                 raise RollcastError(f"{path}: '{key}' is inside [{title}]; move it to the top")
     try:

@@ -12,6 +12,8 @@ from rollcast.core.rollout import Trajectories
 from rollcast.core.storable import STORABLE, storable
 from rollcast.tasks.ending import Ending
 
+Softness = Float[Array, ""] | float  # 0 is a hard limit, and must be given as a number
+
 OVERSHOOT = 6  # widths past an end at which a trajectory has no weight left, and stops
 
 
@@ -38,6 +40,7 @@ class Objective(eqx.Module):
     # With an environment's own reward: what the step that ends an episode earns beside it. Ending
     # may then pay, as on reaching a goal.
     prize: Float[Array, ""] | None = None
+    crash: Float[Array, ""] | None = None  # what that step scores in place of its reward
 
     @property
     def can_end(self) -> bool:
@@ -57,54 +60,75 @@ class Objective(eqx.Module):
         reward = own.reward if self.reward is None else self.reward
         return replace(self, reward=reward, margins=tuple(margins))
 
-    def margin(self, states: Float[Array, "*batch state"]) -> Float[Array, "*batch"]:
-        """The distance to the nearest limit; infinite where there is none."""
+    def each_margin(self, states: Float[Array, "*batch state"]) -> Float[Array, "*batch margin"]:
+        """The distance to each limit, and a last one that is infinite."""
 
         def of_one(state: Array) -> Array:
             values = [jnp.min(margin(state)).astype(state.dtype) for margin in self.margins]
-            return jnp.stack([*values, jnp.full((), jnp.inf, state.dtype)]).min()
+            return jnp.stack([*values, jnp.full((), jnp.inf, state.dtype)])
 
-        return jnp.vectorize(of_one, signature="(n)->()")(states)
+        return jnp.vectorize(of_one, signature="(n)->(m)")(states)
+
+    def margin(self, states: Float[Array, "*batch state"]) -> Float[Array, "*batch"]:
+        """The distance to the nearest limit; infinite where there is none."""
+        return self.each_margin(states).min(axis=-1)
 
     def is_over(
-        self, states: Float[Array, "*batch state"], softness: float
+        self, states: Float[Array, "*batch state"], softness: Softness
     ) -> Bool[Array, "*batch"]:
         """Whether a trajectory may as well stop here."""
         over = self.margin(states) < -OVERSHOOT * softness
         if self.ending is None:
             return over
-        return over | (self.ending.log_survival(states, bool(softness)) < -OVERSHOOT)
+        return over | (self.ending.log_survival(states, _is_soft(softness)) < -OVERSHOOT)
+
+    def alive(
+        self, states: Float[Array, "batch rows state"], softness: Softness = 0.0
+    ) -> Float[Array, "batch rows"]:
+        """The chance of going on from each state. With `softness`, it has a gradient."""
+        alive, soft = jnp.ones_like(states[..., 0]), _is_soft(softness)
+        if self.margins:
+            closest = jax.lax.cummin(self.margin(states), axis=1)
+            alive *= jax.nn.sigmoid(closest / softness) if soft else closest >= 0
+        if self.ending is not None:
+            going_on = self.ending.log_survival(states[:, 1:], soft)
+            alive = alive.at[:, 1:].multiply(jnp.exp(jnp.cumsum(going_on, axis=1)))
+        return alive
 
     def rewards(
         self,
         trajectories: Trajectories,
-        softness: float = 0.0,
+        softness: Softness = 0.0,
         first_step: Int[Array, ""] | int = 0,
+        costs: Float[Array, "batch horizon"] | float = 0.0,
     ) -> Float[Array, "batch horizon"]:
-        """Each step's reward. With `softness`, survival fades across a limit, so has a gradient."""
+        """Each step's reward less `costs`, given the chance that the episode has ended."""
         states, actions = trajectories.states, trajectories.actions
         along_time = jax.vmap(self.reward)
         rewards = jax.vmap(along_time, in_axes=(0, 0, 0, None))(
             states[:, :-1], actions, states[:, 1:], first_step + jnp.arange(actions.shape[1])
         )
         if not self.can_end:
-            return rewards
-        alive = jnp.ones_like(states[..., 0])
-        if self.margins:
-            closest = jax.lax.cummin(self.margin(states), axis=1)
-            alive *= jax.nn.sigmoid(closest / softness) if softness else closest >= 0
-        if self.ending is not None:
-            going_on = self.ending.log_survival(states[:, 1:], bool(softness))
-            alive = alive.at[:, 1:].multiply(jnp.exp(jnp.cumsum(going_on, axis=1)))
-        return self.weighted(rewards, alive)
+            return rewards - costs
+        return self.weighted(rewards - costs, self.alive(states, softness))
 
     def weighted(
         self, rewards: Float[Array, "*batch horizon"], alive: Float[Array, "*batch rows"]
     ) -> Float[Array, "*batch horizon"]:
         """Expected rewards, given the chance that the episode goes on from each state."""
-        after_end, before = self.terminal_reward, alive[..., :-1]
-        if self.prize is not None:
-            return after_end + before * (rewards - after_end) + self.prize * -jnp.diff(alive)
-        # Never more than staying put would earn, so that ending early cannot pay.
-        after_end = jax.lax.stop_gradient(jnp.minimum(after_end, rewards))
-        return after_end + before * (rewards - after_end)
+        after_end, before = self.after_end(rewards), alive[..., :-1]
+        expected = after_end + before * (rewards - after_end)
+        if self.crash is not None:
+            return expected + (self.crash - rewards) * -jnp.diff(alive)
+        return expected if self.prize is None else expected + self.prize * -jnp.diff(alive)
+
+    def after_end(self, rewards: Float[Array, "*batch"]) -> Float[Array, "..."]:
+        """What a step after termination scores, where staying put would earn `rewards`."""
+        if self.prize is not None or self.crash is not None:
+            return self.terminal_reward
+        # Never more than that, so that ending early cannot pay.
+        return jax.lax.stop_gradient(jnp.minimum(self.terminal_reward, rewards))
+
+
+def _is_soft(softness: Softness) -> bool:
+    return not isinstance(softness, int | float) or softness > 0

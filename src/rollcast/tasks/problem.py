@@ -10,6 +10,8 @@ from jaxtyping import Float
 
 from rollcast.core.errors import RollcastError, describe
 from rollcast.core.protocols import Reward
+from rollcast.core.storable import STORABLE
+from rollcast.core.trees import cast
 from rollcast.data.layout import Layout
 from rollcast.tasks.objective import Limit, Objective
 from rollcast.tasks.rewards import FunctionReward, TargetReward
@@ -70,10 +72,14 @@ def bind(task: Task, plant: Plant) -> Problem:
     elif isinstance(task.reward, str):
         reward, depends_on_time = None, False
     else:
-        reward, depends_on_time = FunctionReward(task.reward), _check_reward(task.reward, layout)
+        depends_on_time = _check_reward(task.reward, layout)
+        is_data = type(task.reward) in STORABLE.values()
+        reward = task.reward if is_data else FunctionReward(task.reward)
     lowest = -1.0 if task.reward is None else 0.0
     terminal = lowest if task.terminal_reward is None else task.terminal_reward
-    objective = Objective(reward, jax.device_put(np.float32(terminal)), tuple(margins))
+    crash = None if task.crash_reward is None else cast(np.float64(task.crash_reward), np.float32)
+    objective = Objective(reward, jax.device_put(np.float32(terminal)), tuple(margins), crash=crash)
+    by_position(task.caps, names, "caps")
     stops = tuple(_limits(task.stops, names, "stops"))
     return Problem(task, layout, plant.bounds, plant.horizon, objective, depends_on_time, stops)
 

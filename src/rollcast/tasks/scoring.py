@@ -43,7 +43,8 @@ def episode_rewards(
         return np.append(episode.rewards[:horizon], np.full(lost, float(objective.terminal_reward)))
     rewards = step_rewards(objective, episode)[:horizon]
     if episode.terminated or not within_limits(objective, episode.states).all():
-        after_end = min([float(objective.terminal_reward), *rewards[-1:]])
+        last = rewards[-1:] if objective.crash is None else []
+        after_end = min([float(objective.terminal_reward), *last])
         rewards = np.append(rewards, np.full(horizon - len(rewards), after_end))
     return rewards
 
@@ -55,7 +56,7 @@ def objective_given(problem: Problem, episodes: Sequence[Episode]) -> Objective:
     rewards = np.concatenate([step_rewards(problem.objective, episode) for episode in episodes])
     if not np.isfinite(rewards).all():
         raise RollcastError("the task's reward is NaN or infinite at a state that was observed")
-    if problem.task.terminal_reward is not None:
+    if problem.task.terminal_reward is not None or problem.task.crash_reward is not None:
         return problem.objective
     lowest = jax.device_put(np.float32(rewards.min(initial=0.0)))
     return eqx.tree_at(lambda objective: objective.terminal_reward, problem.objective, lowest)

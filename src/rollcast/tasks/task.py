@@ -79,6 +79,8 @@ class Task(BaseModel):
     )
     margin: Callable[..., Any] | None = None
     terminal_reward: Finite | None = None
+    crash_reward: Finite | None = None
+    caps: Annotated[dict[str, Limits], ByColumn] = {}
     initial_steps: Count | None = None
     resets: Annotated[int, Field(ge=0, le=10_000), Number] = 64
     evaluation_horizon: Horizon | None = None

@@ -100,7 +100,7 @@ def _implied(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
     implied["linear_base"] = networks and given.get("preset") != "paper"
     if given.get("preset") == "paper":
         table = PAPER | {"max_points": PAPER_POINTS} | problem.task.paper
-        unused = ("trials", "particles", *_OF_SEARCH) if controller == "mpc" else ("trials",)
+        unused = ("trials", "epochs", *(("particles", *_OF_SEARCH) if controller == "mpc" else ()))
         implied |= {name: value for name, value in table.items() if name not in unused}
         if given.get("model") == "ensemble" and controller != "mpc":
             implied["pooled"] = True

@@ -61,17 +61,25 @@ def reset_seed(seed: int, purpose: str, index: int) -> int:
     return int(stream(seed, purpose, index).integers(2**31))
 
 
+def run_from_fixed_starts(
+    environment: Environment, objective: Objective, policy: Policy, horizon: int, count: int
+) -> list[Episode]:
+    """The starts are the same for every run and every seed."""
+    episodes = []
+    for index in range(count):
+        policy.reset()
+        seed = reset_seed(0, "evaluation", index)
+        episodes.append(Recording().run(environment, objective, policy.act, horizon, seed))
+    return episodes
+
+
 def evaluate_policy(
     environment: Environment, problem: Problem, objective: Objective, policy: Policy, episodes: int
 ) -> Evaluation:
-    """Run `policy` from starts that are the same for every run and every seed."""
     horizon = problem.task.evaluation_horizon or problem.horizon
     by_survival = problem.task.solved == "survival"
     returns, solved, steps = [], 0, 0
-    for index in range(episodes):
-        policy.reset()
-        seed = reset_seed(0, "evaluation", index)
-        episode = Recording().run(environment, objective, policy.act, horizon, seed)
+    for episode in run_from_fixed_starts(environment, objective, policy, horizon, episodes):
         rewards = episode_rewards(objective, episode, horizon)
         returns.append(rewards.sum())
         holds = by_survival or rewards[-SOLVED_STEPS:].mean() > SOLVED_REWARD

@@ -20,7 +20,7 @@ class Layer(eqx.Module):
     weight: Float[Array, "*stack input output"]
     bias: Float[Array, "*stack output"]
 
-    def __call__(self, x: Float[Array, "batch input"]) -> Float[Array, "batch output"]:
+    def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch output"]:
         return x @ self.weight + self.bias
 
 

@@ -1,0 +1,85 @@
+"""Whole episodes in drawn systems, with the state caps and uncertainty penalty of offline RL."""
+
+from collections.abc import Callable
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from rollcast.core.protocols import Noise, Past, Policy, System
+from rollcast.core.rollout import Trajectories, rollout
+from rollcast.models.dynamics import Dynamics
+from rollcast.models.doubt import doubt
+from rollcast.propagation.scenario import Scenario
+
+
+class Episodes(eqx.Module):
+    paths: Trajectories
+    penalties: Float[Array, "batch horizon"]
+
+
+class Rating(eqx.Module):
+    returns: Float[Array, " batch"]
+    ended: Bool[Array, " batch"]
+    # The return less the penalty, with limits softened so that a near miss counts against it.
+    value: Float[Array, ""]
+
+
+class World(eqx.Module):
+    scenario: Scenario
+    noise: Noise = eqx.field(static=True)
+    caps: Float[Array, "2 state"]
+    penalty: Float[Array, ""]  # for a doubt of 1
+    typical_change: Float[Array, " state"]  # the unit of doubt
+    softness: Float[Array, ""]  # of the limits, in a rating and at the end of a search
+
+    def run(
+        self,
+        policy: Policy,
+        key: PRNGKeyArray,
+        count: int,
+        softness: Float[Array, ""] | float,
+        through: Callable[[Array], Array] = lambda state: state,
+    ) -> Episodes:
+        """Each episode has a system of its own. `through` is applied to every new state."""
+        scenario, (start_key, draw_key, noise_key) = self.scenario, jax.random.split(key, 3)
+        known = len(scenario.starts.states)
+        rows = (jax.random.bits(start_key) % known + jnp.arange(count) * known // count) % known
+        starts = jax.tree.map(lambda leaf: leaf[rows], scenario.starts)
+        system = _Capped(scenario.model.draw(draw_key, count, self.noise), self.caps, through)
+        ended = partial(scenario.objective.is_over, softness=softness)
+        paths = rollout(system, policy, starts, scenario.horizon, noise_key, ended)
+        return Episodes(paths, self._penalties(starts, paths))
+
+    @eqx.filter_jit
+    def rate(self, policy: Policy, key: PRNGKeyArray, count: int) -> Rating:
+        objective, episodes = self.scenario.objective, self.run(policy, key, count, self.softness)
+        paths = episodes.paths
+        value = objective.rewards(paths, self.softness, costs=episodes.penalties).sum(axis=1).mean()
+        ended = objective.alive(paths.states)[:, -1] < 0.5
+        return Rating(objective.rewards(paths).sum(axis=1), ended, value)
+
+    def _penalties(self, starts: Past, paths: Trajectories) -> Float[Array, "batch horizon"]:
+        model, (count, horizon, _) = self.scenario.model, paths.actions.shape
+        if not isinstance(model, Dynamics):  # known equations leave no doubt
+            return jnp.zeros((count, horizon), paths.actions.dtype)
+        rows = np.arange(horizon)[:, None] + np.arange(model.layout.history + 1)
+        states = jnp.concatenate([starts.states[:, :-1], paths.states], axis=1)[:, rows]
+        actions = jnp.concatenate([starts.actions, paths.actions], axis=1)[:, rows]
+        states, actions = (jax.lax.collapse(part, 0, 2) for part in (states, actions))
+        doubts = doubt(model, Past(states, actions[:, :-1]), actions[:, -1], self.typical_change)
+        return self.penalty * doubts.reshape(count, horizon)
+
+
+class _Capped(eqx.Module):
+    system: System
+    caps: Float[Array, "2 state"]
+    through: Callable[[Array], Array]
+
+    def step(
+        self, past: Past, action: Float[Array, "batch action"], white: Float[Array, "batch state"]
+    ) -> Float[Array, "batch state"]:
+        return self.through(jnp.clip(self.system.step(past, action, white), *self.caps))

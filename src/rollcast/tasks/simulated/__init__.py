@@ -1,0 +1,1 @@
+"""The SPNN paper's three systems, written in JAX."""

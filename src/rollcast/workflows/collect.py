@@ -1,0 +1,51 @@
+"""A built-in task's data set, as a file that `fit` reads with no more options."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import numpy as np
+from pydantic import BaseModel, Field
+
+from rollcast.core.errors import RollcastError, validating
+from rollcast.storage.arrays import save_transitions
+from rollcast.workflows.datasets import DATASETS, references
+from rollcast.workflows.worlds import true_problem
+
+
+class Collected(BaseModel):
+    episodes: int
+    steps: int
+    mean_return: float
+    poor_return: float
+    expert_return: float
+
+
+class _Options(BaseModel):
+    seed: Annotated[int, Field(ge=0)]
+
+
+def collect(task: str, dataset: str, out: str | os.PathLike[str], *, seed: int = 0) -> Collected:
+    """Run the policies of `dataset` on the true system, and save their transitions in `out`."""
+    with validating("settings"):
+        seed = _Options(seed=seed).seed
+    if not isinstance(task, str) or task not in DATASETS:
+        raise RollcastError(f"collect has data sets for {', '.join(DATASETS)}; not for '{task}'")
+    if dataset not in DATASETS[task]:
+        raise RollcastError(
+            f"{task} has no data set '{dataset}'; it has {', '.join(DATASETS[task])}"
+        )
+    if Path(out).suffix.lower() != ".npz":
+        raise RollcastError(f"a data set is saved as npz, so {out} must end in .npz")
+    with jax.enable_x64(False):
+        episodes = [one for part in DATASETS[task][dataset] for one in part.run(task, seed)]
+        known = references(task)
+    returns = {"poor_return": known.poor, "expert_return": known.expert}
+    save_transitions(Path(out), true_problem(task).layout, episodes, **returns)
+    return Collected(
+        episodes=len(episodes),
+        steps=sum(map(len, episodes)),
+        mean_return=float(np.mean([np.sum(one.rewards) for one in episodes])),
+        **returns,
+    )

@@ -1,0 +1,88 @@
+"""The state of a training run, which is whatever its folder holds.
+
+An epoch writes its files under new names and then the manifest, so a run killed at any moment
+resumes from the last whole epoch.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rollcast.core.errors import RollcastError
+from rollcast.core.protocols import Policy
+from rollcast.data.episode import Episode
+from rollcast.models.dynamics import Dynamics
+from rollcast.storage.arrays import save_episodes
+from rollcast.storage.checkpoint import load_checkpoint, save_checkpoint
+from rollcast.storage.folder import RunFolder
+from rollcast.storage.manifest import Epoch, Manifest, member, save_manifest
+from rollcast.storage.weights import load_weights, save_weights
+from rollcast.tasks.scoring import same_reward
+from rollcast.workflows.fit import DATA, MODEL
+
+
+class Course:
+    """Use it with the folder locked."""
+
+    def __init__(
+        self, folder: RunFolder, asked: Manifest, dynamics: Dynamics, episodes: Sequence[Episode]
+    ) -> None:
+        self.folder, saved = folder, folder.existing_manifest()
+        if saved is not None:
+            self._refuse_changes(saved, asked)
+        self.manifest = saved or asked
+        if self.manifest.model is None:
+            self._commit()  # marks the folder as ours, should the writing be cut short
+            save_weights(folder.path / MODEL, dynamics)
+            save_episodes(folder.path / DATA, episodes)
+            self._commit(model=MODEL)
+        self._remove_old_files()
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self.manifest.epochs) == self.manifest.settings["epochs"]
+
+    def best_policy(self) -> Policy:
+        return load_weights(member(self.folder.path, str(self.manifest.policy)))
+
+    def resume(self, first: Any) -> Any:
+        """The learner's state after the last epoch; `first` if there has been none."""
+        if not self.manifest.epochs:
+            return first
+        return load_checkpoint(self.folder.path / _checkpoint(len(self.manifest.epochs)), first)
+
+    def add_epoch(self, epoch: Epoch, state: Any, policy: Policy) -> None:
+        """The policy is kept if the model rates it best so far. Real returns have no say."""
+        earlier, changes = self.manifest.epochs, {}
+        if all(epoch.value >= one.value for one in earlier):
+            name = f"policy-{epoch.epoch:04d}.safetensors"
+            save_weights(self.folder.path / name, policy)
+            changes = {"policy": name, "best_epoch": epoch.epoch}
+        save_checkpoint(self.folder.path / _checkpoint(epoch.epoch), state)
+        self._commit(epochs=[*earlier, epoch], **changes)
+        self._remove_old_files()
+
+    def _commit(self, **changes: object) -> None:
+        self.manifest = self.manifest.model_copy(update=changes)
+        save_manifest(self.folder.path, self.manifest)
+
+    def _remove_old_files(self) -> None:
+        checkpoint = None if self.is_finished else _checkpoint(len(self.manifest.epochs))
+        for pattern in ("policy-*[0-9].safetensors", "checkpoint-*[0-9].npz"):
+            for path in self.folder.path.glob(pattern):
+                if path.name not in (self.manifest.policy, checkpoint):
+                    path.unlink()
+
+    def _refuse_changes(self, saved: Manifest, asked: Manifest) -> None:
+        def described(manifest: Manifest) -> dict[str, object]:
+            return {**manifest.settings, **manifest.task, "the model's checksum": manifest.source}
+
+        self.folder.refuse_changes({"the command": saved.kind}, {"the command": asked.kind})
+        self.folder.refuse_changes(described(saved), described(asked))
+        if not same_reward(saved.reward_probe, asked.reward_probe):
+            raise RollcastError(
+                f"{self.folder.path} holds a run with another reward function; give another folder"
+            )
+
+
+def _checkpoint(epoch: int) -> str:
+    return f"checkpoint-{epoch:04d}.npz"

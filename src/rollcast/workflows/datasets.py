@@ -1,0 +1,121 @@
+"""The SPNN paper's data sets, and the returns by which its scores are normalised."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from rollcast.control.pid import Pid
+from rollcast.core.protocols import Policy
+from rollcast.core.rollout import OpenLoop
+from rollcast.core.seeds import stream
+from rollcast.core.trees import cast
+from rollcast.data.episode import Episode
+from rollcast.propagation.sampling import Shaken
+from rollcast.storage.weights import load_weights
+from rollcast.tasks.problem import Problem
+from rollcast.workflows.worlds import run_episodes, true_problem, true_world
+
+# Trained on the true systems by benchmarks/agents.py.
+AGENTS = Path(__file__).with_name("agents")
+EXPLORATION = 0.2  # the standard deviation of a learning agent's action noise
+PID_TARGET = 1.5
+PID_GAINS = (0.2, 0.0, 2.0), (0.6, 0.004, 4.0)  # each run draws its own between these
+REFERENCE_EPISODES = 1000
+
+Behaviour = Callable[[str, int, np.random.Generator], Policy]  # for a task and a count of episodes
+
+
+def at_random(name: str, count: int, rng: np.random.Generator) -> Policy:
+    problem = true_problem(name)
+    return OpenLoop(cast(rng.uniform(*problem.bounds, _shape(problem, count)), np.float32))
+
+
+def pid(name: str, count: int, rng: np.random.Generator) -> Policy:
+    gains = rng.uniform(*PID_GAINS, (count, 3)).T
+    return Pid(*cast((gains, true_problem(name).bounds), np.float32), 0, PID_TARGET)
+
+
+def agent(stage: str, noise: float = 0.0) -> Behaviour:
+    def behaviour(name: str, count: int, rng: np.random.Generator) -> Policy:
+        problem = true_problem(name)
+        shakes = noise * rng.normal(size=_shape(problem, count)).swapaxes(0, 1)
+        policy = load_weights(AGENTS / f"{name}-{stage}.safetensors")
+        return Shaken(policy, *cast((shakes, problem.bounds), np.float32))
+
+    return behaviour
+
+
+@dataclass(frozen=True)
+class Part:
+    """Its label names its random stream, so it is the same in every set that holds it."""
+
+    label: str
+    behaviour: Behaviour
+    episodes: int = 20
+    steps: int | None = None  # in all; the last episode is cut short
+
+    def run(self, name: str, seed: int) -> list[Episode]:
+        rng = stream(seed, f"{name} {self.label}")
+        world = true_world(name, rng, self.episodes)
+        episodes = run_episodes(world, self.behaviour(name, self.episodes, rng))
+        return episodes if self.steps is None else _first_steps(episodes, self.steps)
+
+
+_OOD = (Part("ood", agent("expert")),)
+_STAGES = (
+    Part("random", at_random),
+    Part("medium", agent("medium", EXPLORATION)),
+    Part("expert", agent("expert", EXPLORATION)),
+)
+_STAGE_TESTS = tuple(replace(part, label=f"{part.label}-test") for part in _STAGES)
+
+DATASETS: dict[str, dict[str, tuple[Part, ...]]] = {
+    "fusion": {"train": (Part("train", pid, 5),), "test": (Part("test", pid),), "ood": _OOD},
+    "mountain-ridge": {
+        **{sets[i].label: sets[: i + 1] for sets in (_STAGES, _STAGE_TESTS) for i in range(3)},
+        "test": _STAGE_TESTS,
+        "ood": _OOD,
+    },
+    "cart-pole": {
+        "train": (Part("train", at_random, 250, steps=250),),
+        "test": (Part("test", at_random, 250),),
+        "ood": _OOD,
+    },
+}
+
+
+class References(BaseModel):
+    """Mean returns on the true system."""
+
+    poor: float  # of uniformly random actions
+    expert: float
+
+    def normalised(self, raw: float) -> float:
+        return 100 * (raw - self.poor) / (self.expert - self.poor)
+
+
+@cache
+def references(name: str) -> References:
+    def mean_return(behaviour: Behaviour) -> float:
+        episodes = Part("reference", behaviour, REFERENCE_EPISODES).run(name, 0)
+        return float(np.mean([np.sum(one.rewards) for one in episodes]))
+
+    return References(poor=mean_return(at_random), expert=mean_return(agent("expert")))
+
+
+def _shape(problem: Problem, count: int) -> tuple[int, int, int]:
+    return count, problem.horizon, problem.layout.n_action
+
+
+def _first_steps(episodes: list[Episode], steps: int) -> list[Episode]:
+    kept = []
+    for one in episodes:
+        if (n := min(len(one), steps)) > 0:
+            ended, rewards = one.terminated and n == len(one), np.asarray(one.rewards)[:n]
+            kept.append(Episode(one.states[: n + 1], one.actions[:n], ended, rewards))
+        steps -= n
+    return kept

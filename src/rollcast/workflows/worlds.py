@@ -1,0 +1,101 @@
+"""What offline training runs in: a fitted model, or a built-in task's true equations."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.control.world import World
+from rollcast.core.protocols import Model, Noise, Past, Policy
+from rollcast.core.scaling import is_constant, wrap
+from rollcast.core.seeds import key_from, stream
+from rollcast.core.trees import cast
+from rollcast.data.episode import Episode
+from rollcast.data.windows import Windows
+from rollcast.propagation.scenario import SOFTNESS, Scenario
+from rollcast.tasks.objective import Objective
+from rollcast.tasks.problem import Problem, bind, by_position, plant_of_rig
+from rollcast.tasks.simulated.catalogue import SIMULATED
+
+STARTS = 256
+CAP_RANGES = 20  # a state with no cap of its own stays within this many of its ranges of the data
+
+_run = eqx.filter_jit(World.run)
+_rewards = eqx.filter_jit(Objective.rewards)
+_alive = eqx.filter_jit(Objective.alive)
+
+
+def world_of(
+    problem: Problem,
+    model: Model,
+    objective: Objective,
+    starts: Windows,
+    episodes: Sequence[Episode],
+    noise: Noise = "smooth",
+    penalty: float = 0.0,
+    softness: float = SOFTNESS,
+) -> World:
+    """`episodes` give the scales of the states and of their changes."""
+    states = np.vstack([one.states for one in episodes])
+    changes = wrap(np.vstack([np.diff(one.states, axis=0) for one in episodes]), problem.layout.angles)
+    unit = np.where(is_constant(changes), 1.0, changes.std(axis=0))
+    caps = _caps(problem, np.vstack([states, starts.states[:, -1]]))
+    starts = starts[np.arange(STARTS) * len(starts) // STARTS]
+    past = Past(*cast((starts.states, starts.actions), np.float32))
+    model, objective, bounds = cast((model, objective, problem.bounds), np.float32)
+    scenario = Scenario(model, objective, past, bounds, problem.horizon)
+    parts = caps, np.float64(penalty), unit, np.float64(softness)
+    return World(scenario, noise, *cast(parts, np.float32))
+
+
+def resting(problem: Problem, states: Float[np.ndarray, "rows state"]) -> Windows:
+    """Starts whose history is their own state, under the action nearest to none."""
+    history, idle = problem.layout.history, np.clip(0, *problem.bounds)
+    actions = np.broadcast_to(idle, (len(states), history, len(idle)))
+    return Windows(np.repeat(states[:, None], history + 1, axis=1), actions, np.arange(len(states)))
+
+
+@cache
+def true_problem(name: str) -> Problem:
+    task, _ = SIMULATED[name]
+    return bind(task, plant_of_rig(task))
+
+
+def true_world(name: str, rng: np.random.Generator, count: int = STARTS) -> World:
+    """With `count` starts, and no caps."""
+    problem, simulator = true_problem(name), SIMULATED[name][1]
+    starts, ones = resting(problem, simulator.starts(rng, count)), np.ones(problem.layout.n_state)
+    past = Past(*cast((starts.states, starts.actions), np.float32))
+    bounds = cast(problem.bounds, np.float32)
+    scenario = Scenario(simulator, problem.objective, past, bounds, problem.horizon)
+    parts = np.outer([-np.inf, np.inf], ones), np.float64(0), ones, np.float64(SOFTNESS)
+    return World(scenario, "independent", *cast(parts, np.float32))
+
+
+def run_episodes(world: World, policy: Policy) -> list[Episode]:
+    """One from each of the world's starts, cut where it ends."""
+    scenario, key = world.scenario, key_from(stream(0, "episodes"))
+    paths = _run(world, policy, key, len(scenario.starts.states), 0.0).paths
+    going_on = np.asarray(_alive(scenario.objective, paths.states)) > 0.5
+    parts = paths.states, paths.actions, _rewards(scenario.objective, paths)
+    states, actions, rewards = (np.asarray(part, np.float64) for part in parts)
+    return [
+        Episode(states[i, : n + 1], actions[i, :n], not going_on[i, -1], rewards[i, :n])
+        for i, n in enumerate(going_on[:, :-1].sum(axis=1))
+    ]
+
+
+def _caps(problem: Problem, seen: Float[np.ndarray, "rows state"]) -> Float[np.ndarray, "2 state"]:
+    layout, task, reach = problem.layout, problem.task, CAP_RANGES * np.ptp(seen, axis=0)
+    caps = np.stack([seen.min(axis=0) - reach, seen.max(axis=0) + reach])
+    # A cap must hide no limit, and an angle may wind up without harm.
+    for table in (task.limits, task.stops):
+        for column, bounds in by_position(table, layout.state_names, "limits").items():
+            caps[np.isfinite(bounds), column] *= np.nan
+    caps[:, layout.angles] = np.nan
+    caps = np.where(np.isnan(caps), [[-np.inf], [np.inf]], caps)
+    for column, bounds in by_position(task.caps, layout.state_names, "caps").items():
+        caps[:, column] = bounds
+    return caps
