@@ -15,7 +15,7 @@ from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.workflows.datasets import AGENTS, DATASETS, Part, at_random, references
 from rollcast.workflows.worlds import STARTS, resting, true_problem, world_of
 
-STAGES, UPDATES = 400, 5
+STAGES, UPDATES = 150, 10
 SOFTNESS = 0.001  # with exact equations, a limit needs no berth
 
 for name, (_, simulator) in SIMULATED.items():
@@ -24,13 +24,13 @@ for name, (_, simulator) in SIMULATED.items():
     starts = resting(problem, simulator.starts(rng, STARTS))
     world = world_of(problem, simulator, problem.objective, starts, poor, softness=SOFTNESS)
     inputs = new_input(problem, np.vstack([one.states for one in poor]), time_input=False)
-    policy = new_recurrent(inputs, problem.bounds, 16, [32], problem.layout.n_action, rng)
+    policy = new_recurrent(inputs, problem.bounds, 16, [32], rng)
     trainer = Backprop(world, particles=32, updates=UPDATES, epochs=STAGES, learning_rate=0.005)
     state, key, stages = trainer.start(policy, rng), key_from(rng), []
     for index in range(STAGES):
         state, _ = trainer.epoch(state, index, rng)
         policy = trainer.policy(state)
-        rating = world.rate(policy, key, STARTS)
+        rating = world.rate(policy, key)
         stages.append((float(rating.returns.mean()), float(rating.ended.mean()), policy))
     *_, expert = max(reversed(stages), key=lambda stage: stage[0])
     save_weights(AGENTS / f"{name}-expert.safetensors", expert)

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import Kernel, MaxPoints, Members, Noise, Pooled, Preset, ResidualKernel, Run
+from rollcast.cli.options import (
+    Kernel,
+    MaxPoints,
+    Members,
+    Noise,
+    Pooled,
+    Preset,
+    ResidualKernel,
+    Run,
+)
 from rollcast.cli.session import AsJson, Seed, given, print_json, print_table, session
 
 if TYPE_CHECKING:

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import Kernel, MaxPoints, Members, Pooled, Preset, ResidualKernel, TimeInput
+from rollcast.cli.options import (
+    Kernel,
+    MaxPoints,
+    Members,
+    Pooled,
+    Preset,
+    ResidualKernel,
+    TimeInput,
+)
 from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
 
 if TYPE_CHECKING:

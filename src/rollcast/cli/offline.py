@@ -51,6 +51,10 @@ def train(
     penalty: Annotated[
         float | None, Option(help="What the model's uncertainty costs a step.  [default: 0.25]")
     ] = None,
+    drift: Annotated[
+        float | None,
+        Option(help="How fast drawn systems part ways outside the data.  [default: 1]"),
+    ] = None,
     evaluate: Annotated[
         int | None,
         Option(help="Real episodes after each epoch, for the report; 0 unless a task is built in."),

@@ -1,5 +1,6 @@
 """Offline policy learning by backpropagation through whole episodes in drawn systems."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,25 +14,40 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollcast.control.world import World
 from rollcast.core.protocols import Policy
 from rollcast.core.seeds import key_from
-from rollcast.core.trees import cast
+from rollcast.core.trees import cast, zeros_for
 from rollcast.propagation.sampling import Shaken
-from rollcast.propagation.scenario import SOFTNESS
 
-T = dict(final=0.05, share=0.7, jitter=0.3, last_jitter=0.03, soft=0.1, last_soft=SOFTNESS, r0=20.0, r1=60.0, clip=3.0, barrier=1.0, bw=0.1, warm=0.03, b1=0.8)
+WARM_SHARE, EASED_SHARE = 0.06, 0.7  # of the updates
+FINAL_RATE_SHARE = 0.05
+# Each pair is a value at first, and once the easing is over.
+REACH = 20.0, 60.0  # steps that a gradient passes back through
+JITTER = 0.25, 0.03
+BARRIER = 1.0, 0.05
+FIRST_SOFTNESS = BARRIER_WIDTH = 0.1
+# How many times the usual size a particle's gradient, and an update's, may be. Tighter clipping
+# hides the rare crash, and the policy then walks over the limit.
+PARTICLE_CLIP, UPDATE_CLIP = 30.0, 5.0
+SETBACK = 0.25  # an epoch that loses this share of the rating is undone
+SLOWEST = 0.25
 
-_ADAM = optax.scale_by_adam(b1=0.8, b2=0.97, eps=1e-8)
+_ADAM = optax.scale_by_adam(b1=0.8, b2=0.97)
 
 
 class Easing(NamedTuple):
-    """For each update, how far it departs from the exact gradient of the exact return."""
+    """How far an update departs from the exact gradient of the exact return."""
 
-    rate: Any
-    decay: Any
-    jitter: Any
-    softness: Any
-    clip: Any
-    barrier: Any
-    bw: Any
+    rate: Float[Array, "*update"]
+    decay: Float[Array, "*update"]
+    jitter: Float[Array, "*update"]
+    softness: Float[Array, "*update"]
+    barrier: Float[Array, "*update"]  # a cost near limits, for when survival alone has no slope
+
+
+class Climber(NamedTuple):
+    policy: Any
+    moments: Any
+    usual_size: Float[Array, ""]  # of a gradient; 0 before the first
+    pace: Float[Array, ""]  # the share of the learning rate that setbacks have left
 
 
 class Backprop(eqx.Module):
@@ -41,71 +57,88 @@ class Backprop(eqx.Module):
     epochs: int = eqx.field(static=True)
     learning_rate: float = eqx.field(static=True)
 
-    def start(self, policy: Policy, rng: np.random.Generator) -> Any:
-        shapes = jax.eval_shape(_ADAM.init, policy)
-        return policy, cast(jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes), np.float32)
+    def start(self, policy: Policy, rng: np.random.Generator) -> Climber:
+        scalars = cast((np.float64(0), np.float64(1)), np.float32)
+        return Climber(policy, zeros_for(_ADAM.init, policy), *scalars)
 
-    def policy(self, state: Any) -> Policy:
-        return state[0]
+    def policy(self, state: Climber) -> Policy:
+        return state.policy
 
-    def epoch(self, state: Any, index: int, rng: np.random.Generator) -> tuple[Any, dict[str, Any]]:
+    def epoch(
+        self, state: Climber, index: int, rng: np.random.Generator
+    ) -> tuple[Climber, dict[str, float]]:
+        easing, key = self._easing(index), key_from(rng)
+        climbed = _climb(self.world, state, easing, key_from(rng), self.particles)
+        # A few bad steps can throw a policy far from the data, where no gradient leads back.
+        judge = replace(self.world, softness=cast(np.asarray(easing.softness)[-1], np.float32))
+        before, after = (float(judge.rate(one.policy, key).value) for one in (state, climbed))
+        kept, factor = (climbed, 2.0) if after > before - SETBACK * abs(before) else (state, 0.5)
+        pace = np.clip(factor * float(state.pace), SLOWEST, 1)
+        return kept._replace(pace=cast(pace, np.float32)), {}
+
+    def _easing(self, index: int) -> Easing:
         done = (index + np.arange(self.updates) / self.updates) / self.epochs
-        rough = np.maximum(1 - done / T["share"], 0)
-        mix = lambda a, b: a**rough * b ** (1 - rough)
-        easing = Easing(
-            self.learning_rate * np.minimum(done / T["warm"] + 0.1, 1) * (T["final"] + (1 - T["final"]) * np.cos(np.pi / 2 * done) ** 2),
-            1 - 1 / mix(T["r0"], T["r1"]),
-            T["last_jitter"] + (T["jitter"] - T["last_jitter"]) * rough,
-            mix(T["soft"], float(self.world.softness)),
-            T["clip"] + 0 * done,
-            T["barrier"] * rough,
-            T["bw"] + 0 * done,
+        rough, cosine = np.maximum(1 - done / EASED_SHARE, 0), np.cos(np.pi / 2 * done) ** 2
+        warming = np.minimum(0.1 + done / WARM_SHARE, 1)
+        parts = (
+            self.learning_rate * warming * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * cosine),
+            1 - 1 / (REACH[0] ** rough * REACH[1] ** (1 - rough)),
+            np.interp(1 - rough, [0, 1], JITTER),
+            FIRST_SOFTNESS**rough * float(self.world.softness) ** (1 - rough),
+            np.interp(1 - rough, [0, 1], BARRIER),
         )
-        return _climb(self.world, state, cast(easing, np.float32), key_from(rng), self.particles), {}
+        return Easing(*cast(parts, np.float32))
 
 
 @eqx.filter_jit
-def _climb(world: World, state: Any, easing: Easing, key: PRNGKeyArray, particles: int) -> Any:
-    def update(state: Any, inputs: tuple[Easing, Array]) -> tuple[Any, None]:
-        (policy, moments), (easing, key) = state, inputs
-        ascent = jax.grad(partial(_value, world, easing, key, particles))(policy)
+def _climb(
+    world: World, state: Climber, easing: Easing, key: PRNGKeyArray, particles: int
+) -> Climber:
+    def update(state: Climber, inputs: tuple[Easing, Array]) -> tuple[Climber, None]:
+        ascent = jax.grad(partial(eased_value, world, *inputs, particles))(state.policy)
         size = optax.tree.norm(ascent)
-        unit = jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(size), leaf / (size + 1e-20), 0), ascent)
-        moves, moments = _ADAM.update(unit, moments)
-        return (jax.tree.map(lambda a, b: a + easing.rate * b, policy, moves), moments), None
+        sound = jnp.isfinite(size) & (size > 0)
+        usual = jnp.where(sound & (state.usual_size == 0), size, state.usual_size)
+        scale = jnp.maximum(usual, size / UPDATE_CLIP)
+        scaled = jax.tree.map(lambda leaf: jnp.where(sound, leaf / scale, 0), ascent)
+        moves, moments = _ADAM.update(scaled, state.moments)
+        policy = optax.tree.add_scale(state.policy, state.pace * inputs[0].rate, moves)
+        usual = jnp.where(sound, usual**0.9 * size**0.1, usual)
+        return Climber(policy, moments, usual, state.pace), None
 
     return jax.lax.scan(update, state, (easing, jax.random.split(key, len(easing.rate))))[0]
 
 
-def _value(
+def eased_value(
     world: World, easing: Easing, key: PRNGKeyArray, particles: int, policy: Policy
 ) -> Float[Array, ""]:
     scenario, (jitter_key, run_key) = world.scenario, jax.random.split(key)
     bounds, objective = scenario.bounds, scenario.objective
-    jitter = jax.random.normal(jitter_key, (scenario.horizon, particles, bounds.shape[1]), bounds.dtype)
-    shaken = Shaken(policy, 0.5 * (bounds[1] - bounds[0]) * easing.jitter * jitter, bounds)
-    tamed = partial(_tamed, easing.decay, easing.clip, world.typical_change)
+    shape = scenario.horizon, particles, bounds.shape[1]
+    jitter = easing.jitter * jax.random.normal(jitter_key, shape, bounds.dtype)
+    shaken = Shaken(policy, 0.5 * (bounds[1] - bounds[0]) * jitter, bounds)
+    tamed = partial(_tamed, easing.decay, world.typical_change)
     episodes = world.run(shaken, run_key, particles, easing.softness, tamed)
-    paths = episodes.paths
-    value = objective.rewards(paths, easing.softness, costs=episodes.penalties).sum()
-    if objective.margins:
-        margins = objective.each_margin(paths.states[:, 1:])[..., :-1]
-        alive = jax.lax.stop_gradient(objective.alive(paths.states)[:, :-1])
-        value -= easing.barrier * jnp.sum(alive * jax.nn.softplus(-margins / easing.bw).sum(-1))
-    return value
+    states = episodes.paths.states
+    rewards = objective.rewards(episodes.paths, easing.softness, costs=episodes.penalties)
+    nearness = jax.nn.softplus(-objective.each_margin(states[:, 1:])[..., :-1] / BARRIER_WIDTH)
+    alive = jax.lax.stop_gradient(objective.alive(states)[:, :-1])
+    return jnp.sum(rewards - easing.barrier * alive * nearness.sum(axis=-1)) / particles
 
 
 @jax.custom_vjp
-def _tamed(decay, clip, unit, state):
+def _tamed(
+    decay: Float[Array, ""], unit: Float[Array, " state"], state: Float[Array, "batch state"]
+) -> Float[Array, "batch state"]:
+    """The state itself. Its gradient decays, and no particle's may dwarf the others'."""
     return state
 
 
-def _tamed_backward(kept, slope):
-    decay, clip, unit = kept
-    norms = jnp.linalg.norm(slope * unit, axis=1, keepdims=True)
-    live = norms > 0
-    typical = (jnp.sum(jnp.sqrt(norms)) / jnp.maximum(live.sum(), 1)) ** 2
-    return None, None, None, decay * slope * jnp.minimum(1, clip * typical / (norms + 1e-30))
+def _tame(kept: Any, slope: Float[Array, "batch state"]) -> Any:
+    decay, unit = kept
+    sizes = jnp.linalg.norm(slope * unit, axis=1, keepdims=True)
+    usual = (jnp.sqrt(sizes).sum() / jnp.maximum(jnp.sum(sizes > 0), 1)) ** 2
+    return None, None, decay * slope * jnp.minimum(1, PARTICLE_CLIP * usual / (sizes + 1e-30))
 
 
-_tamed.defvjp(lambda decay, clip, unit, state: (state, (decay, clip, unit)), _tamed_backward)
+_tamed.defvjp(lambda decay, unit, state: (state, (decay, unit)), _tame)

@@ -75,6 +75,8 @@ class Recurrent(eqx.Module):
     gru: Gru
     head: Head
     bounds: Float[Array, "2 action"]
+    # SAC's policy squashes by tanh. The other way is x / √(1 + x²), whose slope never rounds to 0.
+    tanh: bool = eqx.field(static=True)
 
     def initial_memory(self, past: Past) -> Memory:
         batch, dtype = past.state.shape[:-1], past.state.dtype
@@ -85,7 +87,8 @@ class Recurrent(eqx.Module):
         self, memory: Memory, past: Past, step: Int[Array, ""]
     ) -> tuple[Float[Array, "*batch action"], Memory]:
         output, hidden = self.respond(memory, past, step)
-        action = jnp.tanh(output[..., : self.bounds.shape[1]])
+        raw = output[..., : self.bounds.shape[1]]
+        action = jnp.tanh(raw) if self.tanh else raw / jnp.hypot(raw, 1)
         return self.physical(action), Memory(hidden, action)
 
     def respond(
@@ -122,9 +125,9 @@ def new_recurrent(
     bounds: Float[np.ndarray, "2 action"],
     memory: int,
     layers: Sequence[int],
-    outputs: int,
     rng: np.random.Generator,
+    for_sac: bool = False,
 ) -> Recurrent:
     gru = new_gru(rng, inputs.size + bounds.shape[1], memory)
-    head = new_head(rng, [inputs.size + memory, *layers, outputs])
-    return Recurrent(inputs, gru, head, cast(bounds, np.float32))
+    head = new_head(rng, [inputs.size + memory, *layers, bounds.shape[1] * (1 + for_sac)])
+    return Recurrent(inputs, gru, head, cast(bounds, np.float32), for_sac)

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from rollcast.core.protocols import Noise, Past, Policy, System
 from rollcast.core.rollout import Trajectories, rollout
-from rollcast.models.dynamics import Dynamics
 from rollcast.models.doubt import doubt
+from rollcast.models.drift import Drift
+from rollcast.models.dynamics import Dynamics
 from rollcast.propagation.scenario import Scenario
 
 
@@ -35,6 +36,7 @@ class World(eqx.Module):
     penalty: Float[Array, ""]  # for a doubt of 1
     typical_change: Float[Array, " state"]  # the unit of doubt
     softness: Float[Array, ""]  # of the limits, in a rating and at the end of a search
+    drift: Drift | None = None  # None with known equations
 
     def run(
         self,
@@ -49,28 +51,38 @@ class World(eqx.Module):
         known = len(scenario.starts.states)
         rows = (jax.random.bits(start_key) % known + jnp.arange(count) * known // count) % known
         starts = jax.tree.map(lambda leaf: leaf[rows], scenario.starts)
-        system = _Capped(scenario.model.draw(draw_key, count, self.noise), self.caps, through)
+        system = _Capped(self._draw(draw_key, count), self.caps, through)
         ended = partial(scenario.objective.is_over, softness=softness)
         paths = rollout(system, policy, starts, scenario.horizon, noise_key, ended)
         return Episodes(paths, self._penalties(starts, paths))
 
     @eqx.filter_jit
-    def rate(self, policy: Policy, key: PRNGKeyArray, count: int) -> Rating:
+    def rate(self, policy: Policy, key: PRNGKeyArray) -> Rating:
+        """By one episode from each start."""
+        count = len(self.scenario.starts.states)
         objective, episodes = self.scenario.objective, self.run(policy, key, count, self.softness)
         paths = episodes.paths
         value = objective.rewards(paths, self.softness, costs=episodes.penalties).sum(axis=1).mean()
         ended = objective.alive(paths.states)[:, -1] < 0.5
         return Rating(objective.rewards(paths).sum(axis=1), ended, value)
 
+    def _draw(self, key: PRNGKeyArray, count: int) -> System:
+        model, (system_key, drift_key) = self.scenario.model, jax.random.split(key)
+        system = model.draw(system_key, count, self.noise)
+        if self.drift is None or not isinstance(model, Dynamics):
+            return system
+        return self.drift.added_to(system, model, drift_key, count)
+
     def _penalties(self, starts: Past, paths: Trajectories) -> Float[Array, "batch horizon"]:
         model, (count, horizon, _) = self.scenario.model, paths.actions.shape
-        if not isinstance(model, Dynamics):  # known equations leave no doubt
+        if self.drift is None or not isinstance(model, Dynamics):
             return jnp.zeros((count, horizon), paths.actions.dtype)
         rows = np.arange(horizon)[:, None] + np.arange(model.layout.history + 1)
         states = jnp.concatenate([starts.states[:, :-1], paths.states], axis=1)[:, rows]
         actions = jnp.concatenate([starts.actions, paths.actions], axis=1)[:, rows]
         states, actions = (jax.lax.collapse(part, 0, 2) for part in (states, actions))
-        doubts = doubt(model, Past(states, actions[:, :-1]), actions[:, -1], self.typical_change)
+        past = Past(states, actions[:, :-1])
+        doubts = doubt(model, self.drift, past, actions[:, -1], self.typical_change)
         return self.penalty * doubts.reshape(count, horizon)
 
 
@@ -82,4 +94,7 @@ class _Capped(eqx.Module):
     def step(
         self, past: Past, action: Float[Array, "batch action"], white: Float[Array, "batch state"]
     ) -> Float[Array, "batch state"]:
-        return self.through(jnp.clip(self.system.step(past, action, white), *self.caps))
+        state = self.system.step(past, action, white)
+        # The gradient passes a cap, or a policy that ran into one would never find its way back.
+        fixed = jax.lax.stop_gradient(state)
+        return self.through(jnp.clip(fixed, *self.caps) + (state - fixed))

@@ -4,12 +4,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollcast.core.protocols import Past
+from rollcast.models.drift import Drift
 from rollcast.models.dynamics import Dynamics
 from rollcast.models.ensemble.regressor import Ensemble
 
 
 def doubt(
     dynamics: Dynamics,
+    drift: Drift,
     past: Past,
     action: Float[Array, "batch action"],
     unit: Float[Array, " state"],
@@ -23,4 +25,5 @@ def doubt(
     scale = dynamics.outputs.scale / unit
     if dynamics.recalibration is not None:
         scale *= dynamics.recalibration.spread
-    return jnp.sqrt(jnp.max(variances @ scale**2, axis=0) + 1e-12)
+    largest = jnp.max(variances @ scale**2, axis=0)
+    return jnp.sqrt(largest + drift.ignorance(x) @ unit**-2 + 1e-12)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollcast.models.kernels import KERNELS, NORMALS, KernelName
 
 
+@jax.custom_jvp
 def cosine_of_turns(turns: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
     """cos(2π × turns). In float32 a polynomial, which vectorises where the library's does not."""
     if turns.dtype == jnp.float64:
@@ -20,6 +21,10 @@ def cosine_of_turns(turns: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
     for order in range(11, 0, -2):
         series = 1 / math.factorial(order) - angle**2 * series
     return angle * series
+
+
+# Differentiating the polynomial would keep each of its terms for the backward pass.
+cosine_of_turns.defjvps(lambda move, _, turns: 2 * jnp.pi * cosine_of_turns(turns + 0.25) * move)
 
 
 class FourierBasis(eqx.Module):

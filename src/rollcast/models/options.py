@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rollcast.models.kernels import KernelName
 
-Preset = Literal["default", "paper", "pets"]
+Preset = Literal["default", "compact", "supple", "paper", "pets"]
 
 
 class ModelOptions(BaseModel):

@@ -87,7 +87,9 @@ def _paths(problem: Problem, predicted: Sequence[Episode], real: Sequence[Episod
     for column, axes in enumerate(grid):
         fan(axes, np.arange(tables.shape[1]), quantiles[:, :, column])
         for index, episode in enumerate(real[:REAL_PATHS]):
-            axes.plot(_table(episode)[:, column], color=REAL, lw=0.6, label=None if index else "real")
+            axes.plot(
+                _table(episode)[:, column], color=REAL, lw=0.6, label=None if index else "real"
+            )
         for bound in filter(np.isfinite, limits.get(column, ())):
             axes.axhline(bound, color=THIRD, ls="--")
         if column in targets:

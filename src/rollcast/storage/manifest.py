@@ -56,7 +56,9 @@ class Returns(BaseModel):
     def of(cls, returns: ArrayLike, ended: ArrayLike) -> "Returns":
         values, ends = np.asarray(returns, float), np.asarray(ended)
         low, high = np.quantile(values, [0.05, 0.95])
-        return cls(episodes=len(values), mean=values.mean(), interval=(low, high), ended=ends.mean())
+        return cls(
+            episodes=len(values), mean=values.mean(), interval=(low, high), ended=ends.mean()
+        )
 
 
 class Epoch(BaseModel):

@@ -18,6 +18,7 @@ from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows, cut_windows
 from rollcast.models.dynamics import Dynamics, Recalibration, fit_dynamics
+from rollcast.models.ensemble.regressor import Ensemble
 from rollcast.models.features import feature_names
 from rollcast.models.options import ModelOptions
 from rollcast.models.registry import FITTERS
@@ -27,6 +28,8 @@ MAX_INPUTS = 512
 MAX_VALUES = 60_000_000  # transitions × inputs
 SAMPLES = 32  # for each validation window; calibration gains more from windows than from samples
 RESIDUAL_ROWS = 8192  # of each fold
+NOISE_FREE = 0.02  # a white share
+SUPPLE_FROM = 3000  # rows; on fewer, a freer network extrapolates wildly
 STAGES = FOLDS + 2
 
 
@@ -85,6 +88,9 @@ def fit_model(
     dynamics = fit(transitions)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RollcastWarning)  # the first fit has said it all
+        if _wants_supple(settings, dynamics, len(transitions)):
+            settings = settings.model_copy(update={"preset": "supple"})
+            dynamics = fit(transitions)
         linear = fit_linear(transitions)
         if not settings.validation:
             return Fitted(dynamics, linear, None, [])
@@ -102,6 +108,14 @@ def fit_model(
             "so it supplies only the uncertainty, around the linear mean"
         )
     return Fitted(replace(dynamics, recalibration=found), linear, validated, notes)
+
+
+def _wants_supple(settings: FitSettings, dynamics: Dynamics, rows: int) -> bool:
+    """Where a state's held-out errors are a smooth function of the input, they are not noise."""
+    if settings.preset != "default" or settings.residual_kernel == "pure" or rows < SUPPLE_FROM:
+        return False
+    kernel = dynamics.regressor.kernel if isinstance(dynamics.regressor, Ensemble) else None
+    return kernel is not None and np.asarray(kernel.white_share).min() < NOISE_FREE
 
 
 def _recalibrate(held_out: HeldOut, settings: FitSettings) -> Recalibration:

@@ -75,7 +75,9 @@ def _plant_of_logs(layout: Layout, task: Task) -> Plant:
     if task.horizon is None:
         raise RollcastError("a task with no env needs a horizon, in model steps")
     names = layout.action_names
-    if _is_unnamed(names, "action") and not {*names, *map(str, range(len(names)))} & {*task.actions}:
+    if _is_unnamed(names, "action") and not {*names, *map(str, range(len(names)))} & {
+        *task.actions
+    }:
         names = tuple(task.actions) or names
     bounds = by_position(task.actions, names, "actions")
     if missing := [name for column, name in enumerate(names) if column not in bounds]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from rollcast.control.world import World
-from rollcast.core import protocols
 from rollcast.core.errors import RollcastError, validating
 from rollcast.core.seeds import key_from, stream
+from rollcast.data.episode import Episode
 from rollcast.report.training import training_report
 from rollcast.storage.files import write_atomically
 from rollcast.storage.folder import RunFolder
@@ -32,7 +32,7 @@ from rollcast.workflows.progress import progress_bar
 from rollcast.workflows.scenarios import objective_of
 from rollcast.workflows.train_settings import TrainSettings, settings_for
 from rollcast.workflows.witness import Witness
-from rollcast.workflows.worlds import STARTS, run_episodes, world_of
+from rollcast.workflows.worlds import run_episodes, world_of
 
 REPORTS = 5  # times that the report is drawn in a run
 
@@ -77,14 +77,19 @@ def train(
         objective = objective_of(problem, episodes, stream(chosen.seed, "objective"))
         starts = starts_of(problem, environment, episodes, chosen.seed)
         world = world_of(
-            problem, dynamics, objective, starts, episodes, chosen.noise, chosen.penalty
+            problem,
+            dynamics,
+            objective,
+            starts,
+            episodes,
+            chosen.noise,
+            chosen.penalty,
+            chosen.drift,
         )
-        states = np.vstack([one.states for one in episodes])
-        first = chosen.first_policy(problem, states, stream(chosen.seed, "policy"))
         with run.locked():
             course = Course(run, _manifest(path, source, problem, chosen), dynamics, episodes)
             with progress_bar("training", chosen.epochs, progress) as advance:
-                for epoch in _epochs(course, world, first, chosen, witness):
+                for epoch in _epochs(course, world, episodes, chosen, witness):
                     advance(1)
                     if on_epoch is not None:
                         on_epoch(epoch)
@@ -94,7 +99,7 @@ def train(
 def _epochs(
     course: Course,
     world: World,
-    first: protocols.Policy,
+    data: Sequence[Episode],
     settings: TrainSettings,
     witness: Witness,
 ) -> Iterator[Epoch]:
@@ -102,12 +107,13 @@ def _epochs(
     yield from course.manifest.epochs
     seed, learner = settings.seed, settings.learner(world)
     if not course.is_finished:
+        first = settings.first_policy(witness.problem, data, stream(seed, "policy"))
         state = course.resume(learner.start(first, stream(seed, "learner")))
     for index in range(len(course.manifest.epochs), settings.epochs):
         state, readings = learner.epoch(state, index, stream(seed, "epoch", index))
         policy = learner.policy(state)
         # Every epoch meets the same systems, none of which it was trained on.
-        rating = world.rate(policy, key_from(stream(seed, "rating")), STARTS)
+        rating = world.rate(policy, key_from(stream(seed, "rating")))
         if not np.isfinite([float(rating.value), *readings.values()]).all():
             raise RollcastError(
                 f"epoch {index + 1} gave NaN or infinity. Check that the reward is finite at every "

@@ -1,23 +1,24 @@
 """The settings of `train`, and the learner and first policy that they describe."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from jaxtyping import Float
 from pydantic import BaseModel, ConfigDict, Field
 
 from rollcast.control.backprop import Backprop
+from rollcast.control.imitation import imitate
 from rollcast.control.policies import NETWORKS, new_input, new_policy
 from rollcast.control.recurrent import new_recurrent
 from rollcast.control.sac.trainer import Sac, SacSizes
 from rollcast.control.world import World
 from rollcast.core.errors import RollcastError, validating
 from rollcast.core.protocols import Noise, Policy
+from rollcast.data.episode import Episode
 from rollcast.tasks.problem import Problem
 from rollcast.workflows.settings import one_of
 
-GRADIENT = {"epochs": 20, "updates": 50, "learning_rate": 0.01, "memory": 16, "units": 32}
+GRADIENT = {"epochs": 16, "updates": 50, "learning_rate": 0.005, "memory": 16, "units": 32}
 SAC = {"epochs": 40, "updates": 500, "learning_rate": 1e-3, "memory": 32, "units": 64}
 # Table 3. It leaves the networks and the replay's size to the code that the paper follows.
 PAPER = {
@@ -32,6 +33,7 @@ PAPER = {
     "replay": 1_000_000,
     "discount": 0.99,
     "target_rate": 5e-3,
+    "drift": 0.0,
 }
 MAX_UNROLLED = 20_000_000  # steps in one update × units
 MAX_REPLAY_VALUES = 100_000_000
@@ -56,13 +58,14 @@ class TrainSettings(BaseModel):
     preset: Literal["default", "paper"] = "default"
     noise: Noise
     penalty: Annotated[float, Field(ge=0)] = 0.25
+    drift: Annotated[float, Field(ge=0, le=100)] = 1.0
     time_input: bool
     epochs: Count
     updates: Count
     learning_rate: Annotated[float, Field(gt=0, le=1)]
     memory: Size
     units: Size
-    particles: Size = 32
+    particles: Size = 20
     batch: Size = 16
     lookback: Size = 16
     gather: Count = 2000
@@ -80,13 +83,17 @@ class TrainSettings(BaseModel):
         return Sac(world, SacSizes(*sizes, self.learning_rate, self.discount, self.target_rate))
 
     def first_policy(
-        self, problem: Problem, states: Float[np.ndarray, "rows state"], rng: np.random.Generator
+        self, problem: Problem, episodes: Sequence[Episode], rng: np.random.Generator
     ) -> Policy:
+        """SAC explores from a random one."""
+        states, for_sac = np.vstack([one.states for one in episodes]), self.algorithm == "sac"
+        policy: Policy
         if self.controller in NETWORKS:
-            return new_policy(self.controller, self.units, self.time_input, problem, states, rng)
-        inputs = new_input(problem, states, self.time_input)
-        outputs = problem.layout.n_action * (2 if self.algorithm == "sac" else 1)
-        return new_recurrent(inputs, problem.bounds, self.memory, self._layers, outputs, rng)
+            policy = new_policy(self.controller, self.units, self.time_input, problem, states, rng)
+        else:
+            inputs = new_input(problem, states, self.time_input)
+            policy = new_recurrent(inputs, problem.bounds, self.memory, self._layers, rng, for_sac)
+        return policy if for_sac else imitate(policy, episodes)
 
     @property
     def _layers(self) -> tuple[int, ...]:

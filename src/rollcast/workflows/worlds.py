@@ -1,6 +1,7 @@
 """What offline training runs in: a fitted model, or a built-in task's true equations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import equinox as eqx
@@ -13,7 +14,9 @@ from rollcast.core.scaling import is_constant, wrap
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
-from rollcast.data.windows import Windows
+from rollcast.data.windows import Windows, cut_windows
+from rollcast.models.drift import drift_of
+from rollcast.models.dynamics import Dynamics
 from rollcast.propagation.scenario import SOFTNESS, Scenario
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem, bind, by_position, plant_of_rig
@@ -35,11 +38,14 @@ def world_of(
     episodes: Sequence[Episode],
     noise: Noise = "smooth",
     penalty: float = 0.0,
+    drift: float = 0.0,
     softness: float = SOFTNESS,
 ) -> World:
     """`episodes` give the scales of the states and of their changes."""
     states = np.vstack([one.states for one in episodes])
-    changes = wrap(np.vstack([np.diff(one.states, axis=0) for one in episodes]), problem.layout.angles)
+    changes = wrap(
+        np.vstack([np.diff(one.states, axis=0) for one in episodes]), problem.layout.angles
+    )
     unit = np.where(is_constant(changes), 1.0, changes.std(axis=0))
     caps = _caps(problem, np.vstack([states, starts.states[:, -1]]))
     starts = starts[np.arange(STARTS) * len(starts) // STARTS]
@@ -47,7 +53,11 @@ def world_of(
     model, objective, bounds = cast((model, objective, problem.bounds), np.float32)
     scenario = Scenario(model, objective, past, bounds, problem.horizon)
     parts = caps, np.float64(penalty), unit, np.float64(softness)
-    return World(scenario, noise, *cast(parts, np.float32))
+    world = World(scenario, noise, *cast(parts, np.float32))
+    if not isinstance(model, Dynamics):
+        return world
+    transitions = cut_windows(episodes, model.layout.history + 1)
+    return replace(world, drift=drift_of(model, transitions, drift))
 
 
 def resting(problem: Problem, states: Float[np.ndarray, "rows state"]) -> Windows:

@@ -65,9 +65,10 @@ COMPACT = Recipe(
     folds=5,
     checkpoint="absolute error",
 )
-WIDER = replace(COMPACT, hidden=(64, 64), variance_units=32, batch=256)
+# Without noise there is little to overfit, and swish units keep bending where tanh ones level off.
+SUPPLE = replace(COMPACT, activation="swish")
 WIDER_FROM = 16_000  # rows
-FEWEST_STEPS, MOST_STEPS, CHECKS = 1200, 20_000, 20
+MOST_STEPS, CHECKS = 20_000, 20
 
 
 def plan_training(preset: Preset, rows: int) -> tuple[Recipe, Schedule]:
@@ -77,8 +78,13 @@ def plan_training(preset: Preset, rows: int) -> tuple[Recipe, Schedule]:
     if preset == "pets":
         epoch = max(-(-rows // PETS.batch), 10)
         return PETS, Schedule(1e-3, 1.0, 0.1, epoch, checks=100, patience=10)
-    steps = int(np.clip(rows // 2, FEWEST_STEPS, MOST_STEPS))
+    recipe, fewest, rate, decay = COMPACT, 1200, 0.03, 0.3
+    if preset == "supple":
+        recipe, fewest, rate, decay = SUPPLE, 4000, 0.02, 0.01
+    if rows >= WIDER_FROM:
+        recipe = replace(recipe, hidden=(64, 64), variance_units=32, batch=256)
+    steps = int(np.clip(rows // 2, fewest, MOST_STEPS))
     # More data needs less regularising: the decay summed over all the steps stays the same.
-    gentler = (FEWEST_STEPS / steps) ** 0.5
-    schedule = Schedule(0.03 * gentler, 0.02, 0.3 * gentler, steps // CHECKS, CHECKS, CHECKS // 2)
-    return COMPACT if rows < WIDER_FROM else WIDER, schedule
+    gentler = (fewest / steps) ** 0.5
+    checks = steps // CHECKS, CHECKS, CHECKS // 2
+    return recipe, Schedule(rate * gentler, 0.02, decay * gentler, *checks)

@@ -21,11 +21,15 @@ class Members(eqx.Module):
 
     def __call__(self, x: Float[Array, "member batch input"]) -> tuple[ByMember, ByMember]:
         """Means and standard deviations, each member on its own rows."""
-        mean, log_variance = jax.vmap(Network.__call__)(self.networks, x.astype(self.factors.dtype))
-        return mean, self.factors[:, None] * jnp.exp(0.5 * log_variance)
+        return self._each(x, 0)
 
     def on_all(self, x: Float[Array, "batch input"]) -> tuple[ByMember, ByMember]:
-        return self(jnp.broadcast_to(x, (len(self.factors), *x.shape)))
+        return self._each(x, None)
+
+    def _each(self, x: Float[Array, "*rows input"], axis: int | None) -> tuple[ByMember, ByMember]:
+        each = jax.vmap(Network.__call__, (0, axis))
+        mean, log_variance = each(self.networks, x.astype(self.factors.dtype))
+        return mean, self.factors[:, None] * jnp.exp(0.5 * log_variance)
 
 
 @storable("ensemble")

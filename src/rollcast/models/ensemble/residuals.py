@@ -44,9 +44,14 @@ class ResidualFunctions(eqx.Module):
     def __call__(
         self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
     ) -> Float[Array, "batch output"]:
-        turns = (x @ self.frequencies).reshape(self.phases.shape) + self.phases
-        smooth = (2 / BASES) ** 0.5 * cosine_of_turns(turns).sum(axis=-1)
+        # Working the features out again costs a gradient less than keeping them.
+        smooth = jax.checkpoint(ResidualFunctions._smooth, prevent_cse=False)(self, x)
         return jnp.sqrt(1 - self.white_share) * smooth + jnp.sqrt(self.white_share) * white
+
+    def _smooth(self, x: Float[Array, "batch input"]) -> Float[Array, "batch output"]:
+        turns = (x @ self.frequencies).reshape(self.phases.shape) + self.phases
+        # A product, since XLA compiles the polynomial under a sum into far slower code.
+        return cosine_of_turns(turns) @ jnp.full(BASES, (2 / BASES) ** 0.5, turns.dtype)
 
 
 def fit_residual_kernel(

@@ -48,6 +48,6 @@ FUSION = Task(
     reward=FusionReward(),
     limits={"beta": (-np.inf, LIMIT)},
     crash_reward=-100,
-    caps={"beta_rate": (-10, 10)},
+    caps={"beta": (0, 10), "beta_rate": (-10, 10), "power": (0, 20)},
     paper={"epochs": 250},
 )

@@ -1,0 +1,56 @@
+"""Drawn systems that part ways outside the data, where a fitted mean has no claim to be right."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rollcast.core.protocols import Past, System
+from rollcast.core.trees import cast
+from rollcast.data.windows import Windows
+from rollcast.models.dynamics import Dynamics
+
+# The share of the data at each end of an input's range that counts as outside it. A few passes
+# through a region do not teach a model what staying there is like.
+TAIL = 0.01
+LENGTH = 0.5  # how far outside, in standard deviations, half of `ignorance` is reached
+
+
+class Drift(eqx.Module):
+    """Each system gets random slopes of its own, which start at the edges of the data."""
+
+    edges: Float[Array, "2 input"]
+    deviation: Float[Array, " state"]  # of a slope
+
+    def beyond(self, x: Float[Array, "batch input"]) -> Float[Array, "batch input"]:
+        return x - jnp.clip(x, *self.edges)
+
+    def ignorance(self, x: Float[Array, "batch input"]) -> Float[Array, "batch state"]:
+        """A variance that levels off, as a GP's does, so that a goal far outside can still pay."""
+        squared = jnp.sum(self.beyond(x) ** 2, axis=1, keepdims=True)
+        return squared / (LENGTH**2 + squared) * self.deviation**2
+
+    def added_to(self, system: System, dynamics: Dynamics, key: PRNGKeyArray, count: int) -> System:
+        shape = count, self.edges.shape[1], len(self.deviation)
+        slopes = self.deviation * jax.random.normal(key, shape, self.deviation.dtype)
+        return _Drifting(system, dynamics, self, slopes)
+
+
+def drift_of(dynamics: Dynamics, transitions: Windows, strength: float) -> Drift:
+    """The slopes scale with what is not linear in the data, so an exact output stays exact."""
+    edges = np.quantile(dynamics.inputs_of(transitions), [TAIL, 1 - TAIL], axis=0)
+    return Drift(*cast((edges, strength * np.asarray(dynamics.outputs.scale)), np.float32))
+
+
+class _Drifting(eqx.Module):
+    system: System
+    dynamics: Dynamics
+    drift: Drift
+    slopes: Float[Array, "batch input state"]
+
+    def step(
+        self, past: Past, action: Float[Array, "batch action"], white: Float[Array, "batch state"]
+    ) -> Float[Array, "batch state"]:
+        beyond = self.drift.beyond(self.dynamics.standardised(past, action))
+        return self.system.step(past, action, white) + (beyond[:, None] @ self.slopes)[:, 0]

@@ -1,0 +1,146 @@
+"""Recurrent SAC, on systems whose equations are known."""
+
+from dataclasses import replace
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from systems import Integrator
+
+from rollcast import Task
+from rollcast.control.sac.losses import losses, squashed_gaussian
+from rollcast.control.sac.replay import Replay, Steps, empty_replay
+from rollcast.core.seeds import key_from, stream
+from rollcast.data.episode import Episode
+from rollcast.tasks.environment import problem_of
+from rollcast.workflows.datasets import Part, at_random
+from rollcast.workflows.train_settings import settings_for
+from rollcast.workflows.worlds import resting, true_problem, true_world, world_of
+
+KEY = key_from(stream(0, "test"))
+add, sample = jax.jit(Replay.add), jax.jit(Replay.sample, static_argnums=2)
+
+
+def sac_in(world, problem, episodes, **settings):
+    chosen, rng = settings_for(problem, "smooth", {"algorithm": "sac", **settings}), stream(0, "")
+    sac = chosen.learner(world)
+    return sac, sac.start(chosen.first_policy(problem, episodes, rng), rng)
+
+
+def visiting(states):
+    return [Episode(np.array(states, float), np.zeros((len(states) - 1, 1)))]
+
+
+def world_and_problem(model, start, seen, **task):
+    problem = problem_of(Task(actions={"u": (-1, 1)}, **task))
+    starts = resting(problem, np.array([start], float))
+    return world_of(problem, model, problem.objective, starts, visiting(seen)), problem
+
+
+@pytest.mark.parametrize("length", [4, 64])
+@given(st.lists(st.lists(st.integers(0, 10), min_size=3, max_size=3), min_size=1, max_size=12))
+def test_a_sequence_is_successive_steps_of_one_episode(length, rounds):
+    """A step's reward is 100 × its episode + its time. The ring wraps in the longer cases."""
+    replay, rounds = empty_replay(length + 30, 1, 1), np.array([[1, 1, 1], *rounds], np.int32)
+    for index, lengths in enumerate(rounds):
+        label = jnp.float32(100 * (3 * index + np.arange(3))[:, None] + np.arange(10))
+        wide = label[..., None]
+        replay = add(replay, Steps(wide, wide, wide, label, wide, label), jnp.array(lengths))
+    uniform = jnp.float32(np.random.default_rng(0).uniform(size=(2, 400)))
+    steps, real = jax.tree.map(np.asarray, sample(replay, uniform, length))
+    for labels, mask in zip(steps.reward.T, real.T, strict=True):
+        size = rounds.ravel()[int(labels[0] // 100)]
+        assert mask.tolist() == (np.arange(length) < size).tolist()
+        assert np.all(np.diff(labels[mask]) == 1)
+        assert labels[mask][-1] % 100 < size
+    newest = [100 * i + t for i, size in enumerate(rounds.ravel()) for t in range(size)][-30:]
+    assert set(newest) <= set(steps.reward[real].tolist())
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_the_density_is_that_of_a_squashed_gaussian():
+    normal = np.array([[-1.5], [0.2], [2.0]], np.float32)
+    action, log_density = jax.jit(squashed_gaussian)(jnp.array([[0.3, -0.5]] * 3), normal)
+    raw = 0.3 + np.exp(-0.5) * normal[:, 0]
+    assert action[:, 0] == pytest.approx(np.tanh(raw))
+    expected = stats.norm.logpdf(raw, 0.3, np.exp(-0.5)) - np.log(1 - np.tanh(raw) ** 2)
+    assert log_density == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_an_end_pays_for_its_lost_steps_and_only_truncation_bootstraps():
+    task = {"state": ["x"], "target": [0.0], "limits": {"x": (-1.5, 1.5)}, "horizon": 6}
+    world, problem = world_and_problem(Integrator(), [0], [[-1], [1], [0]], **task)
+    sac, state = sac_in(world, problem, visiting([[-1], [1]]), gather=200, memory=4, units=4)
+    steps, lengths = jax.tree.map(np.asarray, eqx.filter_jit(sac.gather)(state.agent.actor, KEY))
+    assert 200 <= lengths.sum() < 206
+    rows = np.flatnonzero(lengths)
+    last = jax.tree.map(lambda part: part[rows, lengths[rows] - 1], steps)
+    outside = np.abs(last.next_observed[:, 0]) > 1.5
+    assert 0 < outside.mean() < 1
+    assert np.array_equal(last.going_on, ~outside)
+    assert np.all(lengths[rows][~outside] == 6)
+    own = np.expm1(-0.5 * last.next_observed[:, 0] ** 2)
+    assert last.reward == pytest.approx(own - 99 * outside, abs=1e-4)
+
+    def critic_loss(target, real):
+        batch, normal = jax.tree.map(lambda part: part[None], last), jnp.zeros((2, len(rows), 1))
+        return jitted(state.agent, target, batch, real[None], normal, 0.99)[1]["critic loss"]
+
+    jitted = eqx.filter_jit(losses)
+    other = eqx.tree_at(lambda c: c.heads[0].layers[-1].bias, state.target, jnp.float32([-1]))
+    assert critic_loss(other, outside) == critic_loss(state.target, outside)
+    assert critic_loss(other, ~outside) > critic_loss(state.target, ~outside) + 50
+
+
+class Cue(eqx.Module):
+    """Shows a sign at step 1 alone, and pays for an action of that sign at step 3.
+
+    Every episode's state at step 3 is (3, 0, 0), and half of the signs are each way. So a policy
+    without memory returns 0 on average, whatever it does; the best with memory returns 1.
+    """
+
+    signs: jax.Array | None = None
+
+    def predict(self, past, action):
+        raise NotImplementedError
+
+    def draw(self, key, count, noise):
+        return replace(self, signs=jnp.resize(jnp.float32([-1, 1]), count))
+
+    def step(self, past, action, white):
+        time = past.state[:, 0]
+        cue, paid = self.signs * (time == 0), self.signs * action[:, 0] * (time == 3)
+        return jnp.stack([time + 1, cue, paid], axis=1)
+
+
+def test_sac_solves_a_task_that_no_policy_without_memory_can():
+    seen = [[0, -1, -1], [5, 1, 1], [2, 0, 0]]
+    task = {"state": ["time", "cue", "paid"], "limits": {"time": (-1, 4.5)}, "horizon": 5}
+    world, problem = world_and_problem(
+        Cue(), [0, 0, 0], seen, reward=lambda state, action, after, step: after[2], **task
+    )
+    sizes = {"memory": 8, "units": 16, "updates": 300, "gather": 500, "learning_rate": 3e-3}
+    sac, state = sac_in(world, problem, visiting(seen), **sizes)
+    for index in range(4):
+        state, _ = sac.epoch(state, index, stream(0, "epoch", index))
+    actor = sac.policy(state)
+    assert world.rate(actor, KEY).returns.min() > 0.8
+    # With the loop cut and its gates shut, the same actor forgets.
+    forgetful = eqx.tree_at(lambda one: one.gru, actor, jax.tree.map(jnp.zeros_like, actor.gru))
+    assert world.rate(forgetful, KEY).returns.mean() == pytest.approx(0, abs=0.2)
+
+
+def test_sac_reaches_the_experts_return_on_the_true_cart_pole():
+    world, problem = true_world("cart-pole", stream(0, "")), true_problem("cart-pole")
+    sac, state = sac_in(world, problem, Part("", at_random).run("cart-pole", 0))
+    for index in range(16):
+        state, _ = sac.epoch(state, index, stream(0, "epoch", index))
+        if (mean := world.rate(sac.policy(state), KEY).returns.mean()) == 200:
+            break
+    assert mean == 200
