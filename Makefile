@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 
-.PHONY: setup demo test lint bench pins
+.PHONY: setup demo test test-all lint bench pins
 
 setup: .venv/installed
 
@@ -16,6 +16,9 @@ demo: setup
 	$(BIN)/rollcast learn pendulum --trials 4 --out runs/demo
 
 test: setup
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet -m "not slow"
+
+test-all: setup
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
 
 lint: setup

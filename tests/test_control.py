@@ -48,6 +48,17 @@ COMBINATIONS = list(itertools.product(*AXES.values()))
 VALID = [
     one for one in COMBINATIONS if is_valid(*one) and (one[0] != "pooled" or one[2] == "sampling")
 ]
+# Between them, every value of every axis.
+SAMPLED = [
+    ("dgcn", "independent", "sampling", "rbf"),
+    ("ensemble", "smooth", "sampling", "mlp"),
+    ("pooled", "independent", "sampling", "mpc"),
+    ("gp", "smooth", "sampling", "mpc"),
+    ("gp", "independent", "moments", "rbf"),
+    ("gp", "independent", "particles", "mlp"),
+    ("ensemble", "independent", "ekf", "rbf"),
+    ("gp", "independent", "ukf", "rbf"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +71,7 @@ def shared_fits(monkeypatch, fits):
     """The combinations have the same data, so each kind of model is fitted once."""
 
     def fit_once(problem, episodes, settings, rng):
-        kind = settings.model, settings.pooled, settings.noise, settings.max_points
+        kind = settings.model, settings.pooled, settings.max_points
         if kind not in fits:
             fits[kind] = model_of(problem, episodes, settings, rng)
         return fits[kind]
@@ -69,7 +80,11 @@ def shared_fits(monkeypatch, fits):
 
 
 @pytest.mark.usefixtures("unoptimised", "shared_fits")
-@pytest.mark.parametrize("combination", VALID, ids="-".join)
+@pytest.mark.parametrize(
+    "combination",
+    [pytest.param(one, marks=() if one in SAMPLED else pytest.mark.slow) for one in VALID],
+    ids="-".join,
+)
 def test_every_valid_combination_improves_on_random_actions(tmp_path, combination):
     sizes = {"steps": 25, "restarts": 1, "units": 4, "particles": 4, "learning_rate": 0.2}
     if combination[-1] == "mpc":

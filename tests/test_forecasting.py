@@ -63,6 +63,7 @@ def test_the_default_beats_the_linear_model_and_is_calibrated(fitted):
 
 
 @pytest.mark.parametrize("model", ["gp", "dgcn", "point"])
+@pytest.mark.slow
 def test_every_model_is_validated_recalibrated_and_beats_the_linear_one(tmp_path, model):
     options = {} if model == "point" else {"max_points": 32}
     result = rollcast.fit(swinging(0), tmp_path, model=model, **COLUMNS, **options).validation
@@ -70,6 +71,7 @@ def test_every_model_is_validated_recalibrated_and_beats_the_linear_one(tmp_path
     assert result.miscalibration < 0.12
 
 
+@pytest.mark.slow
 def test_the_papers_preset_has_its_architecture_and_kernel(tmp_path):
     model = rollcast.fit(first_order(0, 60), tmp_path, preset="paper", members=1, validation=False)
     dynamics = model._dynamics
@@ -90,6 +92,7 @@ def test_on_a_linear_system_the_default_is_no_worse_than_the_linear_model(tmp_pa
 
 
 @pytest.mark.parametrize("digits", [4, 6])
+@pytest.mark.slow
 def test_a_speed_that_is_the_rounded_difference_of_a_position_does_no_harm(tmp_path, digits):
     def log(seed):
         speed, actions = first_order(seed, 600, keep=0.8, noise=0.05)
@@ -98,6 +101,17 @@ def test_a_speed_that_is_the_rounded_difference_of_a_position_does_no_harm(tmp_p
     rollcast.fit(log(0), tmp_path, model="linear", history=2, recalibration=False)
     result = rollcast.evaluate(tmp_path, log(1))
     assert result.rmse["s1"] < 0.1  # the noise alone gives 0.075
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("noise", "activation"), [(0.0, "swish"), (0.1, "tanh")])
+def test_ample_data_without_noise_gets_the_supple_network(tmp_path, noise, activation):
+    rng, states = np.random.default_rng(0), [0.0]
+    actions = np.repeat(rng.uniform(-1, 1, 800), 4)
+    for action in actions:
+        states.append(0.9 * states[-1] + np.tanh(8 * action) ** 3 + noise * rng.normal())
+    model = rollcast.fit((np.array(states), actions), tmp_path, validation=False)
+    assert model._dynamics.regressor.members.networks.activation == activation
 
 
 def test_fit_says_when_it_loses_to_the_linear_model(tmp_path):
@@ -257,6 +271,7 @@ def test_what_cannot_be_fitted_is_refused_at_once(tmp_path, monkeypatch, logs, o
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_example_runs_through_the_command_line(tmp_path):
     def run(*arguments):
         command = [sys.executable, "-m", "rollcast", *arguments, "--json"]

@@ -197,10 +197,12 @@ def pendulum_coverage(fitter, episodes):
     return np.mean(covered)
 
 
+@pytest.mark.slow
 def test_dgcn_intervals_cover_held_out_pendulum_transitions():
     assert pendulum_coverage(fit_dgcn, episodes=4) >= 0.9
 
 
+@pytest.mark.slow
 def test_on_one_episode_dgcn_extrapolates_as_cautiously_as_the_gp():
     assert pendulum_coverage(fit_dgcn, episodes=1) >= pendulum_coverage(fit_gp, episodes=1) - 0.02
 

@@ -127,6 +127,7 @@ def test_an_edited_reward_function_is_noticed(tmp_path):
         Learner(Task(**RIG, reward=lambda state, action, after, step: -after[0]), tmp_path)
 
 
+@pytest.mark.slow
 def test_more_trials_compile_only_when_the_data_outgrows_its_padding(tmp_path, caplog):
     counts = []
 
@@ -204,5 +205,6 @@ def test_bad_settings_are_refused_before_any_step(tmp_path, settings, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_defaults_swing_the_pendulum_up(tmp_path):
     assert rounds_until_solved("pendulum", 0, 4, tmp_path) <= 4

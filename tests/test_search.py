@@ -145,6 +145,7 @@ def test_search_keeps_clear_of_a_limit_that_only_survival_tells_of():
     assert states[:, 5].mean() > 1.6
 
 
+@pytest.mark.slow
 def test_time_as_an_input_lets_a_policy_leave_where_it_first_had_to_stay():
     def reward(state, action, after, step):
         return -((after[0] - jnp.where(step < 5, 0.0, 1.0)) ** 2)

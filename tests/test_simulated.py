@@ -3,9 +3,12 @@
 import math
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from overconfidence import overconfidence
+from scipy import stats
 
 import rollcast
 from rollcast import RollcastError
@@ -114,6 +117,14 @@ def test_fusions_data_is_five_runs_well_under_the_limit_and_fit_needs_no_flags(t
     assert model.state_names + model.action_names == ("beta", "beta_rate", "power", "power_change")
     assert np.load(tmp_path / "run/data.npz")["steps"].tolist() == [100] * 5
     assert collected(tmp_path, "fusion", "ood")["observations"][:, 0].max() > 2.1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
+def test_one_smooth_pnn_is_less_overconfident_on_fusion():
+    jax.config.update("jax_disable_most_optimizations", False)
+    gaps = -np.diff([overconfidence(seed) for seed in range(5)])[:, 0]
+    assert gaps.mean() > stats.sem(gaps)
 
 
 def test_cart_poles_data_is_250_steps_that_the_environment_repeats(tmp_path):

@@ -19,9 +19,11 @@ from rollcast.core.rollout import OpenLoop
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
+from rollcast.data.windows import cut_windows
 from rollcast.models.doubt import doubt
-from rollcast.models.drift import Drift
+from rollcast.models.drift import Drift, drift_of
 from rollcast.storage import files
+from rollcast.storage.arrays import load_episodes
 from rollcast.storage.weights import load_weights
 from rollcast.tasks.environment import problem_of
 from rollcast.workflows.train_settings import settings_for
@@ -79,7 +81,7 @@ def test_a_policy_from_logs_alone_holds_the_real_tank(model, tmp_path):
     assert "<b>" not in page
 
 
-@pytest.mark.parametrize("controller", ["recurrent", "rbf"])
+@pytest.mark.parametrize("controller", ["recurrent", pytest.param("rbf", marks=pytest.mark.slow)])
 def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
     def reward(state, action, after, step):
         return after[0] / 40
@@ -94,7 +96,7 @@ def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
 @pytest.mark.parametrize("algorithm", SIZES)
 def test_a_run_killed_at_any_write_ends_as_an_unbroken_one(model, tmp_path, monkeypatch, algorithm):
     monkeypatch.setattr("rollcast.workflows.train.training_report", lambda *parts: str(parts[3]))
-    options = {"algorithm": algorithm, **SIZES[algorithm]}
+    options = {"algorithm": algorithm, **SIZES[algorithm], "updates": 2}
     rollcast.train(model, Task(**RIG), tmp_path / "whole", **options)
     real_sync, budget, stops = files.os.fsync, 0, 0
 
@@ -212,6 +214,15 @@ def test_the_penalty_is_appendix_es_and_sac_trains_under_it(tmp_path, kind):
         )
         (epoch,) = result.epochs
         assert (epoch.predicted.mean - epoch.value > 0.01) == (penalty > 0)
+
+
+@pytest.mark.parametrize("base", [False, True])
+def test_drift_is_as_large_as_what_least_squares_leaves(tmp_path, base):
+    dynamics = load_weights(fit_tank(tmp_path, linear_base=base) / "model.safetensors")
+    transitions = cut_windows(load_episodes(tmp_path / "data.npz"), 1)
+    # The sensor's noise of 0.02 enters a change twice.
+    expected = 2 * 0.02 * np.hypot(1, 0.9)
+    assert drift_of(dynamics, transitions, 2.0).deviation == pytest.approx(expected, rel=0.2)
 
 
 def test_drawn_systems_part_ways_only_outside_the_data_where_doubt_levels_off(model):

@@ -83,8 +83,8 @@ def train(
         result = rollcast.train(progress=True, on_epoch=_say_epoch, **options)
     report, best = out / "report.html", result.best_epoch
     if as_json:
-        epochs = [epoch.model_dump(mode="json") for epoch in result.epochs]
-        print_json({"out": str(out), "report": str(report), "best_epoch": best, "epochs": epochs})
+        curve = [epoch.model_dump(mode="json") for epoch in result.epochs]
+        print_json({"out": str(out), "report": str(report), "best_epoch": best, "epochs": curve})
     else:
         print(f"Saved the policy of {_described(result.epochs[best - 1])}.\nReport: {report}")
 

@@ -10,10 +10,12 @@ from rollcast.core.protocols import Past, System
 from rollcast.core.trees import cast
 from rollcast.data.windows import Windows
 from rollcast.models.dynamics import Dynamics
+from rollcast.models.features import regression_pairs
+from rollcast.models.linear import least_squares, whitening
 
 # The share of the data at each end of an input's range that counts as outside it. A few passes
 # through a region do not teach a model what staying there is like.
-TAIL = 0.01
+TAIL = 0.02
 LENGTH = 0.5  # how far outside, in standard deviations, half of `ignorance` is reached
 
 
@@ -39,8 +41,11 @@ class Drift(eqx.Module):
 
 def drift_of(dynamics: Dynamics, transitions: Windows, strength: float) -> Drift:
     """The slopes scale with what is not linear in the data, so an exact output stays exact."""
-    edges = np.quantile(dynamics.inputs_of(transitions), [TAIL, 1 - TAIL], axis=0)
-    return Drift(*cast((edges, strength * np.asarray(dynamics.outputs.scale)), np.float32))
+    x, left = dynamics.inputs_of(transitions), np.asarray(dynamics.outputs.scale)
+    if dynamics.base is None:
+        centred, y = x - x.mean(axis=0), regression_pairs(dynamics.layout, transitions)[1]
+        left = np.std(y - centred @ least_squares(centred, y, whitening(centred, y)), axis=0)
+    return Drift(*cast((np.quantile(x, [TAIL, 1 - TAIL], axis=0), strength * left), np.float32))
 
 
 class _Drifting(eqx.Module):

@@ -43,7 +43,7 @@ def episode_rewards(
         return np.append(episode.rewards[:horizon], np.full(lost, float(objective.terminal_reward)))
     rewards = step_rewards(objective, episode)[:horizon]
     if episode.terminated or not within_limits(objective, episode.states).all():
-        last = rewards[-1:] if objective.crash is None else []
+        last = rewards[-1:] if objective.crash is None else rewards[:0]
         after_end = min([float(objective.terminal_reward), *last])
         rewards = np.append(rewards, np.full(horizon - len(rewards), after_end))
     return rewards

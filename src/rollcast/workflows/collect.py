@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Annotated
 
 import jax
-import numpy as np
 from pydantic import BaseModel, Field
 
 from rollcast.core.errors import RollcastError, validating
 from rollcast.storage.arrays import save_transitions
-from rollcast.workflows.datasets import DATASETS, references
+from rollcast.workflows.datasets import DATASETS, mean_return, references
 from rollcast.workflows.worlds import true_problem
 
 
@@ -46,6 +45,6 @@ def collect(task: str, dataset: str, out: str | os.PathLike[str], *, seed: int =
     return Collected(
         episodes=len(episodes),
         steps=sum(map(len, episodes)),
-        mean_return=float(np.mean([np.sum(one.rewards) for one in episodes])),
+        mean_return=mean_return(episodes),
         **returns,
     )

@@ -31,12 +31,13 @@ Behaviour = Callable[[str, int, np.random.Generator], Policy]  # for a task and 
 
 def at_random(name: str, count: int, rng: np.random.Generator) -> Policy:
     problem = true_problem(name)
-    return OpenLoop(cast(rng.uniform(*problem.bounds, _shape(problem, count)), np.float32))
+    low, high = problem.bounds
+    return OpenLoop(cast(rng.uniform(low, high, _shape(problem, count)), np.float32))
 
 
 def pid(name: str, count: int, rng: np.random.Generator) -> Policy:
     gains = rng.uniform(*PID_GAINS, (count, 3)).T
-    return Pid(*cast((gains, true_problem(name).bounds), np.float32), 0, PID_TARGET)
+    return Pid(cast(gains, np.float32), cast(true_problem(name).bounds, np.float32), 0, PID_TARGET)
 
 
 def agent(stage: str, noise: float = 0.0) -> Behaviour:
@@ -100,11 +101,15 @@ class References(BaseModel):
 
 @cache
 def references(name: str) -> References:
-    def mean_return(behaviour: Behaviour) -> float:
-        episodes = Part("reference", behaviour, REFERENCE_EPISODES).run(name, 0)
-        return float(np.mean([np.sum(one.rewards) for one in episodes]))
+    poor, expert = (
+        mean_return(Part("reference", behaviour, REFERENCE_EPISODES).run(name, 0))
+        for behaviour in (at_random, agent("expert"))
+    )
+    return References(poor=poor, expert=expert)
 
-    return References(poor=mean_return(at_random), expert=mean_return(agent("expert")))
+
+def mean_return(episodes: list[Episode]) -> float:
+    return float(np.mean([np.asarray(one.rewards).sum() for one in episodes]))
 
 
 def _shape(problem: Problem, count: int) -> tuple[int, int, int]:

@@ -108,7 +108,7 @@ def _epochs(
     seed, learner = settings.seed, settings.learner(world)
     if not course.is_finished:
         first = settings.first_policy(witness.problem, data, stream(seed, "policy"))
-        state = course.resume(learner.start(first, stream(seed, "learner")))
+        state: Any = course.resume(learner.start(first, stream(seed, "learner")))
     for index in range(len(course.manifest.epochs), settings.epochs):
         state, readings = learner.epoch(state, index, stream(seed, "epoch", index))
         policy = learner.policy(state)
@@ -143,7 +143,7 @@ def _write_report(course: Course, world: World, witness: Witness) -> None:
         int(manifest.best_epoch or 0),
         run_episodes(world, policy),
         witness.episodes(policy),
-        witness.references and witness.references.model_dump(),
+        witness.references.model_dump() if witness.references else None,
     )
     write_atomically(course.folder.report, page.encode())
 

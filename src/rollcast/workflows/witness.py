@@ -52,7 +52,8 @@ class Witness:
             return None
         sums = [episode_rewards(self._objective, one, problem.horizon).sum() for one in episodes]
         result = Returns.of(sums, [one.terminated for one in episodes])
-        result.normalised = self.references and self.references.normalised(result.mean)
+        if self.references is not None:
+            result.normalised = self.references.normalised(result.mean)
         return result
 
     def episodes(self, policy: protocols.Policy) -> list[Episode]:

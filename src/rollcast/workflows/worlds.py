@@ -46,7 +46,7 @@ def world_of(
     changes = wrap(
         np.vstack([np.diff(one.states, axis=0) for one in episodes]), problem.layout.angles
     )
-    unit = np.where(is_constant(changes), 1.0, changes.std(axis=0))
+    unit = np.where(is_constant(np.asarray(changes)), 1.0, changes.std(axis=0))
     caps = _caps(problem, np.vstack([states, starts.states[:, -1]]))
     starts = starts[np.arange(STARTS) * len(starts) // STARTS]
     past = Past(*cast((starts.states, starts.actions), np.float32))

@@ -35,7 +35,9 @@ class Replay(eqx.Module):
         old, new = (self.steps, self.before, self.after), (steps, time, lengths[:, None] - 1 - time)
         written = jax.tree.map(lambda ring, part: ring.at[rows].set(part, mode="drop"), old, new)
         head, count = self.head + lengths.sum(), self.count + lengths.sum()
-        return Replay(*written, head % capacity, jnp.minimum(count, capacity))
+        return Replay(
+            written[0], written[1], written[2], head % capacity, jnp.minimum(count, capacity)
+        )
 
     def sample(
         self, uniform: Float[Array, "2 batch"], length: int
@@ -54,7 +56,7 @@ class Replay(eqx.Module):
 
 
 def empty_replay(capacity: int, inputs: int, actions: int) -> Replay:
-    widths = [inputs], [actions], [actions], [], [inputs], []
+    widths: tuple[list[int], ...] = [inputs], [actions], [actions], [], [inputs], []
     steps = Steps(*cast([np.zeros([capacity, *width]) for width in widths], np.float32))
     places, zero = np.zeros(capacity, np.int32), np.int32(0)
     return Replay(steps, *cast((places, places, zero, zero), np.float32))

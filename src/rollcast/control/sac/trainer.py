@@ -109,7 +109,8 @@ class Sac(eqx.Module):
             return (agent, target, moments), readings
 
         learned, readings = jax.lax.scan(step, state[:3], jax.random.split(key, sizes.updates))
-        return SacState(*learned, state.replay), readings
+        agent, target, moments = learned
+        return SacState(agent, target, moments, state.replay), readings
 
     def _adam(self) -> Any:
         return optax.adam(self.sizes.learning_rate)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from rollcast.core.protocols import past_of
 from rollcast.core.rollout import Trajectories
+from rollcast.core.trees import cast
 from rollcast.data.episode import as_vector
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import bind, plant_of_rig
@@ -38,7 +39,7 @@ class SimulatedEnv(gym.Env):
         self, action: Any
     ) -> tuple[Float[np.ndarray, " state"], float, bool, bool, dict[str, Any]]:
         action = as_vector(action, "action", self._problem.layout.action_names)
-        inputs = np.float32(self.state), np.clip(np.float32(action), *self._bounds)
+        inputs = cast((self.state, np.clip(action, *self._bounds)), np.float32)
         state, reward, ended = _step(self._simulator, self._problem.objective, *inputs)
         self.state = np.array(state)
         return self.state.copy(), float(reward), bool(ended), False, {}
