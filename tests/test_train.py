@@ -203,7 +203,7 @@ def test_the_penalty_is_appendix_es_and_sac_trains_under_it(tmp_path, kind):
     past, action = past_of(jnp.float32([[20], [90]]), 1), jnp.float32([[50], [10]])
     means, deviations = dynamics.regressor.members.on_all(dynamics.standardised(past, action))
     spread = deviations.max(axis=0) if kind == "ensemble" else means.std(axis=0)
-    none = Drift(jnp.zeros((2, 2)), jnp.zeros(1))
+    none = Drift(jnp.zeros((2, 2)), jnp.zeros(1), jnp.ones(()))
     found = eqx.filter_jit(doubt)(dynamics, none, past, action, jnp.float32([2]))
     assert found == pytest.approx(np.asarray(spread * dynamics.outputs.scale / 2)[:, 0], rel=1e-3)
 
@@ -222,12 +222,15 @@ def test_drift_is_as_large_as_what_least_squares_leaves(tmp_path, base):
     transitions = cut_windows(load_episodes(tmp_path / "data.npz"), 1)
     # The sensor's noise of 0.02 enters a change twice.
     expected = 2 * 0.02 * np.hypot(1, 0.9)
-    assert drift_of(dynamics, transitions, 2.0).deviation == pytest.approx(expected, rel=0.2)
+    drift = drift_of(dynamics, transitions, np.ones(1), 2.0)
+    assert drift.deviation == pytest.approx(expected, rel=0.2)
+    assert drift.length == 2
+    assert drift_of(dynamics, transitions, np.full(1, 0.01), 2.0).length == 0.5
 
 
 def test_drawn_systems_part_ways_only_outside_the_data_where_doubt_levels_off(model):
     dynamics = cast(load_weights(model / "model.safetensors"), np.float32)
-    drift = Drift(jnp.float32([[-1, -1], [1, 1]]), jnp.float32([0.2]))
+    drift = Drift(jnp.float32([[-1, -1], [1, 1]]), jnp.float32([0.2]), jnp.float32(0.5))
 
     @jax.jit
     def spread_and_doubt(level):

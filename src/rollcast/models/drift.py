@@ -16,7 +16,9 @@ from rollcast.models.linear import least_squares, whitening
 # The share of the data at each end of an input's range that counts as outside it. A few passes
 # through a region do not teach a model what staying there is like.
 TAIL = 0.02
-LENGTH = 0.5  # how far outside, in standard deviations, half of `ignorance` is reached
+# How far outside, in standard deviations, half of `ignorance` is reached, by the share of a step's
+# change that is not linear. A nearly linear model holds further, and a steep rise would wall it in.
+NONLINEAR_SHARES, LENGTHS = (0.3, 0.8), (2.0, 0.5)
 
 
 class Drift(eqx.Module):
@@ -24,6 +26,7 @@ class Drift(eqx.Module):
 
     edges: Float[Array, "2 input"]
     deviation: Float[Array, " state"]  # of a slope
+    length: Float[Array, ""]
 
     def beyond(self, x: Float[Array, "batch input"]) -> Float[Array, "batch input"]:
         return x - jnp.clip(x, *self.edges)
@@ -31,7 +34,7 @@ class Drift(eqx.Module):
     def ignorance(self, x: Float[Array, "batch input"]) -> Float[Array, "batch state"]:
         """A variance that levels off, as a GP's does, so that a goal far outside can still pay."""
         squared = jnp.sum(self.beyond(x) ** 2, axis=1, keepdims=True)
-        return squared / (LENGTH**2 + squared) * self.deviation**2
+        return squared / (self.length**2 + squared) * self.deviation**2
 
     def added_to(self, system: System, dynamics: Dynamics, key: PRNGKeyArray, count: int) -> System:
         shape = count, self.edges.shape[1], len(self.deviation)
@@ -39,13 +42,17 @@ class Drift(eqx.Module):
         return _Drifting(system, dynamics, self, slopes)
 
 
-def drift_of(dynamics: Dynamics, transitions: Windows, strength: float) -> Drift:
+def drift_of(
+    dynamics: Dynamics, transitions: Windows, unit: Float[np.ndarray, " state"], strength: float
+) -> Drift:
     """The slopes scale with what is not linear in the data, so an exact output stays exact."""
     x, left = dynamics.inputs_of(transitions), np.asarray(dynamics.outputs.scale)
     if dynamics.base is None:
         centred, y = x - x.mean(axis=0), regression_pairs(dynamics.layout, transitions)[1]
         left = np.std(y - centred @ least_squares(centred, y, whitening(centred, y)), axis=0)
-    return Drift(*cast((np.quantile(x, [TAIL, 1 - TAIL], axis=0), strength * left), np.float32))
+    length = np.interp(np.linalg.norm(left / unit), NONLINEAR_SHARES, LENGTHS)
+    edges = np.quantile(x, [TAIL, 1 - TAIL], axis=0)
+    return Drift(*cast((edges, strength * left, length), np.float32))
 
 
 class _Drifting(eqx.Module):

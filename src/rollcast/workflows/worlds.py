@@ -57,7 +57,7 @@ def world_of(
     if not isinstance(model, Dynamics):
         return world
     transitions = cut_windows(episodes, model.layout.history + 1)
-    return replace(world, drift=drift_of(model, transitions, drift))
+    return replace(world, drift=drift_of(model, transitions, unit, drift))
 
 
 def resting(problem: Problem, states: Float[np.ndarray, "rows state"]) -> Windows:
