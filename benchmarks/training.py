@@ -14,6 +14,8 @@ from measuring import run_measured
 
 import rollcast
 
+SEED = 100
+
 
 def child(model, task, algorithm, out):
     """The rate is over whole epochs, with their episodes, ratings and checkpoints."""
@@ -22,9 +24,9 @@ def child(model, task, algorithm, out):
     def note(epoch):
         stamps.append(time.perf_counter())
 
-    rollcast.train(model, task, out, algorithm=algorithm, on_epoch=note)
+    result = rollcast.train(model, task, out, algorithm=algorithm, seed=SEED, on_epoch=note)
     updates = json.loads(Path(out, "manifest.json").read_text())["settings"]["updates"]
-    print(updates / np.median(np.diff(stamps)))
+    print(updates / np.median(np.diff(stamps)), result.epochs[result.best_epoch - 1].real.mean)
 
 
 if __name__ == "__main__":
@@ -36,15 +38,16 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", rollcast.RollcastWarning)
     if options.child:
         sys.exit(child(*options.child))
-    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     task, dataset = options.set.split("/")
     with tempfile.TemporaryDirectory() as name:
         data, model = Path(name, "data.npz"), Path(name, "model")
-        program = [sys.executable, "-m", "rollcast"]
-        run_measured([*program, "collect", task, "--dataset", dataset, "--out", data])
-        run_measured([*program, "fit", data, "--out", model])
+        program, seed = [sys.executable, "-m", "rollcast"], ["--seed", SEED]
+        run_measured([*program, "collect", task, "--dataset", dataset, "--out", data, *seed])
+        run_measured([*program, "fit", data, "--out", model, *seed])
+        os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
         for algorithm in options.algorithms:
             arguments = model, task, algorithm, Path(name, algorithm)
             run = run_measured([sys.executable, __file__, "--child", *arguments])
-            rate = float(run.stdout)
-            print(f"{algorithm}: {rate:.1f} updates/s, {run.seconds:.0f} s, {run.megabytes:.0f} MB")
+            rate, real = map(float, run.stdout.split())
+            cost = f"{rate:.1f} updates/s, {run.seconds:.0f} s, {run.megabytes:.0f} MB"
+            print(f"{algorithm}: {cost}, return {real:.1f}", flush=True)

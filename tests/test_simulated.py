@@ -48,6 +48,11 @@ def test_fusion_follows_its_equations():
     assert reward == pytest.approx(((2.5 - (2.2 - beta)) / 2.5) ** 2 - 0.05)
 
 
+def test_an_impossible_pressure_earns_nothing():
+    state = np.array([-50.0, 0, 0])
+    assert load_task("fusion").reward(state, np.zeros(1), state, 0) == 0
+
+
 def test_the_ridge_follows_its_equations():
     state, reward, *_ = make("mountain-ridge", [-0.5, 0.2, 1.0, -0.3, 0.4]).step([-0.8, -0.6])
     expected = [

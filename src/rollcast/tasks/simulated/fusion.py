@@ -37,7 +37,9 @@ class FusionReward(eqx.Module):
     def __call__(
         self, state: State, action: Action, next_state: State, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        return (1 - jnp.abs(next_state[0] - LIMIT) / 2.5) ** 2 - jnp.abs(action[0]) / 10
+        # No real β reaches the floor, but without it a model's wild one would earn a fortune.
+        closeness = jnp.maximum(1 - jnp.abs(next_state[0] - LIMIT) / 2.5, 0)
+        return closeness**2 - jnp.abs(action[0]) / 10
 
 
 FUSION = Task(
