@@ -218,6 +218,7 @@ gym.register("Ledge-v0", Ledge, max_episode_steps=40)
 gym.register("Corridor-v0", Corridor, max_episode_steps=40)
 
 
+@pytest.mark.slow
 def test_gradient_search_learns_from_survival_alone(tmp_path):
     learner = rollcast.learn("Ledge-v0", tmp_path, trials=2, evaluate=10, **QUICK)
     assert np.load(tmp_path / "episodes/0000.npz")["rewards"].sum() < 20
@@ -238,6 +239,7 @@ def test_discrete_choices_have_no_order_and_an_end_that_pays_is_sought(tmp_path)
         learner.model.forecast([[0.0]], [5.5])
 
 
+@pytest.mark.slow
 def test_an_environments_own_reward_is_learned_and_summed_over_repeats(tmp_path):
     class Paid(Tank):
         def step(self, action):

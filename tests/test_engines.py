@@ -83,6 +83,7 @@ def test_the_papers_preset_is_table_1(name, table):
 @pytest.mark.parametrize(
     "name", [pytest.param("double-pendulum", marks=MUJOCO), pytest.param("swing-up", marks=BULLET)]
 )
+@pytest.mark.slow
 def test_a_round_runs_on_each_engine_and_its_planner_loads_alone(tmp_path, name):
     sizes = {"lookahead": 5, "population": 16, "particles": 1}
     learner = rollcast.learn(

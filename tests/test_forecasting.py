@@ -134,6 +134,7 @@ def test_an_exact_integrator_has_gain_one_and_counts_as_calibrated(tmp_path, mod
     assert rollcast.evaluate(tmp_path, first_order(1)).miscalibration < 0.01
 
 
+@pytest.mark.slow
 def test_a_wrapping_angle_is_forecast_without_a_jump(tmp_path):
     def spinning(seed):
         states, actions = first_order(seed, noise=0.01)

@@ -164,6 +164,7 @@ def test_a_person_can_drive_the_loop_across_restarts(tmp_path):
         learner.add_episode(np.zeros(5), np.zeros(2))
 
 
+@pytest.mark.slow
 def test_a_reward_that_depends_on_time_is_followed(tmp_path):
     def reward(state, action, after, step):
         return -(((after[0] - jnp.where(step < 10, 25.0, 45.0)) / 10) ** 2)
