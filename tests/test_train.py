@@ -93,7 +93,7 @@ def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
     assert 40 < states[10:].min() <= states.max() < 45
 
 
-@pytest.mark.parametrize("algorithm", SIZES)
+@pytest.mark.parametrize("algorithm", [pytest.param("gradient", marks=pytest.mark.slow), "sac"])
 def test_a_run_killed_at_any_write_ends_as_an_unbroken_one(model, tmp_path, monkeypatch, algorithm):
     monkeypatch.setattr("rollcast.workflows.train.training_report", lambda *parts: str(parts[3]))
     options = {"algorithm": algorithm, **SIZES[algorithm], "updates": 2}

@@ -29,6 +29,7 @@ MAX_VALUES = 60_000_000  # transitions × inputs
 SAMPLES = 32  # for each validation window; calibration gains more from windows than from samples
 RESIDUAL_ROWS = 8192  # of each fold
 NOISE_FREE = 0.02  # a white share
+MOSTLY_EXPLAINED = 0.5  # the variance that the networks leave, of what they were given
 SUPPLE_FROM = 3000  # rows; on fewer, a freer network extrapolates wildly
 STAGES = FOLDS + 2
 
@@ -114,8 +115,13 @@ def _wants_supple(settings: FitSettings, dynamics: Dynamics, rows: int) -> bool:
     """Where a state's held-out errors are a smooth function of the input, they are not noise."""
     if settings.preset != "default" or settings.residual_kernel == "pure" or rows < SUPPLE_FROM:
         return False
-    kernel = dynamics.regressor.kernel if isinstance(dynamics.regressor, Ensemble) else None
-    return kernel is not None and np.asarray(kernel.white_share).min() < NOISE_FREE
+    regressor = dynamics.regressor
+    if not isinstance(regressor, Ensemble) or regressor.kernel is None:
+        return False
+    # Errors that differ from run to run are smooth too, but no network explains any of them.
+    left = np.median(np.asarray(regressor.predict(dynamics.support.landmarks).variance), axis=0)
+    smooth = np.asarray(regressor.kernel.white_share) < NOISE_FREE
+    return bool(np.any(smooth & (left < MOSTLY_EXPLAINED)))
 
 
 def _recalibrate(held_out: HeldOut, settings: FitSettings) -> Recalibration:
