@@ -9,7 +9,7 @@ setup: .venv/installed
 # Every extra that runs without a GPU.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,minari,mujoco]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,minari,mujoco,onnx]'
 	touch $@
 
 demo: setup
@@ -31,6 +31,7 @@ $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement $<
 	$(PEERS)/bin/pip install --quiet --no-deps mbrl==0.2.0  # its own pins predate Python 3.11
+	$(PEERS)/bin/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
 bench: setup $(PEERS)/installed
@@ -39,5 +40,5 @@ bench: setup $(PEERS)/installed
 # Needs uv.
 pins:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
-		--extra dev --extra bullet --extra minari --extra mujoco \
+		--extra dev --extra bullet --extra minari --extra mujoco --extra onnx \
 		--no-header --no-annotate --output-file constraints.txt

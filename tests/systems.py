@@ -5,6 +5,7 @@ import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
 
+import rollcast
 from rollcast.data.episode import Episode
 from rollcast.models.regressor import Marginal
 
@@ -81,3 +82,16 @@ def pendulum_episodes(count, seed, steps=50):
             states.append(env.step(action)[0])
         episodes.append(Episode(np.array(states, float), actions))
     return episodes
+
+
+def fit_tank(folder, **options):
+    rng = np.random.default_rng(0)
+    runs = [run_tank(playing(rng.uniform(0, 100, (40, 1))), level, 40) for level in (15, 20, 25)]
+    logs = [(states + rng.normal(0, 0.02, states.shape), actions) for states, actions in runs]
+    names = {"state": "level", "action": "<b>inflow", "model": "linear", "validation": False}
+    rollcast.fit(logs, folder, **names | options)
+    return folder
+
+
+RIG = {"horizon": 20, "target": {"level": 40}, "weights": {"level": 0.02}}
+RIG["actions"] = {"<b>inflow": (0, 100)}

@@ -19,8 +19,9 @@ from rollcast.core.seeds import key_from, stream
 from rollcast.data.episode import Episode
 from rollcast.tasks.environment import problem_of
 from rollcast.workflows.datasets import Part, at_random
+from rollcast.workflows.starts import resting
 from rollcast.workflows.train_settings import settings_for
-from rollcast.workflows.worlds import resting, true_problem, true_world, world_of
+from rollcast.workflows.worlds import true_problem, true_world, world_of
 
 KEY = key_from(stream(0, "test"))
 add, sample = jax.jit(Replay.add), jax.jit(Replay.sample, static_argnums=2)

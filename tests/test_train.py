@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from systems import TANK, Integrator, Tank, playing, run_tank
+from systems import RIG, TANK, Integrator, Tank, fit_tank, run_tank
 from typer.testing import CliRunner
 
 import rollcast
@@ -26,24 +26,14 @@ from rollcast.storage import files
 from rollcast.storage.arrays import load_episodes
 from rollcast.storage.weights import load_weights
 from rollcast.tasks.environment import problem_of
+from rollcast.workflows.starts import resting
 from rollcast.workflows.train_settings import settings_for
-from rollcast.workflows.worlds import resting, run_episodes, true_problem, world_of
+from rollcast.workflows.worlds import run_episodes, true_problem, world_of
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY = key_from(stream(0, "test"))
-RIG = {"horizon": 20, "target": {"level": 40}, "weights": {"level": 0.02}}
-RIG["actions"] = {"<b>inflow": (0, 100)}
 SMALL = {"memory": 4, "units": 8, "epochs": 3}
 SIZES = {"gradient": SMALL | {"particles": 5}, "sac": SMALL | {"updates": 20, "gather": 100}}
-
-
-def fit_tank(folder, **options):
-    rng = np.random.default_rng(0)
-    runs = [run_tank(playing(rng.uniform(0, 100, (40, 1))), level, 40) for level in (15, 20, 25)]
-    logs = [(states + rng.normal(0, 0.02, states.shape), actions) for states, actions in runs]
-    names = {"state": "level", "action": "<b>inflow", "model": "linear", "validation": False}
-    rollcast.fit(logs, folder, **names | options)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +54,7 @@ def test_a_policy_from_logs_alone_holds_the_real_tank(model, tmp_path):
         best.predicted.mean, abs=0.5
     )
     assert best.real is None
+    assert result.outlook.predicted.mean == pytest.approx(best.predicted.mean, abs=0.05)
     assert best.value == max(epoch.value for epoch in result.epochs)
 
     assert not np.array_equal(policy.act([20.0]), actions[0])  # it remembers the episode
@@ -156,6 +147,10 @@ def test_a_folder_is_resumed_only_with_the_same_settings_task_and_model(model, t
         ({"horizon": None}, {}, "needs a horizon"),
         ({"caps": {"depth": (0, 1)}}, {}, "\\[caps\\] names 'depth'"),
         ({"limits": {"level": (30, 50)}}, {}, "every episode starts outside"),
+        ({"start": {"level": (90, 99)}}, {}, "no moment of the logs lies within"),
+        ({}, {"controller": "mpc", "epochs": 8}, "epochs is a setting of a trained controller"),
+        ({}, {"lookahead": 8}, "lookahead is a setting of the controller mpc"),
+        ({}, {"controller": "mpc", "lookahead": 5000}, "lookahead is limited"),
         ({}, {"evaluate": 3}, "needs an env"),
         ({}, {"algorithm": "ppo"}, "algorithm = 'ppo'"),
         ({}, {"batch": 8}, "batch is a setting of the algorithm sac"),

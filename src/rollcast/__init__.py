@@ -11,6 +11,7 @@ from rollcast.tasks.simulated.registration import register_environments as _regi
 if TYPE_CHECKING:
     from rollcast.core.errors import RollcastError as RollcastError
     from rollcast.core.errors import RollcastWarning as RollcastWarning
+    from rollcast.storage.export import export as export
     from rollcast.storage.model import Model as Model
     from rollcast.storage.model import load_model as load_model
     from rollcast.storage.policy import Policy as Policy
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from rollcast.workflows.fit import fit as fit
     from rollcast.workflows.learn import learn as learn
     from rollcast.workflows.learner import Learner as Learner
+    from rollcast.workflows.model_env import ModelEnv as ModelEnv
+    from rollcast.workflows.model_env import ModelVectorEnv as ModelVectorEnv
     from rollcast.workflows.predict import predict as predict
     from rollcast.workflows.train import train as train
 
@@ -30,12 +33,15 @@ __version__ = "0.1.0"
 _HOMES = {
     "Learner": "workflows.learner",
     "Model": "storage.model",
+    "ModelEnv": "workflows.model_env",
+    "ModelVectorEnv": "workflows.model_env",
     "Policy": "storage.policy",
     "RollcastError": "core.errors",
     "RollcastWarning": "core.errors",
     "Task": "tasks.task",
     "collect": "workflows.collect",
     "evaluate": "workflows.evaluate",
+    "export": "storage.export",
     "fit": "workflows.fit",
     "learn": "workflows.learn",
     "load_model": "storage.model",

@@ -7,7 +7,7 @@ import typer
 import rollcast
 from rollcast.cli.forecasting import evaluate, fit, predict
 from rollcast.cli.learn import learn
-from rollcast.cli.offline import collect, train
+from rollcast.cli.offline import collect, export, train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (learn, fit, evaluate, predict, collect, train):
+for command in (learn, fit, evaluate, predict, collect, train, export):
     app.command()(command)
 
 

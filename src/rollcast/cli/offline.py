@@ -1,4 +1,4 @@
-"""`rollcast collect` and `train`."""
+"""`rollcast collect`, `train` and `export`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +10,7 @@ from rollcast.cli.options import Noise, Preset, Run, TimeInput
 from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
 
 if TYPE_CHECKING:
-    from rollcast.storage.manifest import Epoch, Returns
+    from rollcast.storage.manifest import Epoch, Outlook, Returns
 
 
 def collect(
@@ -44,7 +44,7 @@ def train(
     out: Annotated[Path, Option(help="The run's folder. A stopped run in it is resumed.")],
     algorithm: Annotated[str | None, Option(help="gradient (default) or sac.")] = None,
     controller: Annotated[
-        str | None, Option(help="recurrent (default) or, with gradient, rbf or mlp.")
+        str | None, Option(help="recurrent (default); rbf or mlp, with gradient; or mpc.")
     ] = None,
     seed: Seed = None,
     noise: Noise = None,
@@ -66,7 +66,9 @@ def train(
     memory: Annotated[int | None, Option(help="Units in a GRU.")] = None,
     units: Annotated[int | None, Option(help="Units in each other layer, or bases.")] = None,
     time_input: TimeInput = None,
-    particles: Annotated[int | None, Option(help="For gradient: episodes in an update.")] = None,
+    particles: Annotated[
+        int | None, Option(help="For gradient: episodes in an update. For mpc: systems for a plan.")
+    ] = None,
     batch: Annotated[int | None, Option(help="For sac: sequences in an update.")] = None,
     lookback: Annotated[int | None, Option(help="For sac: steps in a sequence.")] = None,
     gather: Annotated[int | None, Option(help="For sac: new model steps in an epoch.")] = None,
@@ -75,18 +77,64 @@ def train(
     target_rate: Annotated[
         float | None, Option(help="For sac: how fast the target critics follow.")
     ] = None,
+    lookahead: Annotated[
+        int | None, Option(help="For mpc: steps in a plan.  [default: 20]")
+    ] = None,
+    population: Annotated[int | None, Option(help="For mpc: plans in an iteration.")] = None,
+    iterations: Annotated[int | None, Option(help="For mpc: iterations in a step.")] = None,
+    episodes: Annotated[
+        int | None, Option(help="Model episodes behind the predictions.  [default: 1000; mpc 40]")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a policy in a saved model, with no real trials."""
     options = given(locals(), but=())
     with session():
         result = rollcast.train(progress=True, on_epoch=_say_epoch, **options)
-    report, best = out / "report.html", result.best_epoch
+    report, outlook = out / "report.html", result.outlook
     if as_json:
         curve = [epoch.model_dump(mode="json") for epoch in result.epochs]
-        print_json({"out": str(out), "report": str(report), "best_epoch": best, "epochs": curve})
+        found = {"best_epoch": result.best_epoch, "epochs": curve}
+        print_json(
+            {"out": str(out), "report": str(report), **outlook.model_dump(mode="json"), **found}
+        )
     else:
-        print(f"Saved the policy of {_described(result.epochs[best - 1])}.\nReport: {report}")
+        print("\n".join([*_summary(outlook), f"Report: {report}"]))
+
+
+def export(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run saved by train or learn.")],
+    out: Annotated[Path, Option(help="The .onnx file to write.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write a policy as an ONNX file, to run without rollcast."""
+    with session():
+        result = rollcast.export(folder, out)
+    if as_json:
+        print_json({"out": str(out), **result.model_dump()})
+        return
+    print(f"Saved {out}. Each input and output is float32, with a row for each system.")
+    for title, ports in (("input", result.inputs), ("output", result.outputs)):
+        for name, port in ports.items():
+            print(f"  {title:6} {name} [batch, {port.size}]: {port.holds}")
+    if result.step_time is not None:
+        print(f"Call it every {result.step_time:g}, in the units of the logs' time column.")
+
+
+def _summary(outlook: "Outlook") -> list[str]:
+    low, high = outlook.predicted.interval
+    lines = [
+        f"Predicted return: {outlook.predicted.mean:.1f} (90% interval {low:.1f} to {high:.1f})"
+    ]
+    if outlook.logged is not None:
+        lines.append(f"The logged runs' return: {outlook.logged.mean:.1f}")
+    if outlook.real is not None:
+        lines.append(f"Real return: {_returns(outlook.real)}")
+    lines += [
+        f"Chance of {one.limit}: {one.chance:.1%} (at most {one.at_most:.1%})"
+        for one in outlook.crossings
+    ]
+    return [*lines, f"Steps unlike any in the logs: {outlook.outside_share:.1%}"]
 
 
 def _say_epoch(epoch: "Epoch") -> None:

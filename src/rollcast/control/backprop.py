@@ -15,15 +15,14 @@ from rollcast.control.world import World
 from rollcast.core.protocols import Policy
 from rollcast.core.seeds import key_from
 from rollcast.core.trees import cast, zeros_for
-from rollcast.propagation.sampling import Shaken
 
 WARM_SHARE, EASED_SHARE = 0.06, 0.7  # of the updates
 FINAL_RATE_SHARE = 0.05
 # Each pair is a value at first, and once the easing is over.
 REACH = 20.0, 60.0  # steps that a gradient passes back through
 JITTER = 0.25, 0.03
-BARRIER = 1.0, 0.05
-FIRST_SOFTNESS = BARRIER_WIDTH = 0.1
+GUIDANCE = 1.0, 0.05
+FIRST_SOFTNESS = 0.1
 # How many times the usual size a particle's gradient, and an update's, may be. Tighter clipping
 # hides the rare crash, and the policy then walks over the limit.
 PARTICLE_CLIP, UPDATE_CLIP = 30.0, 5.0
@@ -40,7 +39,7 @@ class Easing(NamedTuple):
     decay: Float[Array, "*update"]
     jitter: Float[Array, "*update"]
     softness: Float[Array, "*update"]
-    barrier: Float[Array, "*update"]  # a cost near limits, for when survival alone has no slope
+    guidance: Float[Array, "*update"]  # the weight of the objective's
 
 
 class Climber(NamedTuple):
@@ -85,7 +84,7 @@ class Backprop(eqx.Module):
             1 - 1 / (REACH[0] ** rough * REACH[1] ** (1 - rough)),
             np.interp(1 - rough, [0, 1], JITTER),
             FIRST_SOFTNESS**rough * float(self.world.softness) ** (1 - rough),
-            np.interp(1 - rough, [0, 1], BARRIER),
+            np.interp(1 - rough, [0, 1], GUIDANCE),
         )
         return Easing(*cast(parts, np.float32))
 
@@ -114,16 +113,18 @@ def eased_value(
 ) -> Float[Array, ""]:
     scenario, (jitter_key, run_key) = world.scenario, jax.random.split(key)
     bounds, objective = scenario.bounds, scenario.objective
-    shape = scenario.horizon, particles, bounds.shape[1]
-    jitter = easing.jitter * jax.random.normal(jitter_key, shape, bounds.dtype)
-    shaken = Shaken(policy, 0.5 * (bounds[1] - bounds[0]) * jitter, bounds)
+    shape = scenario.horizon + 1, particles, bounds.shape[1]
+    normal = jax.random.normal(jitter_key, shape, bounds.dtype)
+    disturbance = (
+        0.5 * (bounds[1] - bounds[0]) * (easing.jitter * normal[:-1] + world.bias * normal[-1])
+    )
     tamed = partial(_tamed, easing.decay, world.typical_change)
-    episodes = world.run(shaken, run_key, particles, easing.softness, tamed)
-    states = episodes.paths.states
+    episodes = world.run(policy, run_key, particles, easing.softness, tamed, disturbance)
     rewards = objective.rewards(episodes.paths, easing.softness, costs=episodes.penalties)
-    nearness = jax.nn.softplus(-objective.each_margin(states[:, 1:])[..., :-1] / BARRIER_WIDTH)
-    alive = jax.lax.stop_gradient(objective.alive(states)[:, :-1])
-    return jnp.sum(rewards - easing.barrier * alive * nearness.sum(axis=-1)) / particles
+    alive = jax.lax.stop_gradient(objective.alive(episodes.paths)[:, :-1])
+    return (
+        jnp.sum(rewards - easing.guidance * alive * objective.guidance(episodes.paths)) / particles
+    )
 
 
 @jax.custom_vjp

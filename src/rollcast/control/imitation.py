@@ -1,6 +1,7 @@
 """A first policy that acts as the logs did, so that a search starts where the model has data."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -10,10 +11,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from rollcast.control.recall import act_on_recall, first_recall
 from rollcast.core.padding import pad
-from rollcast.core.protocols import past_of
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
+from rollcast.tasks.goal import spread_out
 
 STRETCHES, LONGEST = 32, 100
 STEPS = 150
@@ -44,15 +46,20 @@ def _fit(
     steps: Int[Array, "time batch"],
     real: Bool[Array, "time batch"],
 ) -> Any:
-    size, ranges = actions.shape[-1], policy.bounds[1] - policy.bounds[0]
+    ranges, goal = policy.bounds[1] - policy.bounds[0], policy.inputs.goal
+    set_points = None
+    if goal is not None and goal.ranged:
+        set_points = goal.set_points(spread_out(STRETCHES, len(goal.ranged)))
 
     def loss(policy: Any) -> Array:
-        def act(memory: Any, row: tuple[Array, Array]) -> tuple[Any, Array]:
-            action, memory = jax.vmap(policy.act)(memory, past_of(row[0], size), row[1])
-            return memory, action
+        def act(recall: Any, row: tuple[Array, Array]) -> tuple[Any, Array]:
+            each = jax.vmap(partial(act_on_recall, policy))
+            action, recall = each(recall, row[0], set_points, row[1])
+            return recall, action
 
-        _, own = jax.lax.scan(act, policy.initial_memory(past_of(states[0], size)), (states, steps))
-        return jnp.mean(real[..., None] * ((own - actions) / ranges) ** 2)
+        _, own = jax.lax.scan(act, first_recall(policy, states[0]), (states, steps))
+        errors = (own - actions) / jnp.where(ranges > 0, ranges, jnp.inf)
+        return jnp.mean(real[..., None] * errors**2)
 
     def update(carry: Any, _: None) -> tuple[Any, None]:
         moves, moments = _ADAM.update(jax.grad(loss)(carry[0]), carry[1])

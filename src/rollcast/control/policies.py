@@ -1,4 +1,4 @@
-"""Policies without memory: standardised input, an RBF or MLP network, and squashing."""
+"""Policies without memory: an RBF or MLP network, and squashing."""
 
 from collections.abc import Callable
 
@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from rollcast.control.inputs import PolicyInput, new_input
 from rollcast.core.protocols import Past
-from rollcast.core.scaling import Scaler, fit_scaler, unroll
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 from rollcast.tasks.problem import Problem
@@ -22,30 +22,6 @@ def squash(
     sine = jnp.sin(raw)
     wave = 1.5 * sine - 0.5 * sine**3  # the same, as sin 3u = 3 sin u − 4 sin³ u
     return bounds[0] + 0.5 * (wave + 1) * (bounds[1] - bounds[0])
-
-
-@storable("policy-input")
-class PolicyInput(eqx.Module):
-    scaler: Scaler
-    angles: tuple[int, ...] = eqx.field(static=True)
-    # Time is an input, and stands still after this many steps; 0 leaves it out.
-    time_span: int = eqx.field(static=True)
-
-    @property
-    def size(self) -> int:
-        return self.scaler.mean.shape[-1] + bool(self.time_span)
-
-    def __call__(self, past: Past, step: Int[Array, ""]) -> Float[Array, "*batch input"]:
-        z = self.scaler.standardise(unroll(past.state, self.angles))
-        if not self.time_span:
-            return z
-        return jnp.concatenate([z, jnp.full_like(z[..., :1], self.clock(step, z.dtype))], axis=-1)
-
-    def clock(self, step: Int[Array, ""], dtype: np.dtype) -> Float[Array, " _"]:
-        """The standardised time, or nothing."""
-        if not self.time_span:
-            return jnp.zeros(0, dtype)
-        return (12**0.5 * (jnp.minimum(step / self.time_span, 1) - 0.5)).astype(dtype)[None]
 
 
 @storable("rbf")
@@ -86,6 +62,10 @@ class Feedback(eqx.Module):
     inputs: PolicyInput
     network: Rbf | Mlp
     bounds: Float[Array, "*stack 2 action"]
+
+    @property
+    def lags(self) -> int:
+        return self.inputs.lags
 
     def initial_memory(self, past: Past) -> None:
         return None
@@ -141,14 +121,15 @@ def new_policy(
     rng: np.random.Generator,
 ) -> Feedback:
     inputs = new_input(problem, states, time_input)
-    network = NETWORKS[controller](rng, inputs.size, problem.layout.n_action, units)
-    return cast(Feedback(inputs, network, jax.device_put(problem.bounds)), np.float32)
+    return new_feedback(controller, units, inputs, problem.bounds, rng)
 
 
-def new_input(
-    problem: Problem, states: Float[np.ndarray, "rows state"], time_input: bool
-) -> PolicyInput:
-    """Standardised over `states`."""
-    angles = problem.layout.angles
-    scaler = cast(fit_scaler(np.asarray(unroll(states, angles))), np.float32)
-    return PolicyInput(scaler, angles, problem.horizon if time_input else 0)
+def new_feedback(
+    controller: str,
+    units: int,
+    inputs: PolicyInput,
+    bounds: Float[np.ndarray, "2 action"],
+    rng: np.random.Generator,
+) -> Feedback:
+    network = NETWORKS[controller](rng, inputs.size, bounds.shape[1], units)
+    return cast(Feedback(inputs, network, jax.device_put(bounds)), np.float32)

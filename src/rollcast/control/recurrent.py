@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from rollcast.control.policies import PolicyInput
+from rollcast.control.inputs import PolicyInput
 from rollcast.core.protocols import Past
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
@@ -78,6 +78,10 @@ class Recurrent(eqx.Module):
     # SAC's policy squashes by tanh. The other way is x / √(1 + x²), whose slope never rounds to 0.
     tanh: bool = eqx.field(static=True)
 
+    @property
+    def lags(self) -> int:
+        return self.inputs.lags
+
     def initial_memory(self, past: Past) -> Memory:
         batch, dtype = past.state.shape[:-1], past.state.dtype
         sizes = len(self.gru.loop), self.bounds.shape[1]
@@ -95,7 +99,8 @@ class Recurrent(eqx.Module):
         self, memory: Memory, past: Past, step: Int[Array, ""]
     ) -> tuple[Float[Array, "*batch output"], Float[Array, "*batch hidden"]]:
         observed = jax.lax.stop_gradient(self.inputs)(past, step)
-        hidden = self.gru(memory.hidden, jnp.concatenate([observed, memory.action], axis=-1))
+        last = jnp.where(self.bounds[1] > self.bounds[0], memory.action, 0)
+        hidden = self.gru(memory.hidden, jnp.concatenate([observed, last], axis=-1))
         return self.head(jnp.concatenate([observed, hidden], axis=-1)), hidden
 
     def physical(self, action: Float[Array, "*batch action"]) -> Float[Array, "*batch action"]:
@@ -103,7 +108,9 @@ class Recurrent(eqx.Module):
         return low + 0.5 * (action + 1) * (high - low)
 
     def normalised(self, action: Float[Array, "*batch action"]) -> Float[Array, "*batch action"]:
-        return 2 * (action - self.bounds[0]) / (self.bounds[1] - self.bounds[0]) - 1
+        """0 for an action that is held at one value."""
+        low, high = self.bounds
+        return (2 * action - low - high) / jnp.where(high > low, high - low, 1)
 
 
 def new_gru(rng: np.random.Generator, inputs: int, hidden: int) -> Gru:

@@ -1,6 +1,7 @@
 """Whole episodes in drawn systems, with the state caps and uncertainty penalty of offline RL."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import equinox as eqx
@@ -9,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from rollcast.control.recall import Recalling
 from rollcast.core.protocols import Noise, Past, Policy, System
 from rollcast.core.rollout import Trajectories, rollout
 from rollcast.models.doubt import doubt
 from rollcast.models.drift import Drift
 from rollcast.models.dynamics import Dynamics
+from rollcast.propagation.sampling import Shaken
 from rollcast.propagation.scenario import Scenario
+from rollcast.tasks.goal import spread_out
 
 
 class Episodes(eqx.Module):
@@ -37,6 +41,10 @@ class World(eqx.Module):
     typical_change: Float[Array, " state"]  # the unit of doubt
     softness: Float[Array, ""]  # of the limits, in a rating and at the end of a search
     drift: Drift | None = None  # None with known equations
+    # The share of episodes whose set points change on the way, as they will on a rig.
+    restless: Float[Array, ""] | float = 0.0
+    # Of a steady error on each action in training, in half-ranges. It teaches integral action.
+    bias: Float[Array, ""] | float = 0.0
 
     def run(
         self,
@@ -45,16 +53,23 @@ class World(eqx.Module):
         count: int,
         softness: Float[Array, ""] | float,
         through: Callable[[Array], Array] = lambda state: state,
+        disturbance: Float[Array, "horizon batch action"] | None = None,
     ) -> Episodes:
         """Each episode has a system of its own. `through` is applied to every new state."""
         scenario, (start_key, draw_key, noise_key) = self.scenario, jax.random.split(key, 3)
         known = len(scenario.starts.states)
         rows = (jax.random.bits(start_key) % known + jnp.arange(count) * known // count) % known
         starts = jax.tree.map(lambda leaf: leaf[rows], scenario.starts)
-        system = _Capped(self._draw(draw_key, count), self.caps, through)
+        system = Capped(self.draw(draw_key, count), self.caps, through)
+        set_points = self._set_points(start_key, count)
+        if hasattr(policy, "lags"):
+            policy = Recalling(policy, set_points)
+        if disturbance is not None:
+            policy = Shaken(policy, disturbance, scenario.bounds)
         ended = partial(scenario.objective.is_over, softness=softness)
         paths = rollout(system, policy, starts, scenario.horizon, noise_key, ended)
-        return Episodes(paths, self._penalties(starts, paths))
+        paths = replace(paths, set_points=set_points)
+        return Episodes(paths, self.penalties(starts, paths))
 
     @eqx.filter_jit
     def rate(self, policy: Policy, key: PRNGKeyArray) -> Rating:
@@ -63,17 +78,29 @@ class World(eqx.Module):
         objective, episodes = self.scenario.objective, self.run(policy, key, count, self.softness)
         paths = episodes.paths
         value = objective.rewards(paths, self.softness, costs=episodes.penalties).sum(axis=1).mean()
-        ended = objective.alive(paths.states)[:, -1] < 0.5
+        ended = objective.alive(paths)[:, -1] < 0.5
         return Rating(objective.rewards(paths).sum(axis=1), ended, value)
 
-    def _draw(self, key: PRNGKeyArray, count: int) -> System:
+    def _set_points(
+        self, key: PRNGKeyArray, count: int
+    ) -> Float[Array, "batch rows ranged"] | None:
+        goal, horizon = self.scenario.objective.goal, self.scenario.horizon
+        if goal is None or not goal.ranged:
+            return None
+        size = len(goal.ranged)
+        uniform = jax.random.uniform(jax.random.fold_in(key, 1), (count, 2 * size + 1), jnp.float32)
+        first, second = (uniform[0, :size] + spread_out(count, size)) % 1, uniform[:, size:-1]
+        changed = uniform[:, -1:] < self.restless * jnp.arange(horizon + 1) / horizon
+        return goal.set_points(jnp.where(changed[..., None], second[:, None], first[:, None]))
+
+    def draw(self, key: PRNGKeyArray, count: int) -> System:
         model, (system_key, drift_key) = self.scenario.model, jax.random.split(key)
         system = model.draw(system_key, count, self.noise)
         if self.drift is None or not isinstance(model, Dynamics):
             return system
         return self.drift.added_to(system, model, drift_key, count)
 
-    def _penalties(self, starts: Past, paths: Trajectories) -> Float[Array, "batch horizon"]:
+    def penalties(self, starts: Past, paths: Trajectories) -> Float[Array, "batch horizon"]:
         model, (count, horizon, _) = self.scenario.model, paths.actions.shape
         if self.drift is None or not isinstance(model, Dynamics):
             return jnp.zeros((count, horizon), paths.actions.dtype)
@@ -86,7 +113,7 @@ class World(eqx.Module):
         return self.penalty * doubts.reshape(count, horizon)
 
 
-class _Capped(eqx.Module):
+class Capped(eqx.Module):
     system: System
     caps: Float[Array, "2 state"]
     through: Callable[[Array], Array]

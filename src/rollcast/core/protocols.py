@@ -14,6 +14,7 @@ class Past(eqx.Module):
 
     states: Float[Array, "*batch rows state"]
     actions: Float[Array, "*batch lags action"]
+    set_point: Float[Array, "*batch ranged"] | None = None  # what a policy is now asked for
 
     @property
     def state(self) -> Float[Array, "*batch state"]:
@@ -25,6 +26,7 @@ class Past(eqx.Module):
         return Past(
             jnp.concatenate([self.states, state[..., None, :]], axis=-2)[..., 1:, :],
             jnp.concatenate([self.actions, action[..., None, :]], axis=-2)[..., 1:, :],
+            self.set_point,
         )
 
 

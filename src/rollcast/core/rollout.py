@@ -11,9 +11,18 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from rollcast.core.protocols import Past, Policy, System
 
 
+class Lead(eqx.Module):
+    """What scoring needs of the steps before, where trajectories start in mid-episode."""
+
+    action: Float[Array, "*batch action"]  # the last one
+    excused: Float[Array, "*batch band"] | None  # see `Goal.margins`
+
+
 class Trajectories(eqx.Module):
     states: Float[Array, "batch rows state"]  # the start, then one row a step
     actions: Float[Array, "batch horizon action"]
+    set_points: Float[Array, "batch rows ranged"] | None = None  # of targets that are ranges
+    lead: Lead | None = None
 
 
 class OpenLoop(eqx.Module):

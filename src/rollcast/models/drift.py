@@ -10,7 +10,7 @@ from rollcast.core.protocols import Past, System
 from rollcast.core.trees import cast
 from rollcast.data.windows import Windows
 from rollcast.models.dynamics import Dynamics
-from rollcast.models.features import regression_pairs
+from rollcast.models.features import is_change, regression_pairs
 from rollcast.models.linear import least_squares, whitening
 
 # The share of the data at each end of an input's range that counts as outside it. A few passes
@@ -20,6 +20,9 @@ TAIL = 0.02
 # change that is not linear. A nearly linear model holds further, and a steep rise would wall it in.
 NONLINEAR_SHARES, LENGTHS = (0.3, 0.8), (2.0, 0.5)
 
+# A slope on a history's changes feeds back on itself, and under sensor noise would blow up.
+CHANGE_REACH = 1.0
+
 
 class Drift(eqx.Module):
     """Each system gets random slopes of its own, which start at the edges of the data."""
@@ -27,6 +30,7 @@ class Drift(eqx.Module):
     edges: Float[Array, "2 input"]
     deviation: Float[Array, " state"]  # of a slope
     length: Float[Array, ""]
+    reach: Float[Array, " input"] | float = np.inf  # how far outside each slope runs
 
     def beyond(self, x: Float[Array, "batch input"]) -> Float[Array, "batch input"]:
         return x - jnp.clip(x, *self.edges)
@@ -52,7 +56,8 @@ def drift_of(
         left = np.std(y - centred @ least_squares(centred, y, whitening(centred, y)), axis=0)
     length = np.interp(np.linalg.norm(left / unit), NONLINEAR_SHARES, LENGTHS)
     edges = np.quantile(x, [TAIL, 1 - TAIL], axis=0)
-    return Drift(*cast((edges, strength * left, length), np.float32))
+    reach = np.where(is_change(dynamics.layout), CHANGE_REACH, np.inf)
+    return Drift(*cast((edges, strength * left, length, reach), np.float32))
 
 
 class _Drifting(eqx.Module):
@@ -65,4 +70,5 @@ class _Drifting(eqx.Module):
         self, past: Past, action: Float[Array, "batch action"], white: Float[Array, "batch state"]
     ) -> Float[Array, "batch state"]:
         beyond = self.drift.beyond(self.dynamics.standardised(past, action))
+        beyond = jnp.clip(beyond, -self.drift.reach, self.drift.reach)
         return self.system.step(past, action, white) + (beyond[:, None] @ self.slopes)[:, 0]

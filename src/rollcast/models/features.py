@@ -1,7 +1,7 @@
 """What a regressor sees of a system's past, and what it is asked to predict."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from rollcast.core.scaling import Values, unroll, wrap
 from rollcast.data.layout import Layout
@@ -37,6 +37,12 @@ def feature_names(layout: Layout) -> list[str]:
     changes = [f"the change of {name}" for name in layout.state_names]
     actions = list(layout.action_names) * max(len(layout.choices) - 1, 1)
     return plain + 2 * angles + layout.history * changes + (layout.history + 1) * actions
+
+
+def is_change(layout: Layout) -> Bool[np.ndarray, " input"]:
+    """Which features are earlier changes of state."""
+    place = np.arange(len(feature_names(layout))) - layout.n_state - len(layout.angles)
+    return (place >= 0) & (place < layout.history * layout.n_state)
 
 
 def regression_pairs(

@@ -87,7 +87,12 @@ def trial_figure(trial: Trial) -> Figure:
         fan(axes, np.arange(trial.quantiles.shape[1]), trial.quantiles[:, :, index])
         axes.plot(states[:, index], color=REAL, label="real")
         if index in targets:
-            axes.axhline(targets[index], color=THIRD, ls=":", label="target")
+            axes.axhline(
+                float(trial.problem.objective.reward.target[index]),
+                color=THIRD,
+                ls=":",
+                label="target",
+            )
     for index, axes in enumerate(grid[layout.n_state :]):
         axes.stairs(episode.actions[:, index], baseline=None, color=REAL, lw=1.4)
     for axes, name in zip(grid, layout.state_names + layout.action_names, strict=True):

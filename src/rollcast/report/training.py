@@ -1,13 +1,16 @@
 """The report of a training run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from rollcast.core.scaling import wrap
 from rollcast.data.episode import Episode
 from rollcast.report import figures
 from rollcast.report.figures import MODEL, REAL, THIRD, fan, legend_above, panels
@@ -19,20 +22,43 @@ REAL_PATHS = 5
 Epochs = Sequence[Mapping[str, Any]]
 
 
+@dataclass(frozen=True, eq=False)
+class Rehearsal:
+    """A policy's episodes in the model."""
+
+    states: Float[np.ndarray, "batch rows state"]
+    actions: Float[np.ndarray, "batch horizon action"]
+    rewards: Float[np.ndarray, "batch horizon"]
+    margins: Float[np.ndarray, "batch rows margin"]
+    targets: Float[np.ndarray, "batch rows state"]  # NaN under a reward function
+    alive: Bool[np.ndarray, "batch rows"]
+
+    def episodes(self) -> list[Episode]:
+        """Each cut where it ends."""
+        lengths = self.alive[:, :-1].sum(axis=1)
+        return [
+            Episode(self.states[i, : n + 1], self.actions[i, :n]) for i, n in enumerate(lengths)
+        ]
+
+
 def training_report(
     title: str,
     settings: Mapping[str, Any],
     problem: Problem,
     epochs: Epochs,
     best: int,
-    predicted: Sequence[Episode],
+    outlook: Mapping[str, Any] | None,
+    rehearsal: Rehearsal | None,
+    logs: Sequence[Episode],
     real: Sequence[Episode],
     references: Mapping[str, float] | None,
 ) -> str:
-    """`predicted` and `real` are episodes of the policy of epoch `best`."""
+    """`rehearsal` and `real` are of the saved policy. It has an `outlook` once training is over."""
     with figures.styled():
-        drawn = {"curves": _curves(epochs, best), "paths": _paths(problem, predicted, real)}
-        if epochs[0]["readings"]:
+        drawn = {"curves": _curves(epochs, best)} if epochs else {}
+        if rehearsal is not None:
+            drawn["paths"] = _paths(problem, rehearsal, logs, real)
+        if epochs and epochs[0]["readings"]:
             drawn["readings"] = _readings(epochs)
         images = {name: figures.data_uri(figure) for name, figure in drawn.items()}
     return render(
@@ -40,7 +66,8 @@ def training_report(
         title=title,
         settings=settings,
         epochs=epochs,
-        best=epochs[best - 1],
+        best=best,
+        outlook=outlook,
         images=images,
         references=references,
     )
@@ -75,26 +102,44 @@ def _readings(epochs: Epochs) -> Figure:
     return figure
 
 
-def _paths(problem: Problem, predicted: Sequence[Episode], real: Sequence[Episode]) -> Figure:
-    names = problem.layout.state_names + problem.layout.action_names
-    figure, grid = panels(len(names))
-    tables = np.full((len(predicted), max(map(len, predicted)), len(names)), np.nan)
-    for table, episode in zip(tables, predicted, strict=True):
-        table[: len(episode)] = _table(episode)
-    quantiles = np.nanquantile(tables, figures.QUANTILES, axis=0)
-    targets = by_position(problem.task.target, problem.layout.state_names, "target")
-    limits = by_position(problem.task.limits, problem.layout.state_names, "limits")
-    for column, axes in enumerate(grid):
-        fan(axes, np.arange(tables.shape[1]), quantiles[:, :, column])
+def _paths(
+    problem: Problem, rehearsal: Rehearsal, logs: Sequence[Episode], real: Sequence[Episode]
+) -> Figure:
+    layout, goal = problem.layout, problem.goal
+    names = layout.state_names + layout.action_names
+    aimed = list(problem.aimed)
+    moving = [] if problem.objective.goal is None else aimed
+    figure, grid = panels(len(names) + len(moving), columns=3)
+    running = rehearsal.alive[:, : rehearsal.alive[:, :-1].any(axis=0).sum()]
+
+    def draw(axes: Axes, values: Float[np.ndarray, "batch rows"], title: str) -> None:
+        shown = np.where(running, values[:, : running.shape[1]], np.nan)
+        fan(axes, np.arange(shown.shape[1]), np.nanquantile(shown, figures.QUANTILES, axis=0))
+        axes.set(title=title, xlabel="step")
+
+    table = np.concatenate([rehearsal.states[:, :-1], rehearsal.actions], axis=-1)
+    logged = np.vstack([_table(one) for one in logs])
+    limits = by_position(problem.task.limits, layout.state_names, "limits")
+    for column, (axes, name) in enumerate(zip(grid, names, strict=False)):
+        draw(axes, table[..., column], name)
         for index, episode in enumerate(real[:REAL_PATHS]):
             axes.plot(
                 _table(episode)[:, column], color=REAL, lw=0.6, label=None if index else "real"
             )
         for bound in filter(np.isfinite, limits.get(column, ())):
             axes.axhline(bound, color=THIRD, ls="--")
-        if column in targets:
-            axes.axhline(targets[column], color=THIRD, ls=":")
-        axes.set(title=names[column], xlabel="step")
+        if goal is not None and column in aimed and column not in goal.ranged:
+            axes.plot(rehearsal.targets[0, :, column], color=THIRD, ls=":")
+        seen, view = logged[:, column], axes.get_ylim()
+        axes.axhspan(seen.min(), seen.max(), color=REAL, alpha=0.06, lw=0, label="logged range")
+        axes.set_ylim(view)
+    errors = np.asarray(wrap(rehearsal.states - rehearsal.targets, layout.angles))
+    for column, axes in zip(moving, grid[len(names) :], strict=True):
+        draw(axes, errors[..., column], f"{names[column]} less its target")
+        axes.axhline(0, color=THIRD, ls=":")
+        for band in goal.bands if goal else ():
+            if band.column == column:
+                axes.axhline(band.offset, color=THIRD, ls="--")
     legend_above(figure, grid[0])
     return figure
 

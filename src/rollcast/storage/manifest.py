@@ -71,6 +71,32 @@ class Epoch(BaseModel):
     readings: dict[str, float]  # the algorithm's own
 
 
+class Crossing(BaseModel):
+    limit: str
+    chance: float  # that an episode ends on it
+    at_most: float  # with 95% confidence, given the number of episodes
+
+
+class AtSetPoint(BaseModel):
+    set_point: dict[str, float]
+    predicted: Returns
+
+
+class Outlook(BaseModel):
+    """What the model expects of a policy that has yet to meet the real system."""
+
+    predicted: Returns
+    by_set_point: list[AtSetPoint]
+    logged: Returns | None  # of stretches of the logs, scored by the task
+    crossings: list[Crossing]
+    final_error: dict[str, float]  # the median distance from each target over the last tenth
+    outside_share: float  # of the policy's steps, unlike any in the logs
+    # How far each input gets beyond its logged range in 1 episode of 20, in standard deviations.
+    excess: dict[str, float]
+    warnings: list[str]
+    real: Returns | None = None  # for the record only
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     kind: Literal["learn", "fit", "train"]
@@ -95,6 +121,14 @@ class Manifest(BaseModel):
     source: str | None = None  # the checksum of the model that a policy was trained in
     epochs: list[Epoch] = []
     best_epoch: int | None = None
+    outlook: Outlook | None = None
+
+    @property
+    def step_time(self) -> float | None:
+        """Of one model step, in the units of the logs' time column."""
+        if self.logs is None or self.sample_time is None:
+            return None
+        return self.sample_time * self.logs.stride
 
 
 def save_manifest(folder: Path, manifest: Manifest) -> None:

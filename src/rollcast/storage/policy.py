@@ -7,13 +7,13 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from rollcast.control.mpc import Mpc, Planner
+from rollcast.control.recall import Recall, act_on_recall, first_recall
 from rollcast.control.recurrent import Recurrent
-from rollcast.core import protocols
-from rollcast.core.errors import RollcastError
+from rollcast.core.errors import RollcastError, warn
 from rollcast.core.trees import cast
 from rollcast.data.episode import as_vector
 from rollcast.data.layout import Layout
@@ -31,18 +31,20 @@ LARGEST_OBSERVATION = 1e25  # larger ones would overflow float32 and give NaN
 class Policy:
     """NumPy in and out, in physical units. Made by `load_policy`, `train` or a `Learner`."""
 
-    def __init__(
-        self, policy: protocols.Policy, layout: Layout, bounds: Float[np.ndarray, "2 action"]
-    ) -> None:
+    def __init__(self, policy: Any, layout: Layout, bounds: Float[np.ndarray, "2 action"]) -> None:
         self._policy, self._layout, self._bounds = policy, layout, bounds
         self.state_names = layout.state_names
         self.action_names = layout.action_names
+        goal = policy.objective.goal if isinstance(policy, Mpc) else policy.inputs.goal
+        self.target_names = tuple(layout.state_names[i] for i in (goal.ranged if goal else ()))
+        self._ranges = np.asarray(goal.ranges) if goal else None
         self.reset()
 
     def reset(self) -> None:
         """Call at the start of each episode."""
         self._step = 0
-        self._memory: Any = None
+        self._recall: Any = None
+        self._set_point: Any = None
 
     def act(
         self,
@@ -52,39 +54,55 @@ class Policy:
     ) -> Float[np.ndarray, " action"] | np.int64:
         """The action for this model step, within its bounds; a whole number if it is discrete.
 
-        `applied` is the last action as it was really applied. It matters only to a policy that
-        has memory, as `target` does only to one trained for a range of set points.
+        `target` has a set point for each of `target_names`, and holds until another is given.
+        `applied` is the last action as it was really applied, for a policy that remembers it.
         """
-        if target is not None:
-            raise RollcastError("this policy was trained for a fixed task; it takes no target")
-        if applied is not None:
-            applied = as_vector(applied, "applied", self.action_names)
         state = as_vector(observation, "observation", self.state_names)
         state = np.clip(state, -LARGEST_OBSERVATION, LARGEST_OBSERVATION).astype(np.float32)
+        last = None if applied is None else as_vector(applied, "applied", self.action_names)
+        self._take(target)
         with jax.enable_x64(False):
-            observed, step = jax.device_put((state, np.int32(self._step)))
             if not self._step:
-                self._memory = _initial_memory(self._policy, observed)
-            elif applied is not None and isinstance(self._policy, Recurrent):
-                last = self._policy.normalised(cast(np.clip(applied, *self._bounds), np.float32))
-                self._memory = self._memory._replace(action=last)
-            action, self._memory = _act(self._policy, self._memory, observed, step)
+                self._recall = _first_recall(self._policy, jax.device_put(state))
+            elif last is not None:
+                bounded = cast(np.clip(last, *self._bounds), np.float32)
+                self._recall = _corrected(self._policy, self._recall, bounded)
+            now = jax.device_put((state, self._set_point, np.int32(self._step)))
+            action, self._recall = _act(self._policy, self._recall, *now)
         self._step += 1
         if self._layout.choices:
             return np.int64(np.asarray(action)[0])
         return np.clip(np.asarray(action, np.float64), *self._bounds)
 
+    def _take(self, target: ArrayLike | None) -> None:
+        names = self.target_names
+        if target is None:
+            if names and self._set_point is None:
+                raise RollcastError(
+                    f"this policy needs target=, the set point of {', '.join(names)}"
+                )
+            return
+        if self._ranges is None or not names:
+            raise RollcastError("this policy was trained for a fixed task; it takes no target")
+        asked = as_vector(target, "target", names)
+        self._set_point = np.clip(asked, *self._ranges).astype(np.float32)
+        for index in np.flatnonzero(~np.isclose(asked, self._set_point)):
+            low, high = self._ranges[:, index]
+            warn(
+                f"this policy was trained for set points of {names[index]} from {low:g} to "
+                f"{high:g}, so it aims at {self._set_point[index]:g}"
+            )
+
+
+_first_recall = eqx.filter_jit(first_recall)
+_act = eqx.filter_jit(act_on_recall)
+
 
 @eqx.filter_jit
-def _act(
-    policy: Any, memory: Any, state: Float[Array, " state"], step: Int[Array, ""]
-) -> tuple[Float[Array, " action"], Any]:
-    return policy.act(memory, protocols.past_of(state, policy.bounds.shape[-1]), step)
-
-
-@eqx.filter_jit
-def _initial_memory(policy: Any, state: Float[Array, " state"]) -> Any:
-    return policy.initial_memory(protocols.past_of(state, policy.bounds.shape[-1]))
+def _corrected(policy: Any, recall: Recall, applied: Float[Array, " action"]) -> Recall:
+    if isinstance(policy, Recurrent):
+        recall = recall._replace(memory=recall.memory._replace(action=policy.normalised(applied)))
+    return recall._replace(actions=recall.actions.at[-1:].set(applied))
 
 
 def load_policy(folder: str | os.PathLike[str], task: TaskLike | None = None) -> Policy:
@@ -94,9 +112,7 @@ def load_policy(folder: str | os.PathLike[str], task: TaskLike | None = None) ->
     """
     path = Path(folder)
     manifest = load_manifest(path)
-    if manifest.policy is None:
-        raise RollcastError(f"{path} holds no policy yet")
-    policy, bounds = load_weights(member(path, manifest.policy)), np.array(manifest.bounds)
+    policy, bounds = load_controller(path, manifest), np.array(manifest.bounds)
     if isinstance(policy, Planner):
         with jax.enable_x64(False):
             objective = load_weights(member(path, str(manifest.objective)))
@@ -107,6 +123,13 @@ def load_policy(folder: str | os.PathLike[str], task: TaskLike | None = None) ->
     return Policy(policy, manifest.layout, bounds)
 
 
+def load_controller(folder: Path, manifest: Manifest) -> Any:
+    if manifest.policy is None:
+        advice = ": it is a model, and train makes one from it" * (manifest.kind == "fit")
+        raise RollcastError(f"{folder} holds no policy yet{advice}")
+    return load_weights(member(folder, manifest.policy))
+
+
 def _own_objective(path: Path, manifest: Manifest, task: TaskLike | None) -> Objective:
     if task is None:
         raise RollcastError(
@@ -115,6 +138,7 @@ def _own_objective(path: Path, manifest: Manifest, task: TaskLike | None) -> Obj
         )
     task, layout = load_task(task), manifest.layout
     names, horizon = (layout.state_names, layout.action_names), manifest.horizon
+    task = task.model_copy(update={"angles": layout.angles})
     problem = bind(task, Plant(*names, np.array(manifest.bounds), horizon, layout.choices))
     given = task.as_data()
     if any(given[key] != manifest.task[key] for key in ("reward", "margin", "limits")):

@@ -54,8 +54,8 @@ def _read(path: Path) -> Task:
         raise RollcastError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise RollcastError(f"{path} is not valid TOML: {error}") from None
-    for title in ("target", "weights", "limits", "stops", "caps", "actions"):
-        table = fields.get(title)
+    for title in (title for title in fields if title not in ("env_options", "settings", "paper")):
+        table = fields[title]
         for key in ("env", "horizon", "action_repeat", "reward", "terminal_reward", "crash_reward"):
             if isinstance(table, dict) and key in table and key not in fields.get("state", ()):
                 raise RollcastError(f"{path}: '{key}' is inside [{title}]; move it to the top")

@@ -11,9 +11,13 @@ from jaxtyping import Array, Bool, Float, Int
 from rollcast.core.rollout import Trajectories
 from rollcast.core.storable import STORABLE, storable
 from rollcast.tasks.ending import Ending
+from rollcast.tasks.goal import Goal
+from rollcast.tasks.rewards import Effort, TargetReward
 
 Softness = Float[Array, ""] | float  # 0 is a hard limit, and must be given as a number
+Step = Int[Array, ""] | int
 
+BARRIER_WIDTH = 0.1  # in units of a margin
 OVERSHOOT = 6  # widths past an end at which a trajectory has no weight left, and stops
 
 
@@ -41,10 +45,16 @@ class Objective(eqx.Module):
     # may then pay, as on reaching a goal.
     prize: Float[Array, ""] | None = None
     crash: Float[Array, ""] | None = None  # what that step scores in place of its reward
+    goal: Goal | None = None  # takes the place of the reward's own target, unless that says it all
+    effort: Effort | None = None
 
     @property
     def can_end(self) -> bool:
-        return bool(self.margins) or self.ending is not None
+        return bool(self.margins) or self.ending is not None or self.has_bands
+
+    @property
+    def has_bands(self) -> bool:
+        return self.goal is not None and bool(self.goal.bands)
 
     def without_functions(self) -> "Objective":
         """As it can be saved: None stands for each part that is a user's code."""
@@ -82,13 +92,23 @@ class Objective(eqx.Module):
             return over
         return over | (self.ending.log_survival(states, _is_soft(softness)) < -OVERSHOOT)
 
+    def margins_along(
+        self, paths: Trajectories, first_step: Step = 0
+    ) -> Float[Array, "batch rows margin"]:
+        """The distance to each of `margins`, then to each relative limit."""
+        fixed = self.each_margin(paths.states)[..., :-1]
+        if self.goal is None or not self.has_bands:
+            return fixed
+        return jnp.concatenate([fixed, self.goal.margins(paths, first_step)[0]], axis=-1)
+
     def alive(
-        self, states: Float[Array, "batch rows state"], softness: Softness = 0.0
+        self, paths: Trajectories, softness: Softness = 0.0, first_step: Step = 0
     ) -> Float[Array, "batch rows"]:
         """The chance of going on from each state. With `softness`, it has a gradient."""
-        alive, soft = jnp.ones_like(states[..., 0]), _is_soft(softness)
-        if self.margins:
-            closest = jax.lax.cummin(self.margin(states), axis=1)
+        states, soft = paths.states, _is_soft(softness)
+        alive = jnp.ones_like(states[..., 0])
+        if self.margins or self.has_bands:
+            closest = jax.lax.cummin(self.margins_along(paths, first_step).min(axis=-1), axis=1)
             alive *= jax.nn.sigmoid(closest / softness) if soft else closest >= 0
         if self.ending is not None:
             going_on = self.ending.log_survival(states[:, 1:], soft)
@@ -97,20 +117,39 @@ class Objective(eqx.Module):
 
     def rewards(
         self,
-        trajectories: Trajectories,
+        paths: Trajectories,
         softness: Softness = 0.0,
-        first_step: Int[Array, ""] | int = 0,
+        first_step: Step = 0,
         costs: Float[Array, "batch horizon"] | float = 0.0,
     ) -> Float[Array, "batch horizon"]:
         """Each step's reward less `costs`, given the chance that the episode has ended."""
-        states, actions = trajectories.states, trajectories.actions
-        along_time = jax.vmap(self.reward)
-        rewards = jax.vmap(along_time, in_axes=(0, 0, 0, None))(
-            states[:, :-1], actions, states[:, 1:], first_step + jnp.arange(actions.shape[1])
-        )
+        rewards = self.earned(paths, first_step) - costs
         if not self.can_end:
-            return rewards - costs
-        return self.weighted(rewards - costs, self.alive(states, softness))
+            return rewards
+        return self.weighted(rewards, self.alive(paths, softness, first_step))
+
+    def earned(self, paths: Trajectories, first_step: Step = 0) -> Float[Array, "batch horizon"]:
+        """Each step's reward, as if no episode ever ended."""
+        states, actions = paths.states, paths.actions
+        if self.goal is None:
+            rewards = jax.vmap(jax.vmap(self.reward), in_axes=(0, 0, 0, None))(
+                states[:, :-1], actions, states[:, 1:], first_step + jnp.arange(actions.shape[1])
+            )
+        else:
+            rewards = jnp.expm1(-self._misses(paths, first_step))
+        return rewards if self.effort is None else rewards - self.effort(paths, first_step)
+
+    def guidance(self, paths: Trajectories, first_step: Step = 0) -> Float[Array, "batch horizon"]:
+        """A cost that has a slope where the return has none: far from a target, or near a limit."""
+        margins = self.margins_along(paths, first_step)[:, 1:]
+        cost = jax.nn.softplus(-margins / BARRIER_WIDTH).sum(axis=-1)
+        if isinstance(self.reward, TargetReward):
+            cost += jnp.log1p(self._misses(paths, first_step))
+        return cost
+
+    def _misses(self, paths: Trajectories, first_step: Step) -> Float[Array, "batch horizon"]:
+        targets = self.reward.target if self.goal is None else self.goal.along(paths, first_step)
+        return self.reward.miss(paths.states, targets)[:, 1:]
 
     def weighted(
         self, rewards: Float[Array, "*batch horizon"], alive: Float[Array, "*batch rows"]

@@ -13,8 +13,9 @@ from rollcast.core.protocols import Reward
 from rollcast.core.storable import STORABLE
 from rollcast.core.trees import cast
 from rollcast.data.layout import Layout
+from rollcast.tasks.goal import Goal, new_goal
 from rollcast.tasks.objective import Limit, Objective
-from rollcast.tasks.rewards import FunctionReward, TargetReward
+from rollcast.tasks.rewards import Effort, FunctionReward, TargetReward
 from rollcast.tasks.task import Task
 
 Value = TypeVar("Value")
@@ -40,10 +41,22 @@ class Problem:
     objective: Objective
     depends_on_time: bool
     stops: tuple[Limit, ...] = ()  # a search keeps clear of them, but a real trial goes on
+    goal: Goal | None = None  # None where a function or the environment gives the reward
 
     @property
     def learns_reward(self) -> bool:
         return self.task.reward == "learned"
+
+    @property
+    def aimed(self) -> dict[int, float]:
+        """The weight of each state whose target counts."""
+        weights = [] if self.goal is None else np.asarray(self.objective.reward.weights).tolist()
+        return {column: weight for column, weight in enumerate(weights) if weight}
+
+    @property
+    def lags(self) -> int:
+        """The earlier steps that a policy should see."""
+        return max(self.layout.history, any(self.task.rate_costs.values()))
 
 
 def plant_of_rig(task: Task) -> Plant:
@@ -67,8 +80,10 @@ def bind(task: Task, plant: Plant) -> Problem:
         _check_margin(task.margin, layout)
         margins.append(task.margin)
     reward: Reward | None
+    goal = None
     if task.reward is None:
-        reward, depends_on_time = _target_reward(task, layout), False
+        goal, reward = _aims(task, layout, plant.horizon)
+        depends_on_time = False
     elif isinstance(task.reward, str):
         reward, depends_on_time = None, False
     else:
@@ -78,10 +93,20 @@ def bind(task: Task, plant: Plant) -> Problem:
     lowest = -1.0 if task.reward is None else 0.0
     terminal = lowest if task.terminal_reward is None else task.terminal_reward
     crash = None if task.crash_reward is None else cast(np.float64(task.crash_reward), np.float32)
-    objective = Objective(reward, jax.device_put(np.float32(terminal)), tuple(margins), crash=crash)
+    objective = Objective(
+        reward,
+        jax.device_put(np.float32(terminal)),
+        tuple(margins),
+        crash=crash,
+        goal=None if goal is None or goal.is_plain else goal,
+        effort=_effort(task, layout.action_names),
+    )
     by_position(task.caps, names, "caps")
+    by_position(task.start, names, "start")
     stops = tuple(_limits(task.stops, names, "stops"))
-    return Problem(task, layout, plant.bounds, plant.horizon, objective, depends_on_time, stops)
+    return Problem(
+        task, layout, plant.bounds, plant.horizon, objective, depends_on_time, stops, goal
+    )
 
 
 def by_position(table: Mapping[str, Value], names: Sequence[str], title: str) -> dict[int, Value]:
@@ -101,23 +126,54 @@ def by_position(table: Mapping[str, Value], names: Sequence[str], title: str) ->
     return found
 
 
-def _target_reward(task: Task, layout: Layout) -> TargetReward:
+def _aims(task: Task, layout: Layout, horizon: int) -> tuple[Goal, TargetReward]:
     names = layout.state_names
     target = by_position(task.target, names, "target")
-    weights = by_position(task.weights, names, "weights") or dict.fromkeys(target, 1.0)
+    reference = by_position(task.reference, names, "reference")
+    relative = by_position(task.relative_limits, names, "relative_limits")
+    aimed = {*target, *reference}
+    weights = by_position(task.weights, names, "weights") or dict.fromkeys(aimed, 1.0)
     for index, name in enumerate(names):
-        if index in target and index not in weights:
+        if index in target and index in reference:
+            raise RollcastError(f"'{name}' has both a target and a reference; give it one")
+        if index in aimed and index not in weights:
             raise RollcastError(f"'{name}' has a target but no weight; give it one, or 0")
-        if weights.get(index) and index not in target:
+        if weights.get(index) and index not in aimed:
             raise RollcastError(f"'{name}' has a weight but no target")
+        if index in relative and index not in aimed:
+            raise RollcastError(f"'{name}' has a relative limit but no target")
+        if index in relative and not relative[index][0] < 0 < relative[index][1]:
+            raise RollcastError(
+                f"the relative limits of '{name}' are distances from its target, one below 0 and "
+                "one above, such as [-inf, 3]"
+            )
     if not any(weights.values()):
         raise RollcastError("every weight is 0, so the reward would be the same everywhere")
     for index, (low, high) in by_position(task.limits, names, "limits").items():
-        if weights.get(index) and not low <= target[index] <= high:
+        wanted = [value for _, value in reference.get(index, ())] or target.get(index, 0.0)
+        if weights.get(index) and not low <= np.min(wanted) <= np.max(wanted) <= high:
             raise RollcastError(f"the target of '{names[index]}' lies outside its limits")
-    dense = [[table.get(index, 0.0) for index in range(len(names))] for table in (target, weights)]
-    dense_target, dense_weights = jax.device_put(tuple(np.array(dense, np.float32)))
-    return TargetReward(dense_target, dense_weights, layout.angles)
+    for index, points in reference.items():
+        if points[-1][0] > horizon:
+            raise RollcastError(
+                f"the reference of '{names[index]}' runs to step {points[-1][0]:g}, past the "
+                f"horizon of {horizon}; it counts model steps, not seconds"
+            )
+    goal = new_goal(len(names), target, reference, relative, layout.angles, horizon)
+    first = cast(np.asarray(goal.path)[0], np.float32)
+    return goal, TargetReward(first, _dense(weights, len(names)), layout.angles)
+
+
+def _effort(task: Task, names: Sequence[str]) -> Effort | None:
+    costs = by_position(task.action_costs, names, "action_costs")
+    rate_costs = by_position(task.rate_costs, names, "rate_costs")
+    if not costs and not rate_costs:
+        return None
+    return Effort(_dense(costs, len(names)), _dense(rate_costs, len(names)))
+
+
+def _dense(table: Mapping[int, float], size: int) -> Float[jax.Array, " size"]:
+    return cast(np.array([table.get(index, 0.0) for index in range(size)]), np.float32)
 
 
 def _limits(

@@ -1,4 +1,4 @@
-"""The papers' exponential reward, and a user's own."""
+"""The papers' exponential reward, a user's own, and what actions cost."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from rollcast.core.rollout import Trajectories
 from rollcast.core.scaling import wrap
 from rollcast.core.storable import storable
 
@@ -25,8 +26,30 @@ class TargetReward(eqx.Module):
     def __call__(
         self, state: State, action: Action, next_state: State, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        error = wrap(next_state - self.target, self.angles)
-        return jnp.expm1(-0.5 * jnp.sum(self.weights * error**2))
+        return jnp.expm1(-self.miss(next_state, self.target))
+
+    def miss(
+        self, states: Float[Array, "*batch state"], targets: Float[Array, "... state"]
+    ) -> Float[Array, "*batch"]:
+        return 0.5 * jnp.sum(self.weights * wrap(states - targets, self.angles) ** 2, axis=-1)
+
+
+@storable("effort")
+class Effort(eqx.Module):
+    """Σ cost × action² + Σ rate cost × (action − the one before)²."""
+
+    costs: Action
+    rate_costs: Action
+
+    def __call__(
+        self, paths: Trajectories, first_step: Int[Array, ""] | int
+    ) -> Float[Array, "batch horizon"]:
+        """An episode's first action has none before it, and its change is free."""
+        actions, before = paths.actions, paths.actions[:, 0]
+        if paths.lead is not None:
+            before = jnp.where(first_step > 0, paths.lead.action, before)
+        changes = jnp.diff(actions, axis=1, prepend=before[:, None])
+        return actions**2 @ self.costs + changes**2 @ self.rate_costs
 
 
 class FunctionReward(eqx.Module):

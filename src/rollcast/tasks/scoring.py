@@ -10,11 +10,13 @@ from jaxtyping import Bool, Float
 from rollcast.core.errors import RollcastError
 from rollcast.core.padding import pad, padded_size
 from rollcast.core.rollout import Trajectories
+from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
 
 _rewards = eqx.filter_jit(Objective.rewards)
+_alive = eqx.filter_jit(Objective.alive)
 _margin = eqx.filter_jit(Objective.margin)
 
 
@@ -23,6 +25,25 @@ def step_rewards(objective: Objective, episode: Episode) -> Float[np.ndarray, " 
     padded = pad(episode.states, size + 1), pad(episode.actions, size)
     trajectories = Trajectories(*(jax.device_put(rows[None].astype(np.float32)) for rows in padded))
     return np.asarray(_rewards(objective, trajectories), np.float64)[0, : len(episode)]
+
+
+def score_episodes(
+    objective: Objective,
+    episodes: Sequence[Episode],
+    horizon: int,
+    set_points: Float[np.ndarray, "episode ranged"] | None = None,
+) -> tuple[Float[np.ndarray, "episode horizon"], Bool[np.ndarray, " episode"]]:
+    """Rewards, NaN once an episode has run out without ending; and which episodes end early."""
+    rows, lengths = np.arange(horizon + 1), np.array([len(one) for one in episodes])
+    states = np.stack([one.states.take(rows, axis=0, mode="clip") for one in episodes])
+    actions = np.stack([one.actions.take(rows[:-1], axis=0, mode="clip") for one in episodes])
+    held = None if set_points is None else np.repeat(set_points[:, None], len(rows), axis=1)
+    paths = Trajectories(*cast((states, actions, held), np.float32))
+    rewards = _rewards(objective, paths)
+    ended = np.asarray(_alive(objective, paths))[:, -1] < 0.5
+    ended |= np.array([one.terminated for one in episodes]) & (lengths <= horizon)
+    lost = np.where(ended[:, None], np.asarray(objective.after_end(rewards)), np.nan)
+    return np.where(rows[:-1] < lengths[:, None], np.asarray(rewards, np.float64), lost), ended
 
 
 def within_limits(

@@ -4,27 +4,29 @@ An epoch writes its files under new names and then the manifest, so a run killed
 resumes from the last whole epoch.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
+from rollcast.control.mpc import Planner
 from rollcast.core.errors import RollcastError
 from rollcast.core.protocols import Policy
-from rollcast.data.episode import Episode
-from rollcast.models.dynamics import Dynamics
 from rollcast.storage.arrays import save_episodes
 from rollcast.storage.checkpoint import load_checkpoint, save_checkpoint
 from rollcast.storage.folder import RunFolder
-from rollcast.storage.manifest import Epoch, Manifest, member, save_manifest
+from rollcast.storage.manifest import Epoch, Manifest, Outlook, member, save_manifest
 from rollcast.storage.weights import load_weights, save_weights
+from rollcast.tasks.objective import Objective
 from rollcast.tasks.scoring import same_reward
 from rollcast.workflows.fit import DATA, MODEL
+from rollcast.workflows.offline import Source
+
+OBJECTIVE, PLANNER = "objective.safetensors", "planner.safetensors"
 
 
 class Course:
     """Use it with the folder locked."""
 
     def __init__(
-        self, folder: RunFolder, asked: Manifest, dynamics: Dynamics, episodes: Sequence[Episode]
+        self, folder: RunFolder, asked: Manifest, source: Source, objective: Objective
     ) -> None:
         self.folder, saved = folder, folder.existing_manifest()
         if saved is not None:
@@ -32,14 +34,15 @@ class Course:
         self.manifest = saved or asked
         if self.manifest.model is None:
             self._commit()  # marks the folder as ours, should the writing be cut short
-            save_weights(folder.path / MODEL, dynamics)
-            save_episodes(folder.path / DATA, episodes)
-            self._commit(model=MODEL)
+            save_weights(folder.path / MODEL, source.dynamics)
+            save_weights(folder.path / OBJECTIVE, objective.without_functions())
+            save_episodes(folder.path / DATA, source.episodes)
+            self._commit(model=MODEL, objective=OBJECTIVE)
         self._remove_old_files()
 
     @property
     def is_finished(self) -> bool:
-        return len(self.manifest.epochs) == self.manifest.settings["epochs"]
+        return len(self.manifest.epochs) == self.manifest.settings.get("epochs", 0)
 
     def best_policy(self) -> Policy:
         return load_weights(member(self.folder.path, str(self.manifest.policy)))
@@ -60,6 +63,13 @@ class Course:
         save_checkpoint(self.folder.path / _checkpoint(epoch.epoch), state)
         self._commit(epochs=[*earlier, epoch], **changes)
         self._remove_old_files()
+
+    def add_planner(self, planner: Planner) -> None:
+        save_weights(self.folder.path / PLANNER, planner)
+        self._commit(policy=PLANNER)
+
+    def add_outlook(self, outlook: Outlook) -> None:
+        self._commit(outlook=outlook)
 
     def _commit(self, **changes: object) -> None:
         self.manifest = self.manifest.model_copy(update=changes)

@@ -55,6 +55,11 @@ class LearnSettings(ModelSettings):
 
 
 def settings_for(problem: Problem, given: Mapping[str, Any]) -> LearnSettings:
+    if problem.objective.goal is not None or problem.task.start:
+        raise RollcastError(
+            "a range of set points, [reference], [relative_limits] and [start] are for train. "
+            "Learn with a fixed target, then give that run's folder to train with this task"
+        )
     given = {**problem.task.settings, **given}
     with validating("settings"):
         settings = LearnSettings(**_implied(problem, given) | given)
@@ -72,6 +77,7 @@ def obstacle(settings: LearnSettings, problem: Problem, propagation: str) -> str
     needs = {}
     if propagation != "sampling":
         needs["an rbf or mlp controller"] = settings.controller != "mpc"
+        needs["no action or rate costs"] = problem.objective.effort is None
         needs["independent noise"] = settings.noise == "independent"
     if propagation == "moments":
         needs["the model gp"] = settings.model == "gp"

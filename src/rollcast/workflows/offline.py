@@ -1,32 +1,46 @@
-"""A task set on a saved model: their columns matched, and where its episodes start."""
+"""A task set on a saved model and its logs: their columns matched, and its scales fitted."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rollcast.core.errors import RollcastError, warn
+from rollcast.core.scaling import is_constant
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
-from rollcast.data.windows import Windows, cut_windows
+from rollcast.models.dynamics import Dynamics
 from rollcast.storage.arrays import load_episodes
 from rollcast.storage.folder import RunFolder
-from rollcast.storage.manifest import Manifest
+from rollcast.storage.manifest import Manifest, load_manifest
+from rollcast.storage.model import load_dynamics
 from rollcast.tasks.environment import Environment
+from rollcast.tasks.objective import Limit
 from rollcast.tasks.problem import Plant, Problem, bind, by_position
-from rollcast.tasks.scoring import within_limits
 from rollcast.tasks.task import Task
 from rollcast.workflows.fit import DATA
-from rollcast.workflows.trials import reset_seed
-from rollcast.workflows.worlds import resting
+
+WIDEST_MARGIN = 2  # times the span of the logs and the limit
 
 
-def episodes_of(folder: Path, manifest: Manifest) -> list[Episode]:
-    """What the run's model was fitted to."""
-    if manifest.kind == "learn":
-        return [one for one in RunFolder(folder).load_episodes() if len(one)]
-    return load_episodes(folder / DATA)
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A saved run's model, and what it was fitted to."""
+
+    path: Path
+    manifest: Manifest
+    dynamics: Dynamics
+    episodes: list[Episode]
+
+    @classmethod
+    def load(cls, path: Path) -> "Source":
+        manifest = load_manifest(path)
+        dynamics = load_dynamics(path, manifest)
+        learned = manifest.kind == "learn"
+        episodes = RunFolder(path).load_episodes() if learned else load_episodes(path / DATA)
+        return cls(path, manifest, dynamics, [one for one in episodes if len(one)])
 
 
 def problem_on(layout: Layout, task: Task, environment: Environment | None) -> Problem:
@@ -53,22 +67,23 @@ def problem_on(layout: Layout, task: Task, environment: Environment | None) -> P
     return replace(problem, layout=replace(problem.layout, history=layout.history))
 
 
-def starts_of(
-    problem: Problem, environment: Environment | None, episodes: Sequence[Episode], seed: int
-) -> Windows:
-    """An environment's resets, which take no step; without them, the logs' beginnings."""
-    if environment and problem.task.resets:
-        seeds = [reset_seed(seed, "start", index) for index in range(problem.task.resets)]
-        starts = resting(problem, np.array([environment.reset(one) for one in seeds]))
-    else:
-        windows = cut_windows(episodes, problem.layout.history)
-        starts = windows[np.unique(windows.episode, return_index=True)[1]]
-    inside = within_limits(problem.objective, starts.states[:, -1])
-    if not inside.any():
-        raise RollcastError(
-            f"every episode starts outside the task's limits, as at {starts.states[0, -1].tolist()}"
-        )
-    return starts[inside]
+def fitted_to_logs(problem: Problem, episodes: Sequence[Episode]) -> Problem:
+    """An action that never varied is held there, and a limit is soft only on the logs' scale."""
+    actions = np.vstack([one.actions for one in episodes])
+    states = np.vstack([one.states for one in episodes])
+    bounds = np.where(is_constant(actions), np.clip(actions[0], *problem.bounds), problem.bounds)
+
+    def scaled(margin: Any) -> Any:
+        if not isinstance(margin, Limit) or problem.task.env:
+            return margin
+        # A limit of 320 K must not be ten times as soft as one of 47 °C.
+        widest = WIDEST_MARGIN * np.ptp(np.append(states[:, margin.column], margin.bound)) or np.inf
+        return replace(margin, width=float(np.clip(margin.width, -widest, widest)))
+
+    objective = replace(problem.objective, margins=tuple(map(scaled, problem.objective.margins)))
+    return replace(
+        problem, bounds=bounds, objective=objective, stops=tuple(map(scaled, problem.stops))
+    )
 
 
 def _plant_of_logs(layout: Layout, task: Task) -> Plant:

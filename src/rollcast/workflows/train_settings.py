@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from rollcast.control.backprop import Backprop
+from rollcast.control.backprop import GUIDANCE, Backprop
 from rollcast.control.imitation import imitate
-from rollcast.control.policies import NETWORKS, new_input, new_policy
+from rollcast.control.inputs import full_input
+from rollcast.control.mpc import Planner
+from rollcast.control.policies import NETWORKS, new_feedback
 from rollcast.control.recurrent import new_recurrent
 from rollcast.control.sac.trainer import Sac, SacSizes
 from rollcast.control.world import World
@@ -16,10 +18,14 @@ from rollcast.core.errors import RollcastError, validating
 from rollcast.core.protocols import Noise, Policy
 from rollcast.data.episode import Episode
 from rollcast.tasks.problem import Problem
+from rollcast.tasks.task import MAX_HORIZON
+from rollcast.workflows.learn_settings import MAX_PLANNED_STEPS
 from rollcast.workflows.settings import one_of
 
 GRADIENT = {"epochs": 16, "updates": 50, "learning_rate": 0.005, "memory": 16, "units": 32}
 SAC = {"epochs": 40, "updates": 500, "learning_rate": 1e-3, "memory": 32, "units": 64}
+MPC = {"episodes": 40, "particles": 5}
+MPC_LOOKAHEAD = 20
 # Table 3. It leaves the networks and the replay's size to the code that the paper follows.
 PAPER = {
     "epochs": 250,
@@ -37,10 +43,13 @@ PAPER = {
 }
 MAX_UNROLLED = 20_000_000  # steps in one update × units
 MAX_REPLAY_VALUES = 100_000_000
+MAX_PREDICTED_VALUES = 50_000_000
 
-_READERS = {
-    "gradient": ("particles",),
-    "sac": ("batch", "lookback", "gather", "replay", "discount", "target_rate"),
+_OF_LEARNERS = "algorithm preset penalty time_input epochs updates learning_rate units"
+_SETTINGS_OF = {
+    "the algorithm gradient": f"{_OF_LEARNERS} memory particles",
+    "the algorithm sac": f"{_OF_LEARNERS} memory batch lookback gather replay discount target_rate",
+    "the controller mpc": "particles lookahead population iterations",
 }
 
 Size = Annotated[int, Field(ge=1, le=1024)]
@@ -54,7 +63,7 @@ class TrainSettings(BaseModel):
 
     seed: Annotated[int, Field(ge=0)] = 0
     algorithm: Literal["gradient", "sac"]
-    controller: Annotated[str, one_of(["recurrent", *NETWORKS])] = "recurrent"
+    controller: Annotated[str, one_of(["recurrent", *NETWORKS, "mpc"])] = "recurrent"
     preset: Literal["default", "paper"] = "default"
     noise: Noise
     penalty: Annotated[float, Field(ge=0)] = 0.25
@@ -72,6 +81,18 @@ class TrainSettings(BaseModel):
     replay: Annotated[int, Field(ge=10_000)] = 100_000
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.99
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.02
+    lookahead: Annotated[int, Field(ge=1, le=MAX_HORIZON)] = MPC_LOOKAHEAD
+    population: Annotated[int, Field(ge=4, le=10_000)] = 128
+    iterations: Annotated[int, Field(ge=1, le=100)] = 3
+    episodes: Annotated[int, Field(ge=20, le=10_000)] = 1000
+
+    @property
+    def plans(self) -> bool:
+        return self.controller == "mpc"
+
+    def planner(self, problem: Problem) -> Planner:
+        sizes = self.lookahead, self.population, self.iterations, self.particles
+        return Planner(*sizes, self.noise, self.seed, (), problem.layout.history, GUIDANCE[1])
 
     def as_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=set(_unread(self)))
@@ -86,12 +107,11 @@ class TrainSettings(BaseModel):
         self, problem: Problem, episodes: Sequence[Episode], rng: np.random.Generator
     ) -> Policy:
         """SAC explores from a random one."""
-        states, for_sac = np.vstack([one.states for one in episodes]), self.algorithm == "sac"
+        inputs, for_sac = full_input(problem, episodes, self.time_input), self.algorithm == "sac"
         policy: Policy
         if self.controller in NETWORKS:
-            policy = new_policy(self.controller, self.units, self.time_input, problem, states, rng)
+            policy = new_feedback(self.controller, self.units, inputs, problem.bounds, rng)
         else:
-            inputs = new_input(problem, states, self.time_input)
             policy = new_recurrent(inputs, problem.bounds, self.memory, self._layers, rng, for_sac)
         return policy if for_sac else imitate(policy, episodes)
 
@@ -108,6 +128,12 @@ def settings_for(problem: Problem, noise: Noise, given: Mapping[str, Any]) -> Tr
     sizes: dict[str, Any] = SAC if algorithm == "sac" else GRADIENT
     if paper:
         sizes = PAPER | {"epochs": problem.task.paper.get("epochs", PAPER["epochs"])}
+    if given.get("controller") == "mpc":
+        sizes = sizes | MPC
+    else:  # as many as fit
+        sizes = sizes | {
+            "episodes": int(np.clip(MAX_PREDICTED_VALUES // _values(problem), 20, 1000))
+        }
     with validating("settings"):
         settings = TrainSettings(**implied | sizes | dict(given))
     if reason := _misfit(settings, problem, given):
@@ -115,10 +141,18 @@ def settings_for(problem: Problem, noise: Noise, given: Mapping[str, Any]) -> Tr
     return settings
 
 
+def _values(problem: Problem) -> int:
+    """In one episode, with its histories."""
+    layout = problem.layout
+    return problem.horizon * (layout.history + 1) * (layout.n_state + layout.n_action)
+
+
 def _unread(settings: TrainSettings) -> dict[str, str]:
     """The settings that would do nothing, and what would read each."""
-    others = (name for name in _READERS if name != settings.algorithm)
-    unread = {key: f"the algorithm {name}" for name in others for key in _READERS[name]}
+    own = "the controller mpc" if settings.plans else f"the algorithm {settings.algorithm}"
+    readers = {key: name for name, keys in reversed(_SETTINGS_OF.items()) for key in keys.split()}
+    readers |= dict.fromkeys(_OF_LEARNERS.split(), "a trained controller, not of mpc")
+    unread = {key: name for key, name in readers.items() if key not in _SETTINGS_OF[own].split()}
     return unread | ({"memory": "a recurrent policy"} if settings.controller in NETWORKS else {})
 
 
@@ -129,8 +163,15 @@ def _misfit(settings: TrainSettings, problem: Problem, given: Mapping[str, Any])
     if sac and settings.controller != "recurrent":
         return f"sac trains a recurrent policy, not {settings.controller}"
     for name, reader in _unread(settings).items():
-        if name in given:
+        # MPC is not trained, but a script that names the default algorithm means no harm.
+        if name in given and name != "algorithm":
             return f"{name} is a setting of {reader}"
+    if "episodes" in given and settings.episodes * _values(problem) > MAX_PREDICTED_VALUES:
+        return f"{settings.episodes:,} episodes are past {MAX_PREDICTED_VALUES:,} values"
+    if settings.plans:
+        if settings.population * settings.particles * settings.lookahead > MAX_PLANNED_STEPS:
+            return f"population × particles × lookahead is limited to {MAX_PLANNED_STEPS:,}"
+        return None
     rows, title = (settings.batch * settings.lookback, "batch × lookback")
     if not sac:
         rows, title = settings.particles * problem.horizon, "particles × horizon"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float
@@ -62,14 +63,20 @@ def reset_seed(seed: int, purpose: str, index: int) -> int:
 
 
 def run_from_fixed_starts(
-    environment: Environment, objective: Objective, policy: Policy, horizon: int, count: int
+    environment: Environment,
+    objective: Objective,
+    policy: Policy,
+    horizon: int,
+    count: int,
+    set_points: Float[np.ndarray, "episode ranged"] | None = None,
 ) -> list[Episode]:
     """The starts are the same for every run and every seed."""
     episodes = []
     for index in range(count):
         policy.reset()
         seed = reset_seed(0, "evaluation", index)
-        episodes.append(Recording().run(environment, objective, policy.act, horizon, seed))
+        act = partial(policy.act, target=None if set_points is None else set_points[index])
+        episodes.append(Recording().run(environment, objective, act, horizon, seed))
     return episodes
 
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+from jaxtyping import Float
+
 from rollcast.core import protocols
 from rollcast.core.errors import RollcastError
 from rollcast.core.seeds import stream
@@ -9,9 +12,10 @@ from rollcast.data.episode import Episode
 from rollcast.storage.manifest import Returns
 from rollcast.storage.policy import Policy
 from rollcast.tasks.environment import Environment
+from rollcast.tasks.goal import spread_out
 from rollcast.tasks.loading import BUILT_IN
 from rollcast.tasks.problem import Problem
-from rollcast.tasks.scoring import episode_rewards, objective_given
+from rollcast.tasks.scoring import objective_given, score_episodes
 from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.tasks.task import Task
 from rollcast.workflows.datasets import references
@@ -30,31 +34,47 @@ class Witness:
         environment: Environment | None,
         data: Sequence[Episode],
         count: int | None,
+        plans: bool,
     ) -> None:
         name = next((name for name, (own, _) in SIMULATED.items() if own is task), None)
+        compiled = None if plans else name
         if count is None:
-            count = SIMULATED_EPISODES if name else BUILT_IN_EPISODES * (task in BUILT_IN.values())
+            count = (
+                SIMULATED_EPISODES if compiled else BUILT_IN_EPISODES * (task in BUILT_IN.values())
+            )
         if count and environment is None:
             raise RollcastError("evaluate runs real episodes, so the task needs an env")
-        self.problem, self._environment, self._count = problem, environment, count
+        self._problem, self._environment, self._count = problem, environment, count
         self._objective = objective_given(problem, data)
-        self._world = true_world(name, stream(0, "evaluation"), count) if name and count else None
+        self._world = None
+        if compiled and count:
+            self._world = true_world(compiled, stream(0, "evaluation"), count)
         self.references = references(name) if name and count else None
 
     def returns(self, policy: protocols.Policy) -> Returns | None:
-        problem, episodes = self.problem, self.episodes(policy)
-        if self._world is None and self._environment is not None:
-            live = Policy(policy, problem.layout, problem.bounds)
-            episodes = run_from_fixed_starts(
-                self._environment, self._objective, live, problem.horizon, self._count
-            )
-        if not episodes:
+        if not self._count:
             return None
-        sums = [episode_rewards(self._objective, one, problem.horizon).sum() for one in episodes]
-        result = Returns.of(sums, [one.terminated for one in episodes])
+        goal, set_points = self._objective.goal, None
+        if goal is not None and goal.ranged:
+            set_points = np.asarray(goal.set_points(spread_out(self._count, len(goal.ranged))))
+        episodes = self.episodes(policy) or self._in_environment(policy, set_points)
+        rewards, ended = score_episodes(
+            self._objective, episodes, self._problem.horizon, set_points
+        )
+        result = Returns.of(np.nansum(rewards, axis=1), ended)
         if self.references is not None:
             result.normalised = self.references.normalised(result.mean)
         return result
+
+    def _in_environment(
+        self, policy: protocols.Policy, set_points: Float[np.ndarray, "episode ranged"] | None
+    ) -> list[Episode]:
+        assert self._environment is not None
+        problem = self._problem
+        live = Policy(policy, problem.layout, problem.bounds)
+        return run_from_fixed_starts(
+            self._environment, self._objective, live, problem.horizon, self._count, set_points
+        )
 
     def episodes(self, policy: protocols.Policy) -> list[Episode]:
         """On the true equations; none where a real episode would have a cost."""

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from rollcast.control.world import World
 from rollcast.core.protocols import Model, Noise, Past, Policy
+from rollcast.core.rollout import Trajectories
 from rollcast.core.scaling import is_constant, wrap
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
@@ -21,8 +22,9 @@ from rollcast.propagation.scenario import SOFTNESS, Scenario
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem, bind, by_position, plant_of_rig
 from rollcast.tasks.simulated.catalogue import SIMULATED
+from rollcast.workflows.starts import STARTS, evenly, resting
 
-STARTS = 256
+RESTLESS, BIAS = 0.6, 0.1
 CAP_RANGES = 20  # a state with no cap of its own stays within this many of its ranges of the data
 
 _run = eqx.filter_jit(World.run)
@@ -48,23 +50,26 @@ def world_of(
     )
     unit = np.where(is_constant(np.asarray(changes)), 1.0, changes.std(axis=0))
     caps = _caps(problem, np.vstack([states, starts.states[:, -1]]))
-    starts = starts[np.arange(STARTS) * len(starts) // STARTS]
-    past = Past(*cast((starts.states, starts.actions), np.float32))
+    past = _past(evenly(starts, STARTS))
     model, objective, bounds = cast((model, objective, problem.bounds), np.float32)
     scenario = Scenario(model, objective, past, bounds, problem.horizon)
     parts = caps, np.float64(penalty), unit, np.float64(softness)
-    world = World(scenario, noise, *cast(parts, np.float32))
+    zero = cast(np.float64(0), np.float32)
+    world = replace(World(scenario, noise, *cast(parts, np.float32)), restless=zero, bias=zero)
     if not isinstance(model, Dynamics):
         return world
     transitions = cut_windows(episodes, model.layout.history + 1)
     return replace(world, drift=drift_of(model, transitions, unit, drift))
 
 
-def resting(problem: Problem, states: Float[np.ndarray, "rows state"]) -> Windows:
-    """Starts whose history is their own state, under the action nearest to none."""
-    history, idle = problem.layout.history, np.clip(0, *problem.bounds)
-    actions = np.broadcast_to(idle, (len(states), history, len(idle)))
-    return Windows(np.repeat(states[:, None], history + 1, axis=1), actions, np.arange(len(states)))
+def for_practice(world: World, starts: Windows | None) -> World:
+    """Harder than the task asks: set points change on the way and, given `starts` from a rig's
+    logs, actuators are a little off."""
+    world = replace(world, restless=cast(np.float64(RESTLESS), np.float32))
+    if starts is None:
+        return world
+    scenario = replace(world.scenario, starts=_past(starts))
+    return replace(world, scenario=scenario, bias=cast(np.float64(BIAS), np.float32))
 
 
 @cache
@@ -77,24 +82,31 @@ def true_world(name: str, rng: np.random.Generator, count: int = STARTS) -> Worl
     """With `count` starts, and no caps."""
     problem, simulator = true_problem(name), SIMULATED[name][1]
     starts, ones = resting(problem, simulator.starts(rng, count)), np.ones(problem.layout.n_state)
-    past = Past(*cast((starts.states, starts.actions), np.float32))
     bounds = cast(problem.bounds, np.float32)
-    scenario = Scenario(simulator, problem.objective, past, bounds, problem.horizon)
+    scenario = Scenario(simulator, problem.objective, _past(starts), bounds, problem.horizon)
     parts = np.outer([-np.inf, np.inf], ones), np.float64(0), ones, np.float64(SOFTNESS)
     return World(scenario, "independent", *cast(parts, np.float32))
 
 
+def run_paths(world: World, policy: Policy, count: int) -> Trajectories:
+    return _run(world, policy, key_from(stream(0, "episodes")), count, 0.0).paths
+
+
 def run_episodes(world: World, policy: Policy) -> list[Episode]:
     """One from each of the world's starts, cut where it ends."""
-    scenario, key = world.scenario, key_from(stream(0, "episodes"))
-    paths = _run(world, policy, key, len(scenario.starts.states), 0.0).paths
-    going_on = np.asarray(_alive(scenario.objective, paths.states)) > 0.5
+    scenario = world.scenario
+    paths = run_paths(world, policy, len(scenario.starts.states))
+    going_on = np.asarray(_alive(scenario.objective, paths)) > 0.5
     parts = paths.states, paths.actions, _rewards(scenario.objective, paths)
     states, actions, rewards = (np.asarray(part, np.float64) for part in parts)
     return [
         Episode(states[i, : n + 1], actions[i, :n], not going_on[i, -1], rewards[i, :n])
         for i, n in enumerate(going_on[:, :-1].sum(axis=1))
     ]
+
+
+def _past(starts: Windows) -> Past:
+    return Past(*cast((starts.states, starts.actions), np.float32))
 
 
 def _caps(problem: Problem, seen: Float[np.ndarray, "rows state"]) -> Float[np.ndarray, "2 state"]:
@@ -105,6 +117,8 @@ def _caps(problem: Problem, seen: Float[np.ndarray, "rows state"]) -> Float[np.n
         for column, bounds in by_position(table, layout.state_names, "limits").items():
             caps[np.isfinite(bounds), column] *= np.nan
     caps[:, layout.angles] = np.nan
+    if problem.goal is not None:
+        caps[:, [band.column for band in problem.goal.bands]] = np.nan
     caps = np.where(np.isnan(caps), [[-np.inf], [np.inf]], caps)
     for column, bounds in by_position(task.caps, layout.state_names, "caps").items():
         caps[:, column] = bounds

@@ -10,11 +10,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from rollcast.control.recall import views
 from rollcast.control.recurrent import Memory, Recurrent
 from rollcast.control.sac.losses import Agent, Critic, losses, new_critic, squashed_gaussian
 from rollcast.control.sac.replay import Replay, Steps, empty_replay
 from rollcast.control.world import World
-from rollcast.core.protocols import Past, past_of
+from rollcast.core.protocols import Past
 from rollcast.core.seeds import key_from
 from rollcast.core.trees import cast, zeros_for
 
@@ -78,15 +79,14 @@ class Sac(eqx.Module):
         paths, discount = episodes.paths, self.sizes.discount
 
         rewards = objective.rewards(paths, costs=episodes.penalties)
-        alive = objective.alive(paths.states) > 0.5
+        alive = objective.alive(paths) > 0.5
         # Nothing is bootstrapped after an end, so the end itself pays for the steps that it loses.
         rewards += ~alive[:, 1:] * objective.after_end(rewards) * discount / (1 - discount)
         sound = jnp.isfinite(rewards).all(axis=1) & jnp.isfinite(paths.states).all(axis=(1, 2))
         lengths = (sound * alive[:, :-1].sum(axis=1)).astype(jnp.int32)
         lengths *= jnp.cumsum(lengths) - lengths < self.sizes.steps
 
-        pasts = past_of(paths.states, actor.bounds.shape[1])
-        observed = jax.vmap(actor.inputs, (1, 0), 1)(pasts, jnp.arange(horizon + 1))
+        observed = jax.vmap(actor.inputs, (1, 0), 1)(views(actor, paths), jnp.arange(horizon + 1))
         actions = actor.normalised(paths.actions)
         last = jnp.pad(actions[:, :-1], ((0, 0), (1, 0), (0, 0)))
         going_on = alive[:, 1:].astype(rewards.dtype)
@@ -119,6 +119,14 @@ class Sac(eqx.Module):
 class _Exploring(eqx.Module):
     actor: Recurrent
     normal: Float[Array, "horizon batch action"]
+
+    @property
+    def lags(self) -> int:
+        return self.actor.lags
+
+    @property
+    def bounds(self) -> Float[Array, "2 action"]:
+        return self.actor.bounds
 
     def initial_memory(self, past: Past) -> Memory:
         return self.actor.initial_memory(past)

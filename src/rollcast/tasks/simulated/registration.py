@@ -15,3 +15,6 @@ def register_environments() -> None:
             max_episode_steps=steps,
             kwargs={"name": name},
         )
+    gym.register(
+        "rollcast/Model-v0", "rollcast:ModelEnv", vector_entry_point="rollcast:ModelVectorEnv"
+    )

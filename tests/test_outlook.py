@@ -1,0 +1,197 @@
+"""From logs to a controller: what is predicted, what is warned of, and what then happens."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from systems import RIG, TANK, Integrator, fit_tank, playing, run_tank
+from typer.testing import CliRunner
+
+import rollcast
+from rollcast import RollcastWarning, Task
+from rollcast.cli.app import app
+from rollcast.core.rollout import OpenLoop
+from rollcast.data.episode import Episode
+from rollcast.tasks.environment import problem_of
+from rollcast.workflows import cautions
+from rollcast.workflows.offline import Source, fitted_to_logs, problem_on
+from rollcast.workflows.outlook import outlook_of, rehearse
+from rollcast.workflows.starts import resting, starts_of
+from rollcast.workflows.worlds import world_of
+
+ROOT = Path(__file__).parents[1]
+SMALL = {"memory": 4, "units": 8, "epochs": 4, "particles": 5}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return fit_tank(tmp_path_factory.mktemp("model"), history=1)
+
+
+def fit_linear(folder, logs, **options):
+    rollcast.fit(logs, folder, model="linear", validation=False, **options)
+    return Source.load(folder)
+
+
+def on(source, **fields):
+    problem = problem_on(source.manifest.layout, Task(**fields), None)
+    return fitted_to_logs(problem, source.episodes)
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_chances_returns_and_distances_are_those_of_a_known_system(model):
+    limits = {"limits": {"x": (-1, 2)}, "relative_limits": {"x": (-5, 1.5)}}
+    problem = problem_of(Task(state=["x"], actions={"u": (0, 1)}, horizon=1, target=[0], **limits))
+    logs = [Episode(np.array([[0.0], [1.0], [0.0]]), np.ones((2, 1)))]
+    starts = resting(problem, np.zeros((1, 1)))
+    world = world_of(problem, Integrator(1.0), problem.objective, starts, logs)
+    rehearsal = rehearse(world, OpenLoop(jnp.zeros((4000, 1, 1))), 4000)
+    found = outlook_of(problem, problem.objective, Source.load(model).dynamics, logs, rehearsal)
+    chances = {one.limit: one.chance for one in found.crossings}
+    distances = {"x below -1": 1, "x above 2": 2}
+    distances |= {"x over 5 below its target": 5, "x over 1.5 above its target": 1.5}
+    assert chances == pytest.approx({k: stats.norm.sf(d) for k, d in distances.items()}, abs=0.015)
+    assert found.crossings[2].at_most == pytest.approx(3 / 4000, rel=0.01)
+    assert found.predicted.mean == pytest.approx(0.5**0.5 - 1, abs=0.015)
+    assert found.predicted.interval[0] == pytest.approx(np.expm1(-0.5 * 1.96**2), abs=0.02)
+    assert found.logged.mean == pytest.approx(np.expm1(-0.5) / 2)
+    assert found.final_error == pytest.approx({"x": 0.674}, abs=0.04)
+    assert [note.split("% ")[-1] for note in cautions.on_outlook(problem, found)] == [
+        "of episodes end with x below -1",
+        "of episodes end with x over 1.5 above its target",
+        f"in the model, 'x' ends {found.final_error['x']:.3g} away from its target",
+        "the policy is predicted to do no better than the logged runs",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*never varies")
+@pytest.mark.parametrize(
+    ("control", "target", "message"),
+    [
+        (lambda rng, level: rng.uniform(0, 100), {"target": [40]}, None),
+        (lambda rng, level: rng.uniform(0, 100), {"target": [75]}, "s0 = 75 is outside the logs"),
+        (lambda rng, level: rng.uniform(0, 100), {"target": [(5, 40)]}, "s0 = 5 is outside"),
+        (lambda rng, level: rng.uniform(0, 100), {"reference": [[30, 70]]}, "s0 = 70 is outside"),
+        (lambda rng, level: 50, {"target": [30]}, "never varied.* holds it at 50"),
+        (lambda rng, level: rng.uniform(40, 60), {"target": [30]}, "log the whole range"),
+        (lambda rng, level: 170 - 3.5 * level[0], {"target": [30]}, "follows from the states"),
+    ],
+)
+def test_logs_that_cannot_support_the_task_are_named(tmp_path, control, target, message):
+    rng = np.random.default_rng(0)
+    source = fit_linear(tmp_path, [run_tank(lambda level: [control(rng, level)], steps=60)])
+    *notes, last = cautions.on_logs(on(source, horizon=9, actions=[(0, 100)], **target), source)
+    assert "not validated" in last
+    assert [bool(re.search(message, note)) for note in notes] == [True] * bool(message)
+
+
+@pytest.mark.parametrize(("warm", "row"), [(0.0, 0), (1.0, 2)])
+def test_a_log_that_began_at_rest_starts_episodes_at_its_first_row(tmp_path, warm, row):
+    rng, hidden, states = np.random.default_rng(0), warm, [0.0]
+    for action in (actions := rng.uniform(0, 1, 300)):
+        states.append(0.9 * states[-1] + hidden)
+        hidden = 0.5 * hidden + action
+    states = np.array(states) + rng.normal(0, 0.01, 301)
+    source = fit_linear(tmp_path, [(states, actions)], history=2)
+    problem = on(source, horizon=9, actions=[(0, 1)], target=[5])
+    starts = starts_of(problem, source.dynamics, None, source.episodes, 0)
+    assert starts.states[:, -1] == pytest.approx(states[row])
+    problem = on(source, horizon=9, actions=[(0, 1)], target=[5], start=[(9, 10)])
+    starts = starts_of(problem, source.dynamics, None, source.episodes, 0)
+    assert len(starts) == np.sum((states >= 9) & (states <= 10))
+
+
+def test_a_limit_is_as_sharp_in_kelvin_as_in_celsius(tmp_path):
+    states, actions = run_tank(playing(np.random.default_rng(0).uniform(0, 100, (20, 1))))
+    source = fit_linear(tmp_path, [(states + 273, actions)])
+    problem = on(source, horizon=9, actions=[(0, 100)], target=[313], limits=[(-np.inf, 323)])
+    assert problem.objective.margins[0].width == pytest.approx(-2 * (50 - states.min()))
+
+
+def test_mpc_holds_a_set_point_under_a_relative_limit_and_comes_back_from_past_one(model, tmp_path):
+    tables = {"target": {"level": (30, 45)}, "relative_limits": {"level": (-np.inf, 1)}}
+    task = Task(**RIG | tables, rate_costs=[1e-5], limits=[(0, 50)])
+    options = {"controller": "mpc", "lookahead": 5, "population": 32, "episodes": 20}
+    result = rollcast.train(model, task, tmp_path, **options)
+    policy = rollcast.load_policy(tmp_path)
+    for start, target in ((20.0, 44), (65.0, 32)):
+        policy.reset()
+        states, _ = run_tank(partial(policy.act, target=target), start)
+        assert states[10:] == pytest.approx(target, abs=0.7)
+    assert result.epochs == []
+    assert result.outlook.logged.mean < -5 < result.outlook.predicted.mean
+    assert [one.chance for one in result.outlook.crossings] == [0, 0, 0]
+    assert rollcast.train(model, task, tmp_path, **options).outlook == result.outlook
+    assert "over 1 above its target" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_a_reference_is_followed_while_an_unexplored_action_is_held(tmp_path):
+    states, actions = run_tank(playing(np.random.default_rng(0).uniform(0, 100, (80, 1))), steps=80)
+    with pytest.warns(RollcastWarning, match="never varies"):
+        fit_linear(tmp_path / "model", [(states, np.hstack([actions, 0 * actions + 3]))])
+    wanted = np.interp(np.arange(21), [0, 10, 20], [20, 42, 30])
+    task = Task(horizon=20, actions=[(0, 100), (0, 10)], reference=[wanted], weights=[0.1])
+    with pytest.warns(RollcastWarning) as said:
+        result = rollcast.train(tmp_path / "model", task, tmp_path / "run", **SMALL)
+    assert [str(one.message) for one in said] == result.outlook.warnings
+    assert "holds it at 3" in (tmp_path / "run/report.html").read_text()
+    given = []
+    states, _ = run_tank(lambda level: given.append(result.policy.act(level)) or given[-1][:1])
+    assert states[:, 0] == pytest.approx(wanted, abs=1.5)
+    assert {action[1] for action in given} == {3}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["gradient", "sac"])
+def test_real_returns_at_drawn_set_points_match_the_predicted(model, tmp_path, algorithm):
+    task = Task(**TANK | {"target": [(30, 45)]})
+    options = {"algorithm": algorithm, "epochs": 6, "evaluate": 20}
+    outlook = rollcast.train(model, task, tmp_path, **options).outlook
+    assert outlook.real.mean == pytest.approx(outlook.predicted.mean, abs=0.3)
+    assert outlook.real.mean > -2
+
+
+@pytest.mark.slow
+def test_a_wheel_is_turned_across_the_seam_from_logs_of_its_angle_alone(tmp_path):
+    def run(act, steps, angle=2.6):
+        speed, angles, actions = 0.0, [angle], []
+        for _ in range(steps):
+            actions.append(act(angles[-1:]))
+            speed = 0.8 * speed + 0.05 * actions[-1][0]
+            angles.append(np.angle(np.exp(1j * (angles[-1] + speed))))
+        return np.array(angles), np.array(actions)
+
+    rng = np.random.default_rng(0)
+    logs = [run(playing(rng.uniform(-1, 1, (50, 1)).repeat(4, 0)), 200, a) for a in (-2, 0, 2.6)]
+    fit_linear(tmp_path / "model", logs, state="angle", angle="angle", history=1)
+    task = Task(horizon=40, actions=[(-1, 1)], target=[-2.6])
+    policy = rollcast.train(tmp_path / "model", task, tmp_path / "run", controller="mlp").policy
+    angles, _ = run(policy.act, 40)
+    assert angles[20:] == pytest.approx(-2.6, abs=0.05)
+    assert np.abs(angles).min() > 2.3
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples/heater", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/rig.md").read_text(), re.DOTALL)
+    lines = [shlex.split(line) for line in "".join(blocks[1:]).splitlines()]  # the first installs
+    for program, *arguments in lines:
+        if program == "python":
+            subprocess.run([sys.executable, *arguments], check=True)
+        else:
+            assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    for log, target in (("log2.csv", 45), ("log3.csv", 37)):
+        errors = pd.read_csv(log).T1 - target
+        assert errors[300:].abs().max() < 1
+        assert errors.max() < 3
