@@ -31,7 +31,7 @@ $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement $<
 	$(PEERS)/bin/pip install --quiet --no-deps mbrl==0.2.0  # its own pins predate Python 3.11
-	$(PEERS)/bin/pip install --quiet --constraint constraints.txt --editable .
+	$(PEERS)/bin/pip install --quiet --constraint constraints.txt --editable . tclab
 	touch $@
 
 bench: setup $(PEERS)/installed

@@ -102,8 +102,8 @@ def test_a_policy_sees_the_same_in_a_rollout_in_replay_and_live(tmp_path):
     paths = type(paths)(paths.states, paths.actions, set_points)
     again = jax.vmap(policy.act, (None, 1, 0), 1)(None, views(policy, paths), np.arange(9))[0]
     own = [live.act(*row) for row in zip(paths.states[0, :8], set_points[0], strict=False)]
-    assert again[0, :8] == pytest.approx(paths.actions[0], abs=1e-3)
-    assert np.array(own) == pytest.approx(paths.actions[0], abs=1e-3)
+    for actions in (again[0, :8], own):
+        np.testing.assert_allclose(actions, paths.actions[0], atol=1e-3)
 
 
 def test_a_set_point_is_needed_once_and_kept_within_its_range(tmp_path):

@@ -82,7 +82,8 @@ def test_errors_of_an_angle_wrap():
 
 def test_a_task_survives_its_own_data(tmp_path):
     (file := tmp_path / "task.toml").write_text(
-        "[target]\na = [1, 2]\n[reference]\nb = [[0, 1], [3, 2.5]]\n[relative_limits]\na = [-inf, 3]"
+        "[target]\na = [1, 2]\n[reference]\nb = [[0, 1], [3, 2.5]]\n"
+        "[relative_limits]\na = [-inf, 3]"
     )
     task = load_task(file)
     assert (task.target, task.reference) == ({"a": (1, 2)}, {"b": ((0, 1), (3, 2.5))})

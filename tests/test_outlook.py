@@ -8,6 +8,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from rollcast import RollcastWarning, Task
 from rollcast.cli.app import app
 from rollcast.core.rollout import OpenLoop
 from rollcast.data.episode import Episode
+from rollcast.models.ensemble.residuals import ResidualKernel
 from rollcast.tasks.environment import problem_of
 from rollcast.workflows import cautions
 from rollcast.workflows.offline import Source, fitted_to_logs, problem_on
@@ -195,3 +198,18 @@ def test_the_tutorial(tmp_path, monkeypatch):
         errors = pd.read_csv(log).T1 - target
         assert errors[300:].abs().max() < 1
         assert errors.max() < 3
+
+
+def test_a_rough_residual_on_a_history_does_not_blow_up_the_gradient(tmp_path):
+    source = Source.load(fit_tank(tmp_path, model="ensemble", history=1))
+    kernel = ResidualKernel(jnp.full((1, 4), 1e-3), jnp.zeros(1))
+    dynamics = eqx.tree_at(lambda one: one.regressor.kernel, source.dynamics, kernel)
+    problem = on(source, **RIG)
+    starts = resting(problem, np.array([[20.0]]))
+    world = world_of(problem, dynamics, problem.objective, starts, source.episodes)
+
+    def last_level(actions):
+        return world.run(OpenLoop(actions), jax.random.key(0), 5, 0.0).paths.states[:, -1].mean()
+
+    slopes = jax.jit(jax.grad(last_level))(jnp.full((5, 20, 1), 50.0)).sum(axis=0)[:, 0]
+    np.testing.assert_allclose(slopes, 0.08 * 0.9 ** np.arange(19, -1, -1), atol=0.005)

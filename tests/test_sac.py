@@ -30,7 +30,7 @@ add, sample = jax.jit(Replay.add), jax.jit(Replay.sample, static_argnums=2)
 def sac_in(world, problem, episodes, **settings):
     chosen, rng = settings_for(problem, "smooth", {"algorithm": "sac", **settings}), stream(0, "")
     sac = chosen.learner(world)
-    return sac, sac.start(chosen.first_policy(problem, episodes, rng), rng)
+    return sac, sac.start(chosen.first_policy(problem, episodes, world, rng), rng)
 
 
 def visiting(states):

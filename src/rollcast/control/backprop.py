@@ -121,10 +121,7 @@ def eased_value(
     tamed = partial(_tamed, easing.decay, world.typical_change)
     episodes = world.run(policy, run_key, particles, easing.softness, tamed, disturbance)
     rewards = objective.rewards(episodes.paths, easing.softness, costs=episodes.penalties)
-    alive = jax.lax.stop_gradient(objective.alive(episodes.paths)[:, :-1])
-    return (
-        jnp.sum(rewards - easing.guidance * alive * objective.guidance(episodes.paths)) / particles
-    )
+    return jnp.sum(rewards - easing.guidance * world.guidance(episodes.paths)) / particles
 
 
 @jax.custom_vjp

@@ -31,6 +31,7 @@ class Rating(eqx.Module):
     ended: Bool[Array, " batch"]
     # The return less the penalty, with limits softened so that a near miss counts against it.
     value: Float[Array, ""]
+    guidance: Float[Array, ""]  # summed over an episode; it tells apart policies that earn nothing
 
 
 class World(eqx.Module):
@@ -79,7 +80,14 @@ class World(eqx.Module):
         paths = episodes.paths
         value = objective.rewards(paths, self.softness, costs=episodes.penalties).sum(axis=1).mean()
         ended = objective.alive(paths)[:, -1] < 0.5
-        return Rating(objective.rewards(paths).sum(axis=1), ended, value)
+        guidance = self.guidance(paths).sum(axis=1).mean()
+        return Rating(objective.rewards(paths).sum(axis=1), ended, value, guidance)
+
+    def guidance(self, paths: Trajectories) -> Float[Array, "batch horizon"]:
+        """The objective's, while a path is running. Past a relative limit it still is."""
+        objective = self.scenario.objective
+        running = replace(objective, goal=None).alive(paths)[:, :-1]
+        return jax.lax.stop_gradient(running) * objective.guidance(paths)
 
     def _set_points(
         self, key: PRNGKeyArray, count: int

@@ -6,7 +6,7 @@ from dataclasses import replace
 import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy import special
+from scipy import ndimage, special
 
 from rollcast.control.world import World
 from rollcast.core.protocols import Policy
@@ -16,7 +16,7 @@ from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.data.windows import cut_windows
 from rollcast.models.dynamics import Dynamics
-from rollcast.models.features import feature_names
+from rollcast.models.features import feature_names, is_change
 from rollcast.report.training import Rehearsal
 from rollcast.storage.manifest import AtSetPoint, Crossing, Outlook, Returns
 from rollcast.tasks.goal import spread_out
@@ -27,6 +27,7 @@ from rollcast.workflows.starts import STARTS
 from rollcast.workflows.worlds import run_paths
 
 SET_POINTS = 4  # evenly through the ranges, each with a prediction of its own
+LASTING_STEPS = 3
 TRACED_STEPS = 50_000  # compared with the data, at most
 
 
@@ -156,7 +157,11 @@ def _outside(dynamics: Dynamics, rehearsal: Rehearsal) -> tuple[float, dict[str,
     if not len(steps):
         return 0.0, {}
     x, firsts = dynamics.inputs_of(steps), np.unique(steps.episode, return_index=True)[1]
-    farthest = np.quantile(np.maximum.reduceat(dynamics.support.excess(x), firsts), 0.95, axis=0)
+    beyond = dynamics.support.excess(x)
+    # A noisy sensor's change passes its record now and then; only a lasting one counts.
+    lasting = ndimage.minimum_filter1d(beyond, LASTING_STEPS, axis=0)
+    beyond = np.where(is_change(layout), lasting, beyond)
+    farthest = np.quantile(np.maximum.reduceat(beyond, firsts), 0.95, axis=0)
     excess: dict[str, float] = {}
     for name, value in zip(feature_names(layout), farthest, strict=True):
         excess[name] = max(excess.get(name, 0.0), value)

@@ -119,7 +119,9 @@ class _Trainer:
         if course.is_finished:
             return
         learner = settings.learner(practice)
-        first = settings.first_policy(self.problem, self.source.episodes, stream(seed, "policy"))
+        first = settings.first_policy(
+            self.problem, self.source.episodes, practice, stream(seed, "policy")
+        )
         state: Any = course.resume(learner.start(first, stream(seed, "learner")))
         for index in range(len(course.manifest.epochs), settings.epochs):
             state, readings = learner.epoch(state, index, stream(seed, "epoch", index))

@@ -16,6 +16,7 @@ from rollcast.control.sac.trainer import Sac, SacSizes
 from rollcast.control.world import World
 from rollcast.core.errors import RollcastError, validating
 from rollcast.core.protocols import Noise, Policy
+from rollcast.core.seeds import key_from
 from rollcast.data.episode import Episode
 from rollcast.tasks.problem import Problem
 from rollcast.tasks.task import MAX_HORIZON
@@ -104,7 +105,7 @@ class TrainSettings(BaseModel):
         return Sac(world, SacSizes(*sizes, self.learning_rate, self.discount, self.target_rate))
 
     def first_policy(
-        self, problem: Problem, episodes: Sequence[Episode], rng: np.random.Generator
+        self, problem: Problem, episodes: Sequence[Episode], world: World, rng: np.random.Generator
     ) -> Policy:
         """SAC explores from a random one."""
         inputs, for_sac = full_input(problem, episodes, self.time_input), self.algorithm == "sac"
@@ -113,7 +114,13 @@ class TrainSettings(BaseModel):
             policy = new_feedback(self.controller, self.units, inputs, problem.bounds, rng)
         else:
             policy = new_recurrent(inputs, problem.bounds, self.memory, self._layers, rng, for_sac)
-        return policy if for_sac else imitate(policy, episodes)
+        if for_sac:
+            return policy
+        # In open-loop logs the state follows the action, and imitating that is positive feedback.
+        both, key = (imitate(policy, episodes), policy), key_from(rng)
+        ratings = [world.rate(one, key) for one in both]
+        imitating, idle = (float(one.value) - float(one.guidance) for one in ratings)
+        return both[idle > imitating]
 
     @property
     def _layers(self) -> tuple[int, ...]:
