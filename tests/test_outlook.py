@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -74,6 +75,13 @@ def test_chances_returns_and_distances_are_those_of_a_known_system(model):
         f"in the model, 'x' ends {found.final_error['x']:.3g} away from its target",
         "the policy is predicted to do no better than the logged runs",
     ]
+    assert found.excess == {}  # one step is too short for this model's history
+    longer = replace(world, scenario=replace(world.scenario, horizon=3))
+    source, rehearsal = Source.load(model), rehearse(longer, OpenLoop(jnp.zeros((99, 3, 1))), 99)
+    found = outlook_of(problem, problem.objective, source.dynamics, logs, rehearsal)
+    levels = np.vstack([one.states[1:-1] for one in source.episodes])
+    assert found.outside_share == 1
+    assert found.excess["level"] == pytest.approx((levels.min() + 1) / levels.std(), abs=0.1)
 
 
 @pytest.mark.filterwarnings("ignore:.*never varies")

@@ -45,12 +45,14 @@ def on_outlook(problem: Problem, outlook: Outlook) -> list[str]:
             f"{outlook.outside_share:.0%} of the policy's steps are unlike any in the logs; "
             "run it under supervision, log that, and refit"
         )
-    if outlook.excess and (excess := max(outlook.excess.values())) > FAR_OUTSIDE:
-        name = max(outlook.excess, key=outlook.excess.__getitem__)
-        notes.append(
-            f"the policy takes {name} {excess:.1f} standard deviations beyond the logs, "
-            "where the model is guessing"
-        )
+    # Not changes of state: under sensor noise, drift alone takes those past their record.
+    columns = problem.layout.state_names + problem.layout.action_names
+    notes += [
+        f"the policy takes '{name}' {excess:.1f} standard deviations beyond the logs, "
+        "where the model is guessing"
+        for name, excess in outlook.excess.items()
+        if name in columns and excess > FAR_OUTSIDE
+    ]
     return notes
 
 
