@@ -1,4 +1,4 @@
-"""Time and peak memory of a child process."""
+"""The time of a call; the time and peak memory of a child process."""
 
 import os
 import subprocess
@@ -10,6 +10,12 @@ class Run(NamedTuple):
     stdout: str
     seconds: float
     megabytes: float
+
+
+def seconds_of(call):
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
 
 
 def run_measured(command):

@@ -2,82 +2,103 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
-from contextlib import closing
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import equinox as eqx
-import jax
 import numpy as np
 import real_logs
+import workloads
+from measuring import seconds_of
+from workloads import Work
 
 import rollcast
-from rollcast.control.policies import new_policy
-from rollcast.core.protocols import past_of
-from rollcast.core.trees import cast
 from rollcast.data.logs.reading import read_logs
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.windows import cut_windows
-from rollcast.models.dynamics import fit_dynamics
 from rollcast.models.features import regression_pairs
-from rollcast.models.options import ModelOptions
-from rollcast.models.registry import FITTERS
-from rollcast.propagation.sampling import Sampling
-from rollcast.propagation.scenario import Scenario, Smoothing
-from rollcast.tasks.classic import PENDULUM
-from rollcast.tasks.environment import Environment, problem_of
-from rollcast.workflows.trials import Recording
 
 HERE = Path(__file__).parent
-PARTICLES, HORIZON, UNITS = 100, 50, 35
+LEARN_SEEDS, LEARN_GRADIENTS, NEEDED = (100, 101, 102), 150, 18
 
 
-def side_by_side(ours, peer_command, repeats):
+@contextmanager
+def peer(python, script, *arguments):
+    """Yields a function that has the peer work once, and gives its seconds."""
+    command = [python, HERE / "peers" / script, *arguments]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as it:
+
+        def once():
+            print(file=it.stdin, flush=True)
+            return float(it.stdout.readline())
+
+        yield once
+
+
+def alternating(ours, theirs, repeats):
     """Median seconds of each, after one call of each to warm up."""
     times = []
-    with subprocess.Popen(
-        peer_command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as peer:
-        for _ in range(repeats + 1):
-            print(file=peer.stdin, flush=True)
-            theirs = float(peer.stdout.readline())
+    for _ in range(repeats + 1):
+        for timed in (theirs, ours):
             time.sleep(0.2)  # the other's idle threads spin for a while
-            began = time.perf_counter()
-            ours()
-            times.append((time.perf_counter() - began, theirs))
-            time.sleep(0.2)
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+            times.append(timed())
+    return statistics.median(times[3::2]), statistics.median(times[2::2])
 
 
-def gp_gradient(python, scratch):
-    """One policy gradient: a GP on 200 pendulum transitions, 100 particles, 50 steps."""
-    problem, rng = problem_of(PENDULUM), np.random.default_rng(0)
-    with closing(Environment(PENDULUM)) as environment:
-        episodes = [
-            Recording().run(environment, problem.objective, lambda _: rng.uniform(-2, 2, 1), 50, n)
-            for n in range(4)
-        ]
-        starts = np.array([environment.reset(seed) for seed in range(PARTICLES)])
-    transitions = cut_windows(episodes, 1)
-    x, y = regression_pairs(problem.layout, transitions)
-    reward = problem.objective.reward
+def against(work, other, repeats=15):
+    with other as theirs:
+        return *alternating(partial(seconds_of, work.call), theirs, repeats), work.operations
+
+
+def gpytorch(python, scratch, dtype="float64"):
+    problem, episodes = workloads.pendulum()
+    x, y = regression_pairs(problem.layout, cut_windows(episodes, 1))
+    reward, starts = problem.objective.reward, workloads.starts_in(episodes, workloads.PARTICLES)
     shared = {"starts": starts, "target": reward.target, "weights": reward.weights}
-    np.savez(scratch / "gp.npz", x=x, y=y, horizon=HORIZON, units=UNITS, **shared)
+    np.savez(
+        scratch / "gp.npz", x=x, y=y, horizon=workloads.HORIZON, units=workloads.UNITS, **shared
+    )
+    return peer(python, "gp_gradient.py", scratch / "gp.npz", dtype)
 
-    options = ModelOptions(max_points=len(x))
-    model = fit_dynamics(problem.layout, transitions, FITTERS["gp"], options, rng)
-    model, starts, bounds, exact = cast((model, starts, problem.bounds, np.r_[1.0, 0]), np.float32)
-    scenario = Scenario(model, problem.objective, past_of(starts, 1), bounds, HORIZON)
-    policy = new_policy("rbf", UNITS, False, problem, transitions.states[:, 0], rng)
-    ascent = eqx.filter_jit(Sampling("independent", PARTICLES).ascent)
-    arguments = scenario, policy, jax.random.key(0), Smoothing(*exact)
-    peer = [python, HERE / "peers/gp_gradient.py", scratch / "gp.npz"]
-    return side_by_side(lambda: jax.block_until_ready(ascent(*arguments)), peer, 15)
+
+def gradient(model, noise, dtype, python, scratch):
+    return against(workloads.policy_gradient(model, noise), gpytorch(python, scratch, dtype))
+
+
+def learn_pendulum(python, scratch):
+    """A whole process with no compilation cache, of as many trials as its seed needs."""
+
+    def learn(seed, trials):
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        cold = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
+        flags = f"--seed={seed}", f"--trials={trials}", f"--out={folder}/run", "--json"
+        command = [sys.executable, "-m", "rollcast", "learn", "pendulum", *flags]
+        done = subprocess.run(command, env=cold, capture_output=True, check=True)
+        return [one["evaluation"]["solved"] >= NEEDED for one in json.loads(done.stdout)["trials"]]
+
+    ours, theirs = [], []
+    with gpytorch(python, scratch) as once:
+        for seed in LEARN_SEEDS:
+            needed = learn(seed, 4).index(True) + 1
+            theirs.append(LEARN_GRADIENTS * statistics.median(once() for _ in range(11)))
+            time.sleep(0.2)
+            ours.append(seconds_of(partial(learn, seed, needed)))
+            print(f"  seed {seed}: {needed} trials, {ours[-1]:.1f} s", flush=True)
+    return statistics.median(ours), statistics.median(theirs), 0
+
+
+def smooth_noise(python, scratch):
+    """Not a peer: independent noise over smooth, on the rollout row's ensemble."""
+    smooth, independent = map(workloads.ensemble_rollout, ("smooth", "independent"))
+    both = (partial(seconds_of, one.call) for one in (smooth, independent))
+    return *alternating(*both, 15), smooth.operations
 
 
 def ensemble_fit(logs, python, scratch):
@@ -85,13 +106,30 @@ def ensemble_fit(logs, python, scratch):
     data = read_logs(logs.train, LogSpec(**logs.reading))
     x, y = regression_pairs(data.layout, cut_windows(data.episodes, data.layout.history + 1))
     np.savez(scratch / "fit.npz", x=x, y=y)
-    peer = [python, HERE / "peers/ensemble_fit.py", scratch / "fit.npz"]
-    return side_by_side(
-        lambda: rollcast.fit(logs.train, tempfile.mkdtemp(dir=scratch), **logs.reading), peer, 5
-    )
+    work = Work(lambda: rollcast.fit(logs.train, tempfile.mkdtemp(dir=scratch), **logs.reading), 0)
+    return against(work, peer(python, "ensemble_fit.py", scratch / "fit.npz"), 5)
 
 
-ROWS = {"gp-gradient": gp_gradient}
+ROWS = {
+    **{
+        f"{model}-gradient{suffix}": partial(gradient, model, noise, dtype)
+        for model in ("gp", "dgcn")
+        for suffix, noise, dtype in (
+            ("", "independent", "float64"),
+            ("-float32", "independent", "float32"),
+            ("-draws", "smooth", "float64"),
+        )
+    },
+    "learn-pendulum": learn_pendulum,
+    "mpc-step": lambda python, _: against(workloads.mpc_step(), peer(python, "pets.py", "plan"), 7),
+    "ensemble-rollout": lambda python, _: against(
+        workloads.ensemble_rollout("independent"), peer(python, "pets.py", "rollout")
+    ),
+    "smooth-noise": smooth_noise,
+    "sac-update": lambda python, _: against(
+        workloads.sac_updates(), peer(python, "sac_update.py", str(workloads.SAC_UPDATES))
+    ),
+}
 if real_logs.PRESENT:
     ROWS |= {f"fit-{name}": partial(ensemble_fit, logs) for name, logs in real_logs.SETS.items()}
 
@@ -103,11 +141,17 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", rollcast.RollcastWarning)
     if not real_logs.PRESENT:
         print(f"skipping the fit rows: {real_logs.ABSENT}")
-    path = HERE / "results.json"
+    matmul, path = workloads.matmul(), HERE / "results.json"
+    peak = matmul.operations / min(seconds_of(matmul.call) for _ in range(15))
+    print(f"matmul: {peak / 1e9:.0f} GFLOP/s in float32")
     ratios = json.loads(path.read_text()) if path.exists() else {}
     for name in options.rows:
         with tempfile.TemporaryDirectory() as scratch:
-            ours, theirs = ROWS[name](options.peers, Path(scratch))
+            ours, theirs, operations = ROWS[name](options.peers, Path(scratch))
         ratios[name] = round(theirs / ours, 2)
-        print(f"{name}: ours {ours:.3f} s, peer {theirs:.3f} s, ratio {ratios[name]}", flush=True)
-    path.write_text(json.dumps(ratios, indent=2) + "\n")
+        share = f", {operations / ours / peak:.0%} of matmul" if operations else ""
+        print(
+            f"{name}: ours {ours:.4f} s, peer {theirs:.4f} s, ratio {ratios[name]}{share}",
+            flush=True,
+        )
+        path.write_text(json.dumps(ratios, indent=2) + "\n")

@@ -1,4 +1,4 @@
-"""The policy gradient of `gp_gradient` in ../speed.py, in GPyTorch and float64.
+"""The policy gradient of ../workloads.py in GPyTorch. Arguments: the data, and the dtype.
 
 Prints the seconds of one gradient for each line on stdin.
 """
@@ -10,8 +10,8 @@ import gpytorch
 import numpy as np
 import torch
 
-torch.set_default_dtype(torch.float64)
-data = {name: torch.as_tensor(values) for name, values in np.load(sys.argv[1]).items()}
+torch.set_default_dtype(dtype := getattr(torch, sys.argv[2]))
+data = {name: torch.as_tensor(values, dtype=dtype) for name, values in np.load(sys.argv[1]).items()}
 x, y, starts = data["x"], data["y"], data["starts"]
 x_mean, x_scale, y_mean, y_scale = x.mean(0), x.std(0), y.mean(0), y.std(0)
 outputs, (n_state, units) = torch.Size([y.shape[1]]), (y.shape[1], int(data["units"]))
@@ -55,6 +55,12 @@ def gradient():
 
 # Its fastest settings: cached solves, and no argument checks.
 with gpytorch.settings.fast_pred_var(), gpytorch.settings.debug(False):
+    # A time counts only if the variances are right, against a plain solve in float64.
+    points, exact = (x[:100] - x_mean) / x_scale + 0.1, Process().double().kernel
+    known, asked = process.train_inputs[0].double(), points.double()
+    cross, gram = exact(known, asked).to_dense(), exact(known).to_dense() + 1e-3 * torch.eye(len(x))
+    variances = exact(asked, diag=True) - (cross * torch.linalg.solve(gram, cross)).sum(1)
+    assert ((process(points).variance - variances).abs() < 0.01 * (variances + 1e-3)).all()
     for _ in sys.stdin:
         began = time.perf_counter()
         assert all(part.isfinite().all() for part in gradient())
