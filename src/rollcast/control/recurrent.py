@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -27,25 +27,63 @@ class Gru(eqx.Module):
     def __call__(
         self, hidden: Float[Array, "*batch hidden"], x: Float[Array, "*batch input"]
     ) -> Float[Array, "*batch hidden"]:
-        return self._gated(hidden, self.entry(x))
+        entered, looped = (jnp.split(one, 3, -1) for one in (self.entry(x), hidden @ self.loop))
+        return _gated(hidden, entered, looped)[0]
 
     def along(self, x: Float[Array, "time batch input"]) -> Float[Array, "time batch hidden"]:
         """The memory after each step, from none."""
+        # Each gate has arrays of its own: slices of a shared one compile into slower loops.
+        weights, biases, loops = (jnp.split(one, 3, -1) for one in jax.tree.leaves(self))
+        return _along(loops, [x @ w + b for w, b in zip(weights, biases, strict=True)])
 
-        def step(hidden: Array, entered: Array) -> tuple[Array, Array]:
-            hidden = self._gated(hidden, entered)
-            return hidden, hidden
 
-        empty = jnp.zeros((x.shape[1], len(self.loop)), x.dtype)
-        return jax.lax.scan(step, empty, self.entry(x))[1]
+Gates = list[Array]  # reset, keep, and the new value
 
-    def _gated(
-        self, hidden: Float[Array, "*batch hidden"], entered: Float[Array, "*batch gates"]
-    ) -> Float[Array, "*batch hidden"]:
-        new, old = jnp.split(entered, 3, axis=-1), jnp.split(hidden @ self.loop, 3, axis=-1)
-        # The logistic function, by way of the quicker tanh.
-        reset, keep = (0.5 + 0.5 * jnp.tanh(0.5 * (new[i] + old[i])) for i in (0, 1))
-        return keep * hidden + (1 - keep) * jnp.tanh(new[2] + reset * old[2])
+
+def _gated(hidden: Array, entered: Gates, looped: Gates) -> tuple[Array, Gates]:
+    # The logistic function, by way of the quicker tanh.
+    reset, keep = (0.5 + 0.5 * jnp.tanh(0.5 * (entered[i] + looped[i])) for i in (0, 1))
+    new = jnp.tanh(entered[2] + reset * looped[2])
+    return keep * hidden + (1 - keep) * new, [reset, keep, new]
+
+
+@jax.custom_vjp
+def _along(loops: Gates, entered: Gates) -> Float[Array, "time batch hidden"]:
+    return _forwards(loops, entered)[0]
+
+
+def _forwards(loops: Gates, entered: Gates) -> tuple[Array, Any]:
+    def step(hidden: Array, entered: Gates) -> tuple[Array, Any]:
+        looped = [hidden @ loop for loop in loops]
+        after, gates = _gated(hidden, entered, looped)
+        return after, (after, hidden, looped[2], *gates)
+
+    after, *kept = jax.lax.scan(step, jnp.zeros_like(entered[0][0]), entered)[1]
+    return after, (loops, *kept)
+
+
+def _backwards(kept: Any, slopes: Float[Array, "time batch hidden"]) -> tuple[Gates, Gates]:
+    """The weights' gradients are large products after the loop, not small ones in each step."""
+    loops, before, looped, reset, keep, new = kept
+    by_new = (1 - keep) * (1 - new**2)
+    by_looped = [
+        by_new * looped * reset * (1 - reset),
+        (before - new) * keep * (1 - keep),
+        by_new * reset,
+    ]
+
+    def step(later: Array, row: Any) -> tuple[Array, Array]:
+        total = later + row[0]
+        through = [(total * one) @ loop.T for one, loop in zip(row[2], loops, strict=True)]
+        return sum(through, total * row[1]), total
+
+    rows = slopes, keep, by_looped
+    totals = jax.lax.scan(step, jnp.zeros_like(slopes[0]), rows, reverse=True)[1]
+    of_loops = [jnp.tensordot(before, totals * one, ((0, 1), (0, 1))) for one in by_looped]
+    return of_loops, [totals * one for one in (*by_looped[:2], by_new)]
+
+
+_along.defvjp(_forwards, _backwards)
 
 
 @storable("head")

@@ -37,6 +37,18 @@ class FourierBasis(eqx.Module):
         features = cosine_of_turns(x @ self.frequencies + self.phases)
         return (2 / features.shape[-1]) ** 0.5 * features
 
+    def pull_back(
+        self, x: Float[Array, "batch input"], weights: Float[Array, "batch feature"]
+    ) -> Float[Array, "batch input"]:
+        """The gradient in x of each row's weighted features."""
+        turned = FourierBasis(self.frequencies, self.phases + 0.25)
+        return (turned(x) * weights) @ (2 * jnp.pi * self.frequencies.T)
+
+
+def row_sums(values: Float[Array, "*rows column"]) -> Float[Array, "*rows"]:
+    """As a product: XLA compiles a long formula under a sum into far slower code."""
+    return values @ jnp.ones(values.shape[-1], values.dtype)
+
 
 def draw_bases(
     key: PRNGKeyArray,

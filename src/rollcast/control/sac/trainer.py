@@ -96,9 +96,8 @@ class Sac(eqx.Module):
         sizes, actions = self.sizes, state.agent.actor.bounds.shape[1]
         length = min(sizes.lookback, self.world.scenario.horizon)
 
-        def step(carry: Any, key: Array) -> tuple[Any, Any]:
+        def step(carry: Any, noise: Array) -> tuple[Any, Any]:
             agent, target, moments = carry
-            noise = jax.random.normal(key, (length + 3, sizes.batch, actions), jnp.float32)
             batch = state.replay.sample(jax.scipy.special.ndtr(noise[:2, :, 0]), length)
             slope, readings = jax.grad(losses, has_aux=True)(
                 agent, target, *batch, noise[2:], sizes.discount
@@ -108,7 +107,9 @@ class Sac(eqx.Module):
             target = optax.incremental_update(agent.critic, target, sizes.target_rate)
             return (agent, target, moments), readings
 
-        learned, readings = jax.lax.scan(step, state[:3], jax.random.split(key, sizes.updates))
+        # Drawn inside the loop, each number would be worked out again for every unit that uses it.
+        noise = jax.random.normal(key, (sizes.updates, length + 3, sizes.batch, actions), jnp.float32)
+        learned, readings = jax.lax.scan(step, state[:3], noise)
         agent, target, moments = learned
         return SacState(agent, target, moments, state.replay), readings
 

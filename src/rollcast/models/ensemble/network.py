@@ -12,7 +12,14 @@ from jaxtyping import Array, Bool, Float
 from rollcast.core.storable import storable
 from rollcast.models.ensemble.recipes import Recipe
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "swish": jax.nn.swish}
+
+def swish(x: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
+    """x × logistic(x), by way of the quicker tanh."""
+    half = 0.5 * x
+    return half + half * jnp.tanh(half)
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "swish": swish}
 
 
 @storable("layer")
@@ -33,8 +40,9 @@ class VarianceHead(eqx.Module):
     # Whether it reads the network's input, and so leaves the trunk to the mean.
     apart: bool = eqx.field(static=True)
 
-    def __call__(self, features: Float[Array, "batch feature"]) -> Float[Array, "batch output"]:
-        raw = self.output(jax.nn.swish(self.hidden(features)))
+    def __call__(self, entered: Float[Array, "batch unit"]) -> Float[Array, "batch output"]:
+        """`entered` is what the layer `hidden` gives."""
+        raw = self.output(jax.nn.swish(entered))
         capped = self.highest - _softplus(self.highest - raw)
         return self.lowest + _softplus(capped - self.lowest)
 
@@ -59,10 +67,15 @@ class Network(eqx.Module):
         hidden = x
         for layer in self.trunk:
             hidden = ACTIVATIONS[self.activation](layer(hidden))
-        mean = self.mean(hidden) + (0 if self.shortcut is None else x @ self.shortcut)
-        if self.variance is None:
-            return mean, jnp.full_like(mean, -jnp.inf)
-        return mean, self.variance(x if self.variance.apart else hidden)
+        linear, variance = 0 if self.shortcut is None else x @ self.shortcut, self.variance
+        if variance is None:
+            return (mean := self.mean(hidden) + linear), jnp.full_like(mean, -jnp.inf)
+        if variance.apart:
+            return self.mean(hidden) + linear, variance(variance.hidden(x))
+        # A narrow product takes as long as reading its wide input, so the two heads share one.
+        both = jax.tree.map(lambda *two: jnp.concatenate(two, -1), self.mean, variance.hidden)
+        mean, entered = jnp.split(both(hidden), [len(self.mean.bias)], axis=-1)
+        return mean + linear, variance(entered)
 
 
 def new_networks(

@@ -5,11 +5,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rollcast.core.devices import on_accelerator
 from rollcast.core.protocols import Noise
 from rollcast.core.storable import storable
 from rollcast.models.ensemble.network import Network
 from rollcast.models.ensemble.residuals import ResidualFunctions, ResidualKernel
 from rollcast.models.regressor import Draw, Marginal
+
+WIDE = 128  # units. From here a CPU is quicker with one member at a time, which fits its cache
 
 ByMember = Float[Array, "member batch output"]
 
@@ -27,8 +30,12 @@ class Members(eqx.Module):
         return self._each(x, None)
 
     def _each(self, x: Float[Array, "*rows input"], axis: int | None) -> tuple[ByMember, ByMember]:
-        each = jax.vmap(Network.__call__, (0, axis))
-        mean, log_variance = each(self.networks, x.astype(self.factors.dtype))
+        x, networks = x.astype(self.factors.dtype), self.networks
+        if networks.mean.weight.shape[1] < WIDE or on_accelerator():
+            mean, log_variance = jax.vmap(Network.__call__, (0, axis))(networks, x)
+        else:
+            inputs = jnp.broadcast_to(x, (len(self.factors), *x.shape[-2:]))
+            mean, log_variance = jax.lax.map(lambda one: one[0](one[1]), (networks, inputs))
         return mean, self.factors[:, None] * jnp.exp(0.5 * log_variance)
 
 

@@ -14,6 +14,8 @@ from rollcast.core.padding import pad, padded_size
 from rollcast.models.gp.covariance import Covariance
 from rollcast.models.gp.posterior import Posterior
 
+SMALLEST = 128  # points, with padding
+TRUNCATION = 0.01
 BLOCK = 256
 CHUNK = 16 * BLOCK  # rows of data whose kernel matrix is held at once
 CANDIDATES = 2048  # rows from which inducing points are picked, at the least
@@ -38,9 +40,24 @@ def condition(
         support, weights, root, root_noise = _exact(covariance, x, y)
     else:
         support, weights, root, root_noise = _sparse(covariance, x, y, max_points, rng)
-    size = min(padded_size(len(x), 128), max_points)
+    size = min(padded_size(len(x), SMALLEST), max_points)
     padded = pad(support, size, 1), pad(weights, size), pad(pad(root, size), size, 1)
     return Posterior(covariance, *jax.device_put((*padded, pad(root_noise, size))))
+
+
+def halved(stacked: Posterior) -> Posterior:
+    """Without half of the rows of each root, if no variance then grows by more than TRUNCATION.
+
+    A row whose signal is e times the noise takes the variance along it down by 1 + e. Under a smooth
+    kernel most rows have almost none, and the root is most of a rollout's work.
+    """
+    root, noise = np.asarray(stacked.root), np.asarray(stacked.root_noise)
+    size, signal = noise.shape[1], np.where(noise > 0, np.maximum(noise, 1e-100) ** -2 - 1, 0)
+    kept, dropped = np.split(np.argsort(-signal, axis=1), [size // 2], axis=1)
+    if size <= SMALLEST or np.take_along_axis(signal, dropped, 1).max() > TRUNCATION:
+        return stacked
+    parts = np.take_along_axis(root, kept[..., None], 1), np.take_along_axis(noise, kept, 1)
+    return Posterior(stacked.covariance, stacked.support, stacked.weights, *jax.device_put(parts))
 
 
 def _exact(covariance: Covariance, x: Inputs, y: Targets) -> Solution:

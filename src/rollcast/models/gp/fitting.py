@@ -6,7 +6,7 @@ import numpy as np
 from rollcast.core.errors import warn
 from rollcast.core.padding import pad
 from rollcast.core.trees import stack
-from rollcast.models.gp.conditioning import condition
+from rollcast.models.gp.conditioning import condition, halved
 from rollcast.models.gp.covariance import Covariance, Network
 from rollcast.models.gp.posterior import GaussianProcess
 from rollcast.models.gp.training import TYPICAL_LOG_LENGTH, train
@@ -20,7 +20,8 @@ HIDDEN_UNITS = 10
 
 
 def fit_gp(samples: Samples, options: ModelOptions, rng: np.random.Generator) -> GaussianProcess:
-    return _fit(samples, rng, (options.kernel,), 0, options.max_points)
+    process = _fit(samples, rng, (options.kernel,), 0, options.max_points)
+    return GaussianProcess(halved(process.outputs))
 
 
 def fit_dgcn(samples: Samples, options: ModelOptions, rng: np.random.Generator) -> GaussianProcess:

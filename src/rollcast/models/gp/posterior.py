@@ -1,6 +1,5 @@
 """A conditioned process: its marginals, and whole functions drawn from it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.core.protocols import Noise
 from rollcast.core.storable import storable
-from rollcast.models.fourier import FourierBasis, draw_bases
+from rollcast.models.fourier import FourierBasis, draw_bases, row_sums
 from rollcast.models.gp.covariance import Covariance
 from rollcast.models.regressor import Draw, Marginal, MarginalDraw
 
@@ -30,9 +29,9 @@ class Posterior(eqx.Module):
     covariance: Covariance
     support: Float[Array, "*stack kernel point input"]  # embedded
     weights: Float[Array, "*stack point"]
-    root: Float[Array, "*stack point point"]
+    root: Float[Array, "*stack rank point"]
     # The standard deviation of the observation noise along each row of `root`.
-    root_noise: Float[Array, "*stack point"]
+    root_noise: Float[Array, "*stack rank"]
 
     def marginal(self, x: Float[Array, "batch input"]) -> tuple[Column, Column, Column]:
         embedded, noise = self.covariance.embed(x)
@@ -81,32 +80,32 @@ class Functions(eqx.Module):
 
     def __call__(self, x: Float[Array, "batch input"], white: Column) -> Column:
         embedded, noise = self.posterior.covariance.embed(x)
-        return _rowwise(jax.lax.stop_gradient(self).latent, embedded) + jnp.sqrt(noise) * white
+        return _latent(embedded, jax.lax.stop_gradient(self)) + jnp.sqrt(noise) * white
 
-    def latent(self, embedded: Embedded) -> Column:
-        cross = self.posterior.covariance.gram(embedded, self.posterior.support)
-        value = jnp.sum(cross * self.update_weights, axis=-1)
-        for index, basis in enumerate(self.bases):
-            value += jnp.sum(basis(embedded[index]) * self.prior_weights[index], axis=-1)
-        return value
-
-
-@eqx.filter_custom_jvp
-def _rowwise(function: Callable[[Embedded], Column], embedded: Embedded) -> Column:
-    return function(embedded)
+    def value_and_slope(self, embedded: Embedded) -> tuple[Column, Embedded]:
+        """Without the noise. Each row depends on its own input alone."""
+        posterior = self.posterior
+        cross, slopes = posterior.covariance.gram_and_slopes(embedded, posterior.support)
+        value, of_prior = row_sums(cross * self.update_weights), []
+        for basis, x, weights in zip(self.bases, embedded, self.prior_weights, strict=True):
+            value += row_sums(basis(x) * weights)
+            of_prior.append(basis.pull_back(x, weights))
+        return value, posterior.pull_back(embedded, slopes, self.update_weights) + jnp.stack(of_prior)
 
 
-@_rowwise.def_jvp
-def _rowwise_jvp(primals: Any, tangents: Any) -> Any:
-    # Each row depends on its own input alone, so one pullback gives every row's gradient.
-    function, embedded = primals
-    value, pullback = jax.vjp(function, embedded)
-    (jacobian,) = pullback(jnp.ones_like(value))
-    return value, jnp.sum(jacobian * tangents[1], axis=(0, 2))
+@jax.custom_jvp
+def _latent(embedded: Embedded, functions: Functions) -> Column:
+    return functions.value_and_slope(embedded)[0]
+
+
+@_latent.defjvp
+def _latent_jvp(primals: Any, tangents: Any) -> Any:
+    value, slope = primals[1].value_and_slope(primals[0])
+    return value, jnp.sum(slope * tangents[0], axis=(0, 2))
 
 
 def _draw_functions(posterior: Posterior, key: PRNGKeyArray, count: int) -> Functions:
-    covariance, (n_kernel, n_point, n_input) = posterior.covariance, posterior.support.shape
+    covariance, (n_kernel, _, n_input) = posterior.covariance, posterior.support.shape
     features, dtype = FOURIER_FEATURES // n_kernel, posterior.weights.dtype
     prior_key, noise_key, basis_key = jax.random.split(key, 3)
     shape = jnp.exp(covariance.log_shape)
@@ -115,7 +114,7 @@ def _draw_functions(posterior: Posterior, key: PRNGKeyArray, count: int) -> Func
     prior_weights *= jnp.exp(covariance.log_amplitude)[:, None, None]
     at_support = jnp.stack([basis(posterior.support[k]) for k, basis in enumerate(bases)])
     prior = jnp.einsum("kbf,kpf->bp", prior_weights, at_support)
-    noise = posterior.root_noise * jax.random.normal(noise_key, (count, n_point), dtype)
+    noise = posterior.root_noise * jax.random.normal(noise_key, (count, len(posterior.root)), dtype)
     update_weights = posterior.weights - (prior @ posterior.root.T + noise) @ posterior.root
     return Functions(posterior, bases, prior_weights, update_weights)
 
