@@ -9,6 +9,8 @@ import io
 import json
 import subprocess
 import sys
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -94,17 +96,14 @@ def summary(rows):
     )
 
 
-def one_seed(folder, seed, fit, train):
+def make_policy(folder, seed, fit, train):
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.redirect_stdout(io.StringIO()):
         rig.run(rig.exploring(seed), 360, seed).round(3).to_csv(folder / "log.csv", index=False)
     rollcast(f"fit {folder}/log.csv {fit} --seed {seed} --out {folder}/model")
     task = f"--task {EXAMPLE}/task.toml --seed {seed} {train}"
-    outlook = rollcast(f"train {folder}/model {task} --out {folder}/policy")
+    rollcast(f"train {folder}/model {task} --out {folder}/policy")
     rollcast(f"export {folder}/policy --out {folder}/policy.onnx")
-    return outlook, tracking(
-        lambda target: rig.exported(folder / "policy.onnx", target), 1000 + seed
-    )
 
 
 if __name__ == "__main__":
@@ -114,20 +113,26 @@ if __name__ == "__main__":
     parser.add_argument("--fit", default=FIT, help="the flags of fit")
     parser.add_argument("--train", default="", help="more flags for train")
     given = parser.parse_args()
-    gains, rows, baseline, checks = tuned_pi(), [], [], []
+    gains, rows, baseline, checks = tuned_pi(), [], [], defaultdict(list)
     for seed in given.seeds:
-        outlook, found = one_seed(given.out / str(seed), seed, given.fit, given.train)
-        rows += found
-        baseline += tracking(lambda target: pi_controller(gains, target), 1000 + seed)
-        # One real episode a run, at a set point that takes its turn.
-        turn = seed % len(SET_POINTS)
-        real, own = found[turn]["return"], outlook["by_set_point"][turn]["predicted"]
-        checks.append([real, *own["interval"], *outlook["predicted"]["interval"]])
-        print(f"seed {seed}: real and intervals {np.round(checks[-1], 2)}; {summary(found)}")
-        print("  ", outlook["warnings"], flush=True)
+        folder = given.out / str(seed)
+        if not (folder / "policy.onnx").exists():
+            make_policy(folder, seed, given.fit, given.train)
+        outlook = json.loads((folder / "policy/manifest.json").read_text())["outlook"]
+        policy = partial(rig.exported, folder / "policy.onnx")
+        rows += (found := tracking(policy, 1000 + seed))
+        baseline += tracking(partial(pi_controller, gains), 1000 + seed)
+        # One real episode for each interval: at a set point in its turn, and at a drawn one.
+        turn, drawn = seed % len(SET_POINTS), np.random.default_rng(seed).uniform(35, 50)
+        checks["its set point"].append(
+            [found[turn]["return"], *outlook["by_set_point"][turn]["predicted"]["interval"]]
+        )
+        real = task_return(*trial(policy(drawn), HORIZON, 2000 + seed), drawn)
+        checks["a drawn set point"].append([real, *outlook["predicted"]["interval"]])
+        print(f"seed {seed}: {summary(found)}; warnings {outlook['warnings']}", flush=True)
     print(f"policy: {summary(rows)}\nPI with gains {gains.round(3)}: {summary(baseline)}")
-    real, *bounds = np.transpose(checks)
-    for title, low, high in (("its set point", *bounds[:2]), ("the whole range", *bounds[2:])):
+    for title, table in checks.items():
+        real, low, high = np.transpose(table)
         inside, widths = np.sum((low <= real) & (real <= high)), high - low
         print(
             f"in the interval for {title}: {inside} of {len(real)}; "

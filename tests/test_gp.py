@@ -14,7 +14,7 @@ from rollcast.data.layout import Layout
 from rollcast.data.windows import cut_windows
 from rollcast.models.features import regression_pairs
 from rollcast.models.fourier import cosine_of_turns, draw_bases
-from rollcast.models.gp.conditioning import condition
+from rollcast.models.gp.conditioning import condition, halved
 from rollcast.models.gp.covariance import NOISE_FLOOR, Covariance
 from rollcast.models.gp.fitting import fit_dgcn, fit_gp
 from rollcast.models.gp.posterior import GaussianProcess
@@ -218,6 +218,20 @@ def test_repeated_noise_free_states_give_valid_variances_in_float32(fitter):
     assert (rough.epistemic >= 0).all()
     np.testing.assert_allclose(rough.mean, np.sin(x), atol=5e-3)
     np.testing.assert_allclose(np.sqrt(rough.variance), np.sqrt(exact.variance), rtol=0.1)
+
+
+def test_half_a_root_is_dropped_only_where_the_variance_hardly_grows():
+    (x, y), (new, _) = wave(250), wave(50, seed=1)
+    rough = process_of("matern-1/2", x, y).outputs
+    assert halved(rough) is rough
+    whole = process_of("squared-exponential", x, y)
+    half = GaussianProcess(halved(whole.outputs))
+    assert half.outputs.root.shape == (1, 128, 256)
+    exact, ours = predict(whole, new), predict(half, new)
+    np.testing.assert_array_equal(ours.mean, exact.mean)
+    np.testing.assert_allclose(ours.epistemic / exact.epistemic, 1.005, atol=0.00501)
+    drawn = function_values(half, jnp.array(new[:5])).std(axis=0)
+    np.testing.assert_allclose(drawn, np.sqrt(exact.epistemic[:5, 0]), rtol=0.1)
 
 
 def test_inducing_points_reproduce_the_exact_posterior():

@@ -13,6 +13,7 @@ from scipy import stats
 from systems import Integrator
 
 from rollcast import Task
+from rollcast.control.recurrent import new_gru
 from rollcast.control.sac.losses import losses, squashed_gaussian
 from rollcast.control.sac.replay import Replay, Steps, empty_replay
 from rollcast.core.seeds import key_from, stream
@@ -64,6 +65,22 @@ def test_a_sequence_is_successive_steps_of_one_episode(length, rounds):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.usefixtures("unoptimised")
+def test_a_grus_own_backward_pass_equals_autodiff_through_its_steps():
+    rng = np.random.default_rng(0)
+    gru, x = new_gru(rng, 3, 5), rng.normal(size=(7, 2, 3)).astype(np.float32)
+
+    def stepwise(gru, x):
+        return jax.lax.scan(lambda hidden, row: (gru(hidden, row),) * 2, jnp.zeros((2, 5)), x)[1]
+
+    def slopes(run):
+        both = jax.value_and_grad(lambda *given: jnp.sin(3 * run(*given)).sum(), (0, 1))
+        return jax.tree.leaves(jax.jit(both)(gru, x))
+
+    for ours, theirs in zip(slopes(type(gru).along), slopes(stepwise), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
 def test_the_density_is_that_of_a_squashed_gaussian():
     normal = np.array([[-1.5], [0.2], [2.0]], np.float32)
     action, log_density = jax.jit(squashed_gaussian)(jnp.array([[0.3, -0.5]] * 3), normal)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import rollcast
 from rollcast.cli.options import (
+    Device,
     Kernel,
     MaxPoints,
     Members,
@@ -67,6 +68,7 @@ def fit(
         bool | None, Option(help="Recalibrate on held-out replays. On by default.")
     ] = None,
     validation: Annotated[bool | None, Option(help="Cross-validate. On by default.")] = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a dynamics model to logs."""
@@ -96,6 +98,7 @@ def evaluate(
     time: Time = None,
     episode: Episode = None,
     resample: Resample = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a model's forecasts on other logs, which are read as its own were."""
@@ -129,6 +132,7 @@ def predict(
     time: Time = None,
     episode: Episode = None,
     resample: Resample = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Write forecast quantiles for a planned action sequence."""

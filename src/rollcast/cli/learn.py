@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import rollcast
 from rollcast.cli.options import (
+    Device,
     Kernel,
     MaxPoints,
     Members,
@@ -71,6 +72,7 @@ def learn(
     learning_rate: Annotated[float | None, Option(help="Adam's first step size.")] = None,
     population: Annotated[int | None, Option(help="For mpc: plans in an iteration.")] = None,
     iterations: Annotated[int | None, Option(help="For mpc: iterations at each step.")] = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a controller from a handful of trials in an environment."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import Noise, Preset, Run, TimeInput
+from rollcast.cli.options import Device, Noise, Preset, Run, TimeInput
 from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
 
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ def train(
     episodes: Annotated[
         int | None, Option(help="Model episodes behind the predictions.  [default: 1000; mpc 40]")
     ] = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a policy in a saved model, with no real trials."""

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Run = Annotated[Path, Argument(metavar="DIR", help="A run saved by fit or learn.")]
+Device = Annotated[str | None, Option(help="cpu or gpu. Default: a GPU if JAX has one.")]
 Noise = Annotated[str | None, Option(help="smooth or independent. Default: the model's own.")]
 TimeInput = Annotated[
     bool | None, Option(help="Give the policy the time. Default: if the reward reads it.")

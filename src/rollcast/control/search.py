@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import equinox as eqx
@@ -11,6 +13,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.control.policies import relative_rates
+from rollcast.core.devices import in_threads, on_accelerator
 from rollcast.core.protocols import Policy
 from rollcast.core.seeds import key_from
 from rollcast.core.trees import cast, stack, take, zeros_for
@@ -62,14 +65,26 @@ def search(
     rating_key = key_from(rng)
     schedule = _schedule(steps, learning_rate, len(starts), scenario.horizon, rng)
     bests = [rate(propagation, scenario, policy, rating_key) for policy in starts]
-    policies, state = stack(starts), stack([zeros_for(_ADAM.init, policy) for policy in starts])
+    # A GPU takes the restarts as one batch; a CPU, one to a thread.
+    everyone = np.arange(len(starts))
+    groups = [everyone] if on_accelerator() else np.split(everyone, len(starts))
+    climbers = [stack([(starts[i], zeros_for(_ADAM.init, starts[i])) for i in g]) for g in groups]
     stalled = np.zeros(len(starts), int)
-    for check in range(len(schedule[0])):
+
+    def climb(check: int, key: PRNGKeyArray, index: int) -> list[Rated]:
         rates, smoothing = take(schedule, check)
-        key = key_from(rng)
-        policies, state = _climb(propagation, scenario, policies, state, rates, smoothing, key)
-        for index, best in enumerate(bests):
-            rated = rate(propagation, scenario, take(policies, index), rating_key)
+        own = cast(
+            jax.tree.map(lambda leaf: np.asarray(leaf)[:, groups[index]], smoothing), np.float32
+        )
+        policies, _ = climbers[index] = _climb(
+            propagation, scenario, *climbers[index], rates, own, key
+        )
+        climbed = (take(policies, row) for row in range(len(groups[index])))
+        return [rate(propagation, scenario, policy, rating_key) for policy in climbed]
+
+    for check in range(len(schedule[0])):
+        found = in_threads(partial(climb, check, key_from(rng)), range(len(groups)))
+        for index, (best, rated) in enumerate(zip(bests, chain(*found), strict=True)):
             gained = rated.value - best.value > PROGRESS * abs(rated.value)
             stalled[index] = 0 if gained else stalled[index] + 1
             bests[index] = max(best, rated, key=lambda one: one.value)

@@ -14,6 +14,7 @@ from rollcast.calibration.assessment import Assessment, Residuals, assess
 from rollcast.calibration.metrics import score
 from rollcast.calibration.replays import Replays, replay_windows
 from rollcast.calibration.validation import thinned
+from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating, warn
 from rollcast.core.protocols import Noise
 from rollcast.core.seeds import stream
@@ -50,6 +51,7 @@ def evaluate(
     samples: int = 200,
     seed: int = 0,
     report: str | os.PathLike[str] | None = None,
+    device: str | None = None,
     **reading: Any,
 ) -> Assessment:
     """Score replays of `horizon` steps, and write a report.
@@ -63,7 +65,6 @@ def evaluate(
         options = _Options(
             horizon=horizon, noise=noise or manifest.noise, samples=samples, seed=seed
         )
-    dynamics = load_dynamics(path, manifest)
     data = read_logs(logs, spec_for(manifest, reading), manifest.sample_time)
     windows = _windows(data.episodes, manifest.layout.history, options)
 
@@ -71,7 +72,8 @@ def evaluate(
         rng = stream(options.seed, "evaluation")
         return replay_windows(model, windows, options.samples, kind, rng)
 
-    with jax.enable_x64(True):
+    with on_device(device), jax.enable_x64(True):
+        dynamics = load_dynamics(path, manifest)
         replays, linear = replays_of(dynamics, options.noise), None
         scores = {
             kind: score(replays if kind == options.noise else replays_of(dynamics, kind))

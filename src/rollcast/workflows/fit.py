@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from rollcast.core.devices import on_device
 from rollcast.core.errors import validating, warn
 from rollcast.data.logs.reading import Logs, LogSources, read_logs
 from rollcast.data.logs.spec import LogSpec
@@ -25,7 +26,12 @@ MODEL, LINEAR_MODEL, DATA = "model.safetensors", "linear.safetensors", "data.npz
 
 
 def fit(
-    logs: LogSources, out: str | os.PathLike[str], *, progress: bool = False, **options: Any
+    logs: LogSources,
+    out: str | os.PathLike[str],
+    *,
+    device: str | None = None,
+    progress: bool = False,
+    **options: Any,
 ) -> Model:
     """Fit, validate and recalibrate a model, and save it in `out` with a report.
 
@@ -49,7 +55,7 @@ def fit(
         sample_time=data.sample_time,
         data_digest=_digest(data),
     )
-    with folder.locked():
+    with on_device(device), folder.locked():
         saved = folder.existing_manifest()
         if saved is not None:
             folder.refuse_changes({"the command": saved.kind}, {"the command": "fit"})

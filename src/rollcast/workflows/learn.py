@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field
 
+from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating
 from rollcast.storage.manifest import Round
 from rollcast.tasks.environment import Environment
@@ -35,6 +36,7 @@ def learn(
     *,
     trials: int | None = None,
     evaluate: int | None = None,
+    device: str | None = None,
     progress: bool = False,
     on_trial: Callable[[Round], None] | None = None,
     **settings: Any,
@@ -47,7 +49,7 @@ def learn(
     task = load_task(task)
     if evaluate is None:
         evaluate = BUILT_IN_EVALUATIONS if task in BUILT_IN.values() else 0
-    with closing(Environment(task)) as environment:
+    with on_device(device), closing(Environment(task)) as environment:
         problem = bind(task, environment.plant)
         if trials is None:
             trials = default_trials(problem, settings_for(problem, settings))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, Field
 
+from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating
 from rollcast.data.logs.plan import read_plan
 from rollcast.data.logs.writing import table_bytes
@@ -35,6 +36,7 @@ def predict(
     samples: int = 1000,
     seed: int = 0,
     noise: Any = None,
+    device: str | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
     """One row a step: the action applied, then each state's mean and quantiles after it.
@@ -47,10 +49,11 @@ def predict(
         )
     if out is not None and isinstance(log, str | os.PathLike) and _same_file(log, out):
         raise RollcastError(f"{out} is the log itself; write the forecast to another file")
-    manifest, model = load_manifest(Path(folder)), load_model(folder)
-    spec = spec_for(manifest, reading)
-    plan = read_plan(log, spec, options.horizon, manifest.sample_time, options.start)
-    paths = model.forecast(plan.states, plan.actions, samples, seed, noise)
+    with on_device(device):
+        manifest, model = load_manifest(Path(folder)), load_model(folder)
+        spec = spec_for(manifest, reading)
+        plan = read_plan(log, spec, options.horizon, manifest.sample_time, options.start)
+        paths = model.forecast(plan.states, plan.actions, samples, seed, noise)
 
     columns = [("step", np.arange(1, options.horizon + 1))]
     if plan.times is not None:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.control.search import simulate
+from rollcast.core.devices import in_threads
 from rollcast.core.padding import pad
 from rollcast.core.protocols import Noise, Policy, past_of
 from rollcast.core.rollout import Trajectories
@@ -76,15 +77,17 @@ def under_each_propagation(
     scenario: Scenario, policy: Policy, problem: Problem, settings: LearnSettings, key: PRNGKeyArray
 ) -> dict[str, Paths | str]:
     """The states' distribution over time or, for a propagation that does not apply, why not."""
-    found: dict[str, Paths | str] = {}
     plain = settings.model_copy(update={"noise": "independent", "exploration": 0.0})
-    for name, make in PROPAGATIONS.items():
+
+    def under(name: str) -> Paths | str:
         if reason := obstacle(plain, problem, name):
-            found[name] = reason
-            continue
-        precise = name in NEED_FLOAT64
+            return reason
+        precise, propagation = (
+            name in NEED_FLOAT64,
+            PROPAGATIONS[name](settings.noise, settings.particles),
+        )
         with jax.enable_x64(precise):
             world, actor = cast((scenario, policy), np.float64 if precise else np.float32)
-            outcome = simulate(make(settings.noise, settings.particles), world, actor, key)
-            found[name] = np.asarray(outcome.trajectories.states)
-    return found
+            return np.asarray(simulate(propagation, world, actor, key).trajectories.states)
+
+    return dict(zip(PROPAGATIONS, in_threads(under, PROPAGATIONS), strict=True))

@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from rollcast.control.mpc import EachAlone, Mpc
 from rollcast.control.world import World
+from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating, warn
 from rollcast.core.seeds import key_from, stream
 from rollcast.report.training import Rehearsal, training_report
@@ -60,6 +61,7 @@ def train(
     out: str | os.PathLike[str],
     *,
     evaluate: int | None = None,
+    device: str | None = None,
     progress: bool = False,
     on_epoch: Callable[[Epoch], None] | None = None,
     **settings: Any,
@@ -71,10 +73,11 @@ def train(
     """
     with validating("settings"):
         evaluate = _Options(evaluate=evaluate).evaluate
-    task, run, source = load_task(task), RunFolder(Path(out)), Source.load(Path(folder))
+    with on_device(device):
+        task, run, source = load_task(task), RunFolder(Path(out)), Source.load(Path(folder))
     run.existing_manifest()  # refuses a foreign folder before a lock is left in it
     opened = closing(Environment(task)) if task.env else nullcontext()
-    with jax.enable_x64(False), opened as environment:
+    with on_device(device), jax.enable_x64(False), opened as environment:
         logs, dynamics = source.episodes, source.dynamics
         problem = fitted_to_logs(problem_on(source.manifest.layout, task, environment), logs)
         chosen = settings_for(problem, source.manifest.noise, settings)

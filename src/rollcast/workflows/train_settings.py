@@ -184,6 +184,11 @@ def _misfit(settings: TrainSettings, problem: Problem, given: Mapping[str, Any])
         rows, title = settings.particles * problem.horizon, "particles × horizon"
     if rows * (settings.memory + settings.units) > MAX_UNROLLED:
         return f"{title} × (memory + units) is past the limit of {MAX_UNROLLED:,}"
+    if sac and settings.updates * rows * layout.n_action > MAX_REPLAY_VALUES:
+        return (
+            f"updates × batch × lookback × actions is past {MAX_REPLAY_VALUES:,}; "
+            "spread the updates over more epochs"
+        )
     if sac and settings.replay * 2 * (layout.n_state + layout.n_action + 2) > MAX_REPLAY_VALUES:
         return f"a replay of {settings.replay:,} steps is past {MAX_REPLAY_VALUES:,} values"
     return None

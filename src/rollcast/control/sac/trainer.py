@@ -108,7 +108,9 @@ class Sac(eqx.Module):
             return (agent, target, moments), readings
 
         # Drawn inside the loop, each number would be worked out again for every unit that uses it.
-        noise = jax.random.normal(key, (sizes.updates, length + 3, sizes.batch, actions), jnp.float32)
+        noise = jax.random.normal(
+            key, (sizes.updates, length + 3, sizes.batch, actions), jnp.float32
+        )
         learned, readings = jax.lax.scan(step, state[:3], noise)
         agent, target, moments = learned
         return SacState(agent, target, moments, state.replay), readings

@@ -48,8 +48,8 @@ def condition(
 def halved(stacked: Posterior) -> Posterior:
     """Without half of the rows of each root, if no variance then grows by more than TRUNCATION.
 
-    A row whose signal is e times the noise takes the variance along it down by 1 + e. Under a smooth
-    kernel most rows have almost none, and the root is most of a rollout's work.
+    A row whose signal is e times the noise takes the variance along it down by 1 + e. Under a
+    smooth kernel most rows have almost none, and the root is most of a rollout's work.
     """
     root, noise = np.asarray(stacked.root), np.asarray(stacked.root_noise)
     size, signal = noise.shape[1], np.where(noise > 0, np.maximum(noise, 1e-100) ** -2 - 1, 0)

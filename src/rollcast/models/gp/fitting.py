@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from rollcast.core.devices import in_threads
 from rollcast.core.errors import warn
 from rollcast.core.padding import pad
 from rollcast.core.trees import stack
@@ -44,11 +45,15 @@ def _fit(
     size = min(rows, BATCH)
     batches = pad(np.stack([rng.choice(rows, size, replace=False) for _ in range(STEPS)]), BATCH, 1)
     x, real, total = jax.device_put((samples.x[batches], np.arange(BATCH) < size, np.float64(rows)))
-    posteriors = []
-    for y in samples.y.T:
-        start = _initial_covariance(rng, kernels, inputs, hidden)
-        covariance = train(start, x, jax.device_put(y[batches]), real, total)
-        posteriors.append(condition(covariance, samples.x, y, max_points, rng))
+    starts = [_initial_covariance(rng, kernels, inputs, hidden) for _ in samples.y.T]
+    covariances = in_threads(
+        lambda one: train(one[0], x, jax.device_put(one[1][batches]), real, total),
+        zip(starts, samples.y.T, strict=True),
+    )
+    posteriors = [
+        condition(covariance, samples.x, y, max_points, rng)
+        for covariance, y in zip(covariances, samples.y.T, strict=True)
+    ]
     return GaussianProcess(stack(posteriors))
 
 

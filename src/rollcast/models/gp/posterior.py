@@ -90,7 +90,8 @@ class Functions(eqx.Module):
         for basis, x, weights in zip(self.bases, embedded, self.prior_weights, strict=True):
             value += row_sums(basis(x) * weights)
             of_prior.append(basis.pull_back(x, weights))
-        return value, posterior.pull_back(embedded, slopes, self.update_weights) + jnp.stack(of_prior)
+        of_update = posterior.pull_back(embedded, slopes, self.update_weights)
+        return value, of_update + jnp.stack(of_prior)
 
 
 @jax.custom_jvp
