@@ -44,9 +44,16 @@ class Work(NamedTuple):
     operations: float
 
 
-def compiled(function, *arguments):
-    jitted = eqx.filter_jit(function)
-    return lambda: jax.block_until_ready(jitted(*arguments))
+class Compiled:
+    def __init__(self, function, *arguments):
+        self.jitted, self.arguments = eqx.filter_jit(function), arguments
+
+    def __call__(self):
+        return jax.block_until_ready(self.jitted(*self.arguments))
+
+    def megabytes(self):
+        used = self.jitted.lower(*self.arguments).compile().compiled.memory_analysis()
+        return (used.argument_size_in_bytes + used.temp_size_in_bytes) / 2**20
 
 
 @cache
@@ -94,7 +101,7 @@ def policy_gradient(model, noise, points=POINTS, particles=PARTICLES, horizon=HO
     arguments = scenario, policy, jax.random.key(0), Smoothing(*exact)
     # A variance takes one product with a points × points matrix, and its gradient another.
     products = 4 * points**2 * 3 * copies * particles * horizon if noise == "independent" else 0
-    return Work(compiled(Sampling(noise, particles).ascent, *arguments), products)
+    return Work(Compiled(Sampling(noise, particles).ascent, *arguments), products)
 
 
 def ensemble(hidden):
@@ -121,7 +128,7 @@ def ensemble_rollout(noise, batch=1000):
     actions = np.random.default_rng(0).uniform(-2, 2, (batch, HORIZON, 1))
     starts, actions = cast((starts_in(episodes, batch), actions), np.float32)
     arguments = dynamics, past_of(starts, 1), actions, noise, jax.random.key(0)
-    return Work(compiled(replay, *arguments), operations * batch * HORIZON)
+    return Work(Compiled(replay, *arguments), operations * batch * HORIZON)
 
 
 def sac_updates():
@@ -137,9 +144,9 @@ def sac_updates():
     state = state._replace(replay=state.replay.add(*gathered))
     # Passes through a GRU and through a head, a backward one counting twice.
     operations = 32 * 64 * (7 * 2 * 128 * 384 + 15 * 2 * 2 * 128 * 128)
-    return Work(compiled(sac.update, state, jax.random.key(0)), SAC_UPDATES * operations)
+    return Work(Compiled(sac.update, state, jax.random.key(0)), SAC_UPDATES * operations)
 
 
 def matmul(size=2048):
     matrix = cast(np.random.default_rng(0).normal(size=(size, size)), np.float32)
-    return Work(compiled(lambda a: a @ a, matrix), 2 * size**3)
+    return Work(Compiled(lambda a: a @ a, matrix), 2 * size**3)

@@ -261,6 +261,17 @@ def test_states_are_capped_but_never_short_of_a_limit(tables, reached, ended):
     assert (episode.states.max(), episode.terminated) == (reached, ended)
 
 
+def test_training_starts_from_the_best_logs_where_their_mean_is_no_good():
+    problem = problem_of(Task(state=["x"], actions={"u": (-1, 1)}, horizon=8, target=[4]))
+    good, bad = np.repeat([[1.0], [0.0]], 4, axis=0), -np.ones((8, 1))
+    logs = [Episode(np.cumsum([[0.0], *u], axis=0), u) for u in [good] * 2 + [bad] * 6]
+    starts, rng = resting(problem, np.zeros((1, 1))), np.random.default_rng(0)
+    world = world_of(problem, Integrator(), problem.objective, starts, logs)
+    settings = settings_for(problem, "independent", SIZES["gradient"])
+    policy = settings.first_policy(problem, logs, world, rng)
+    assert run_episodes(world, policy)[0].states[-1] == pytest.approx(4, abs=0.5)
+
+
 def test_cart_pole_from_its_data_set_through_the_command_line(tmp_path, monkeypatch):
     def run(line):
         result = CliRunner().invoke(app, [*line.split(), "--json"], catch_exceptions=False)

@@ -9,17 +9,43 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rollcast.control.recall import act_on_recall, first_recall
 from rollcast.control.recurrent import Recurrent
+from rollcast.control.world import World
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.tasks.goal import spread_out
+from rollcast.tasks.scoring import score_episodes
 
 ROWS, STEPS = 2048, 150
+RANKED, BEST_SHARE = 128, 0.25  # episodes at most, and of those
 
 _ADAM = optax.adam(optax.cosine_decay_schedule(0.01, STEPS))
+
+
+def best_start(policy: Any, episodes: Sequence[Episode], world: World, key: PRNGKeyArray) -> Any:
+    """As the model rates them: an imitation of all the logs, one of the best, or `policy` itself.
+
+    The mean of good and bad runs may be neither. And in open-loop logs the state follows the
+    action, so to imitate them is positive feedback.
+    """
+    examples = [episodes, _best_of(episodes, world)]
+    candidates = [*(imitate(policy, some) for some in examples if some), policy]
+    ratings = [world.rate(one, key) for one in candidates]
+    worth = [float(one.value) - float(one.guidance) for one in ratings]
+    return candidates[np.nan_to_num(worth, nan=-np.inf).argmax()]
+
+
+def _best_of(episodes: Sequence[Episode], world: World) -> list[Episode]:
+    objective, horizon = world.scenario.objective, world.scenario.horizon
+    some = episodes[:: -(-len(episodes) // RANKED)]
+    count = int(BEST_SHARE * len(some))
+    if not count or (objective.goal is not None and objective.goal.ranged):
+        return []
+    means = np.nanmean(score_episodes(objective, some, horizon)[0], axis=1)
+    return [some[index] for index in np.argsort(-means)[:count]]
 
 
 def imitate(policy: Any, episodes: Sequence[Episode]) -> Any:

@@ -35,14 +35,14 @@ def on_device(kind: str | None) -> Iterator[None]:
 
 def on_accelerator() -> bool:
     """One wants a few large batches. A CPU wants small ones, which fit its cache, on every core."""
-    chosen = jax.config.jax_default_device or jax.default_backend()
+    chosen = jax.default_device.value or jax.default_backend()
     return getattr(chosen, "platform", chosen) != "cpu"
 
 
 def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
     """XLA runs a loop of small operations on one core, so independent ones get a thread each."""
     # New threads inherit none of JAX's scoped settings.
-    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+    x64, device = jax.enable_x64.value, jax.default_device.value
 
     def scoped(item: Any) -> Result:
         with jax.enable_x64(x64), jax.default_device(device):

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from rollcast.control.backprop import GUIDANCE, Backprop
-from rollcast.control.imitation import imitate
+from rollcast.control.imitation import best_start
 from rollcast.control.inputs import full_input
 from rollcast.control.mpc import Planner
 from rollcast.control.policies import NETWORKS, new_feedback
@@ -114,13 +114,7 @@ class TrainSettings(BaseModel):
             policy = new_feedback(self.controller, self.units, inputs, problem.bounds, rng)
         else:
             policy = new_recurrent(inputs, problem.bounds, self.memory, self._layers, rng, for_sac)
-        if for_sac:
-            return policy
-        # In open-loop logs the state follows the action, and imitating that is positive feedback.
-        both, key = (imitate(policy, episodes), policy), key_from(rng)
-        ratings = [world.rate(one, key) for one in both]
-        imitating, idle = (float(one.value) - float(one.guidance) for one in ratings)
-        return both[idle > imitating]
+        return policy if for_sac else best_start(policy, episodes, world, key_from(rng))
 
     @property
     def _layers(self) -> tuple[int, ...]:
