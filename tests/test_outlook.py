@@ -208,9 +208,9 @@ def test_the_tutorial(tmp_path, monkeypatch):
         assert errors.max() < 3
 
 
-def test_a_rough_residual_on_a_history_does_not_blow_up_the_gradient(tmp_path):
-    source = Source.load(fit_tank(tmp_path, model="ensemble", history=1))
-    kernel = ResidualKernel(jnp.full((1, 4), 1e-3), jnp.zeros(1))
+def test_a_rough_residual_does_not_blow_up_the_gradient(tmp_path):
+    source = Source.load(fit_tank(tmp_path, model="ensemble"))
+    kernel = ResidualKernel(jnp.full((1, 2), 1e-3), jnp.zeros(1))
     dynamics = eqx.tree_at(lambda one: one.regressor.kernel, source.dynamics, kernel)
     problem = on(source, **RIG)
     starts = resting(problem, np.array([[20.0]]))

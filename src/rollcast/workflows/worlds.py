@@ -18,7 +18,6 @@ from rollcast.data.episode import Episode
 from rollcast.data.windows import Windows, cut_windows
 from rollcast.models.drift import drift_of
 from rollcast.models.dynamics import Dynamics
-from rollcast.models.ensemble.regressor import Ensemble
 from rollcast.propagation.scenario import SOFTNESS, Scenario
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem, bind, by_position, plant_of_rig
@@ -52,7 +51,7 @@ def world_of(
     unit = np.where(is_constant(np.asarray(changes)), 1.0, changes.std(axis=0))
     caps = _caps(problem, np.vstack([states, starts.states[:, -1]]))
     past = _past(evenly(starts, STARTS))
-    model, objective, bounds = cast((_without_chaos(model), objective, problem.bounds), np.float32)
+    model, objective, bounds = cast((model, objective, problem.bounds), np.float32)
     scenario = Scenario(model, objective, past, bounds, problem.horizon)
     parts = caps, np.float64(penalty), unit, np.float64(softness)
     zero = cast(np.float64(0), np.float32)
@@ -104,17 +103,6 @@ def run_episodes(world: World, policy: Policy) -> list[Episode]:
         Episode(states[i, : n + 1], actions[i, :n], not going_on[i, -1], rewards[i, :n])
         for i, n in enumerate(going_on[:, :-1].sum(axis=1))
     ]
-
-
-def _without_chaos(model: Model) -> Model:
-    """A residual of the last changes of state feeds itself. Under sensor noise its slope is over 1,
-    and a gradient through it explodes."""
-    if not isinstance(model, Dynamics) or not model.layout.history:
-        return model
-    if not isinstance(model.regressor, Ensemble) or model.regressor.kernel is None:
-        return model
-    kernel = replace(model.regressor.kernel, has_slope=False)
-    return replace(model, regressor=replace(model.regressor, kernel=kernel))
 
 
 def _past(starts: Windows) -> Past:

@@ -22,7 +22,6 @@ class ResidualKernel(eqx.Module):
 
     lengths: Float[Array, "output input"]
     white_share: Float[Array, " output"]
-    has_slope: bool = eqx.field(static=True, default=True)  # else a gradient takes it for noise
 
     def draw(self, key: PRNGKeyArray, count: int) -> "ResidualFunctions":
         (outputs, inputs), dtype = self.lengths.shape, self.lengths.dtype
@@ -32,9 +31,7 @@ class ResidualKernel(eqx.Module):
         normal *= jax.lax.rsqrt(jnp.mean(normal**2, axis=-1, keepdims=True))
         frequencies = normal / (2 * jnp.pi * self.lengths.T[..., None])
         phases = jax.random.uniform(phase_key, (count, outputs, BASES), dtype)
-        return ResidualFunctions(
-            frequencies.reshape(inputs, -1), phases, self.white_share, self.has_slope
-        )
+        return ResidualFunctions(frequencies.reshape(inputs, -1), phases, self.white_share)
 
 
 class ResidualFunctions(eqx.Module):
@@ -43,20 +40,17 @@ class ResidualFunctions(eqx.Module):
     frequencies: Float[Array, "input feature"]  # in turns
     phases: Float[Array, "batch output basis"]
     white_share: Float[Array, " output"]
-    has_slope: bool = eqx.field(static=True)
 
     def __call__(
         self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
     ) -> Float[Array, "batch output"]:
-        x = x if self.has_slope else jax.lax.stop_gradient(x)
-        # Working the features out again costs a gradient less than keeping them.
-        smooth = jax.checkpoint(ResidualFunctions._smooth, prevent_cse=False)(self, x)
-        return jnp.sqrt(1 - self.white_share) * smooth + jnp.sqrt(self.white_share) * white
-
-    def _smooth(self, x: Float[Array, "batch input"]) -> Float[Array, "batch output"]:
-        turns = (x @ self.frequencies).reshape(self.phases.shape) + self.phases
+        # A gradient takes the function for noise. At short lengths its slope is over 1, and a
+        # gradient through it explodes.
+        turns = (jax.lax.stop_gradient(x) @ self.frequencies).reshape(self.phases.shape)
         # A product, since XLA compiles the polynomial under a sum into far slower code.
-        return cosine_of_turns(turns) @ jnp.full(BASES, (2 / BASES) ** 0.5, turns.dtype)
+        weights = jnp.full(BASES, (2 / BASES) ** 0.5, turns.dtype)
+        smooth = cosine_of_turns(turns + self.phases) @ weights
+        return jnp.sqrt(1 - self.white_share) * smooth + jnp.sqrt(self.white_share) * white
 
 
 def fit_residual_kernel(
