@@ -9,7 +9,7 @@ setup: .venv/installed
 # Every extra that runs without a GPU.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,minari,mujoco,onnx]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,cluster,minari,mujoco,onnx]'
 	touch $@
 
 demo: setup
@@ -40,5 +40,5 @@ bench: setup $(PEERS)/installed
 # Needs uv.
 pins:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
-		--extra dev --extra bullet --extra minari --extra mujoco --extra onnx \
+		--extra dev --extra bullet --extra cluster --extra minari --extra mujoco --extra onnx \
 		--no-header --no-annotate --output-file constraints.txt

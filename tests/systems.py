@@ -1,5 +1,9 @@
 """Small systems with known answers, and the data they give."""
 
+import os
+import time
+from pathlib import Path
+
 import equinox as eqx
 import gymnasium as gym
 import jax.numpy as jnp
@@ -40,6 +44,13 @@ def tank_step(level, inflow):
 
 
 TANK = {"env": Tank, "horizon": 20, "target": [40.0], "weights": [0.02]}
+
+
+def hanging_once():
+    if not (marker := Path(os.environ["HANG_ONCE"])).exists():
+        marker.write_text(str(os.getpid()))
+        time.sleep(300)
+    return rollcast.Task(**TANK)
 
 
 def run_tank(act, level=20.0, steps=20):

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from rollcast.workflows.model_env import ModelEnv as ModelEnv
     from rollcast.workflows.model_env import ModelVectorEnv as ModelVectorEnv
     from rollcast.workflows.predict import predict as predict
+    from rollcast.workflows.reproduction.reproduce import reproduce as reproduce
+    from rollcast.workflows.sweeps.sweep import sweep as sweep
     from rollcast.workflows.train import train as train
 
 __version__ = "0.1.0"
@@ -47,6 +49,8 @@ _HOMES = {
     "load_model": "storage.model",
     "load_policy": "storage.policy",
     "predict": "workflows.predict",
+    "reproduce": "workflows.reproduction.reproduce",
+    "sweep": "workflows.sweeps.sweep",
     "train": "workflows.train",
 }
 __all__ = list(_HOMES)

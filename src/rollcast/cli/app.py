@@ -8,6 +8,7 @@ import rollcast
 from rollcast.cli.forecasting import evaluate, fit, predict
 from rollcast.cli.learn import learn
 from rollcast.cli.offline import collect, export, train
+from rollcast.cli.sweeps import reproduce, sweep
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (learn, fit, evaluate, predict, collect, train, export):
+for command in (learn, fit, evaluate, predict, collect, train, export, sweep, reproduce):
     app.command()(command)
 
 

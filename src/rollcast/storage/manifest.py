@@ -26,6 +26,7 @@ class Evaluation(BaseModel):
     mean_return: float
     solved: int | None  # None where the reward gives "solved" no meaning
     real_steps: int
+    quartiles: tuple[float, float, float] | None = None  # of the returns
 
 
 class Round(BaseModel):
@@ -144,13 +145,17 @@ def load_manifest(folder: Path) -> Manifest:
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if not isinstance(version, int):
         raise RollcastError(f"{path} was not written by rollcast")
-    if version > FORMAT_VERSION:
-        raise RollcastError(
-            f"{folder} has format version {version}, and this rollcast reads up to "
-            f"{FORMAT_VERSION}; upgrade rollcast"
-        )
+    refuse_newer(folder, version)
     with validating(f"{path} is damaged"):
         return Manifest.model_validate(fields)
+
+
+def refuse_newer(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise RollcastError(
+            f"{path} has format version {version}, and this rollcast reads up to "
+            f"{FORMAT_VERSION}; upgrade rollcast"
+        )
 
 
 def member(folder: Path, name: str) -> Path:

@@ -4,12 +4,12 @@ import importlib
 import os
 import re
 import sys
-import tomllib
 from pathlib import Path
 
 import gymnasium as gym
 
 from rollcast.core.errors import RollcastError, describe
+from rollcast.core.toml import read_toml
 from rollcast.tasks.classic import MOUNTAIN_CAR, PENDULUM
 from rollcast.tasks.engines import DOUBLE_PENDULUM, SWING_UP
 from rollcast.tasks.simulated.catalogue import SIMULATED
@@ -46,14 +46,7 @@ def load_task(task: TaskLike) -> Task:
 
 
 def _read(path: Path) -> Task:
-    try:
-        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise RollcastError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise RollcastError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise RollcastError(f"{path} is not valid TOML: {error}") from None
+    fields = read_toml(path)
     for title in (title for title in fields if title not in ("env_options", "settings", "paper")):
         table = fields[title]
         for key in ("env", "horizon", "action_repeat", "reward", "terminal_reward", "crash_reward"):

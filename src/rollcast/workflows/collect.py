@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from rollcast.core.errors import RollcastError, validating
 from rollcast.storage.arrays import save_transitions
-from rollcast.workflows.datasets import DATASETS, mean_return, references
+from rollcast.workflows.datasets import DATASETS, episodes_of, mean_return, references
 from rollcast.workflows.worlds import true_problem
 
 
@@ -38,7 +38,7 @@ def collect(task: str, dataset: str, out: str | os.PathLike[str], *, seed: int =
     if Path(out).suffix.lower() != ".npz":
         raise RollcastError(f"a data set is saved as npz, so {out} must end in .npz")
     with jax.enable_x64(False):
-        episodes = [one for part in DATASETS[task][dataset] for one in part.run(task, seed)]
+        episodes = episodes_of(task, dataset, seed)
         known = references(task)
     returns = {"poor_return": known.poor, "expert_return": known.expert}
     save_transitions(Path(out), true_problem(task).layout, episodes, **returns)

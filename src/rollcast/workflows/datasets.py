@@ -89,6 +89,16 @@ DATASETS: dict[str, dict[str, tuple[Part, ...]]] = {
 }
 
 
+def episodes_of(task: str, dataset: str, seed: int) -> list[Episode]:
+    return [one for part in DATASETS[task][dataset] for one in part.run(task, seed)]
+
+
+def held_out_sets(task: str, dataset: str) -> dict[str, str]:
+    """The names of the sets in and out of the distribution of `dataset`."""
+    alike = f"{dataset}-test"
+    return {"test": alike if alike in DATASETS[task] else "test", "ood": "ood"}
+
+
 class References(BaseModel):
     """Mean returns on the true system."""
 

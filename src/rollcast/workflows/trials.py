@@ -97,4 +97,5 @@ def evaluate_policy(
         mean_return=float(np.mean(returns)),
         solved=solved if problem.task.target or by_survival else None,
         real_steps=steps,
+        quartiles=tuple(np.quantile(returns, [0.25, 0.5, 0.75])),
     )

@@ -1,0 +1,124 @@
+"""Figures and tables that set groups of runs side by side, over their seeds."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from rollcast.data.logs.writing import table_bytes
+from rollcast.report.figures import MODEL, REAL, WIDTH, data_uri, panels
+from rollcast.report.pages import render
+
+MAX_LINES = 10  # Matplotlib's colours
+LEGEND_ROW = 0.18  # inches
+DPI = 110
+
+
+@dataclass
+class Sheet:
+    """A report, and each of its figures and tables as a file. Fill it inside `styled`."""
+
+    files: dict[str, bytes] = field(default_factory=dict)
+    sections: list[dict[str, Any]] = field(default_factory=list)
+
+    def figure(self, name: str, title: str, note: str, figure: Figure) -> None:
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": None})
+        self.files[f"{name}.png"] = buffer.getvalue()
+        self.sections.append({"title": title, "note": note, "image": data_uri(figure)})
+
+    def table(self, name: str | None, title: str, note: str, table: pd.DataFrame) -> None:
+        if name is not None:
+            self.files[f"{name}.csv"] = table_bytes(table)
+        rows = [list(table.columns), *table.fillna("").to_numpy().tolist()]
+        self.sections.append({"title": title, "note": note, "rows": rows})
+
+    def finished(
+        self, title: str, settings: Mapping[str, Any], results: pd.DataFrame
+    ) -> dict[str, bytes]:
+        cells = results.drop_duplicates("cell")
+        if len(failed := cells[cells.status == "failed"]):
+            columns = ["cell", "task", "variant", "seed", "error"]
+            self.table(None, "Failed cells", "The same command tries them again.", failed[columns])
+        counts = cells.status.value_counts().to_dict()
+        context = {"title": title, "settings": settings, "counts": counts}
+        page = render("comparison.html", sections=self.sections, **context)
+        return self.files | {"report.html": page.encode()}
+
+
+def with_error(values: pd.Series, form: str = ".3g") -> str:
+    """The mean ± its standard error."""
+    if not values.count():
+        return ""
+    error = f" ± {values.sem():{form}}" if values.count() > 1 else ""
+    return f"{values.mean():{form}}{error}"
+
+
+def curves(
+    frame: pd.DataFrame, x: str, y: str, band: Sequence[str] | None = None, columns: int = 3
+) -> Figure:
+    """A panel for each `panel` and a line for each `variant`: the mean and its standard error.
+
+    Given the columns of a `band`, the medians of `y` and of those.
+    """
+    groups, variants = frame.groupby("panel", sort=False), list(frame.variant.unique())
+    figure, all_axes = panels(len(groups), columns, 2.6)
+    lines = {}
+    for axes, (title, rows) in zip(all_axes, groups, strict=True):
+        for variant, own in rows.groupby("variant", sort=False):
+            by_x, colour = own.groupby(x), f"C{variants.index(variant)}"
+            if band is None:
+                middle, error = by_x[y].mean(), by_x[y].sem()
+                low, high = middle - error, middle + error
+            else:
+                middle, low, high = (by_x[column].median() for column in (y, *band))
+            axes.fill_between(middle.index, low, high, color=colour, alpha=0.13, lw=0)
+            marker = "." if len(middle) <= 16 else None
+            (lines[variant],) = axes.plot(middle.index, middle, color=colour, marker=marker)
+        axes.set(title=title, xlabel=x.replace("_", " "))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    for axes in all_axes[::columns]:
+        axes.set_ylabel(y.replace("_", " "))
+    _legend(figure, lines)
+    return figure
+
+
+def dots(frame: pd.DataFrame, value: str) -> Figure:
+    """Each seed's value and their mean, for each `variant` in each `panel`."""
+    groups = frame.groupby("panel", sort=False)
+    counts = groups.variant.nunique() + 1
+    figure = Figure(figsize=(WIDTH, (0.22 * counts + 0.7).sum()), layout="constrained")
+    grid = figure.subplots(len(groups), squeeze=False, height_ratios=counts.to_numpy())
+    for axes, (title, rows) in zip(grid[:, 0], groups, strict=True):
+        _dots(axes, rows, value)
+        axes.set(title=title, xlabel=value.replace("_", " "))
+    return figure
+
+
+def _dots(axes: Axes, rows: pd.DataFrame, value: str) -> None:
+    places, names = pd.factorize(rows.variant)
+    means = rows[value].groupby(places).mean()
+    axes.plot(rows[value], places, "o", color=MODEL, alpha=0.5, mew=0)
+    axes.plot(means, means.index, "|", color=REAL, markersize=12, mew=2)
+    axes.set_yticks(np.arange(len(names)), [_short(name) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def _legend(figure: Figure, lines: Mapping[str, Any]) -> None:
+    """Above the panels, which make room for it."""
+    names = [_short(name) for name in lines]
+    columns = max(110 // (max(map(len, names)) + 6), 1)
+    old, margins = figure.get_figheight(), figure.subplotpars
+    new = old + LEGEND_ROW * ((len(names) - 1) // columns)
+    figure.set_figheight(new)
+    figure.subplots_adjust(bottom=margins.bottom * old / new, top=margins.top * old / new)
+    figure.legend(lines.values(), names, loc="upper center", ncols=columns, borderpad=0)
+
+
+def _short(name: str, most: int = 80) -> str:
+    return name if len(name) <= most else name[: most - 1] + "…"

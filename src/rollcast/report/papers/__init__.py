@@ -1,0 +1,1 @@
+"""The papers' tables and figures, drawn from our runs beside the published values."""

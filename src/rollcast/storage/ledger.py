@@ -1,0 +1,63 @@
+"""`cells.jsonl`: one line for each cell of a sweep that has been run. It is only added to."""
+
+import os
+from pathlib import Path
+
+from pydantic import BaseModel, JsonValue
+
+from rollcast.core.errors import RollcastError, validating
+from rollcast.storage.files import reading
+from rollcast.storage.folder import HARMLESS
+from rollcast.storage.manifest import FORMAT_VERSION, refuse_newer
+
+LEDGER = "cells.jsonl"
+
+
+class _Versioned(BaseModel):
+    format_version: int = FORMAT_VERSION
+
+
+class Entry(_Versioned):
+    key: str
+    cell: dict[str, JsonValue]  # what was asked for; the key is its checksum
+    error: str | None = None
+    warnings: list[str] = []
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    tables: dict[str, dict[str, list[JsonValue]]] = {}  # each by column
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / LEDGER
+        if folder.exists() and not folder.is_dir():
+            raise RollcastError(f"{folder} is a file; a sweep needs a folder")
+        if not self.path.exists() and {entry.name for entry in folder.glob("*")} - HARMLESS:
+            raise RollcastError(f"{folder} holds other files and no sweep; give an empty folder")
+
+    def open(self) -> dict[str, Entry]:
+        """The latest entry of each cell. Call it with the folder locked."""
+        self._append(b"")
+        with reading(self.path):
+            whole, _, torn = self.path.read_bytes().rpartition(b"\n")
+        entries = {}
+        for number, line in enumerate(whole.splitlines(), 1):
+            with validating(f"line {number} of {self.path} is damaged; delete it to run it again"):
+                refuse_newer(self.path, _Versioned.model_validate_json(line).format_version)
+                entry = Entry.model_validate_json(line)
+            entries[entry.key] = entry
+        if torn:  # a write that was cut short
+            os.truncate(self.path, self.path.stat().st_size - len(torn))
+        return entries
+
+    def add(self, entry: Entry) -> None:
+        self._append(entry.model_dump_json().encode() + b"\n")
+
+    def _append(self, content: bytes) -> None:
+        try:
+            with self.path.open("ab") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise RollcastError(f"cannot write {self.path}: {error.strerror}") from error

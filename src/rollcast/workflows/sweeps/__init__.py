@@ -1,0 +1,1 @@
+"""Many runs, shared out among workers."""

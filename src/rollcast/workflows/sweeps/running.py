@@ -1,0 +1,120 @@
+"""The cells that are not finished yet are run, and all of them become tidy tables."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+from pydantic import BaseModel, Field
+
+from rollcast.core.errors import RollcastError, validating
+from rollcast.data.logs.writing import table_bytes
+from rollcast.storage.files import write_atomically
+from rollcast.storage.folder import RunFolder
+from rollcast.storage.ledger import Entry, Ledger
+from rollcast.storage.manifest import member
+from rollcast.workflows.progress import STDERR
+from rollcast.workflows.sweeps.cell import Cell, Tables
+
+RUNS = "runs"
+
+
+class _Where(BaseModel):
+    scheduler: Annotated[str, Field(min_length=1)] | None
+    workers: Annotated[int, Field(ge=1, le=512)] | None
+
+
+@dataclass(frozen=True)
+class Runner:
+    folder: Path
+    scheduler: str | None
+    workers: int | None
+    dry_run: bool
+    progress: bool
+
+    def run(
+        self, cells: Sequence[Cell], keep_runs: bool, present: Callable[[Tables], None]
+    ) -> pd.DataFrame:
+        """`present` is given the tables at the end, even of a sweep that is cut short."""
+        with validating("settings"):
+            where = _Where(scheduler=self.scheduler, workers=self.workers)
+        if where.scheduler and where.workers:
+            raise RollcastError("workers is the size of the local cluster; a scheduler has its own")
+        ledger = Ledger(self.folder)
+        with RunFolder(self.folder).locked():
+            entries = ledger.open()
+            due = {one.key: one for one in cells if _status(entries.get(one.key)) != "finished"}
+            self._say(f"{len(due)} of {len({one.key for one in cells})} cells to run")
+            try:
+                if due and not self.dry_run:
+                    self._run(due, keep_runs, ledger, entries)
+            finally:
+                tables = _tables(cells, entries)
+                for name, table in tables.items():
+                    write_atomically(self.folder / f"{name}.csv", table_bytes(table))
+                present(tables)
+        return tables["results"]
+
+    def _run(
+        self, due: Mapping[str, Cell], keep_runs: bool, ledger: Ledger, entries: dict[str, Entry]
+    ) -> None:
+        try:
+            from rollcast.workflows.sweeps.cluster import connected, outcomes
+        except ImportError:
+            raise RollcastError("a sweep needs Dask: pip install 'rollcast[cluster]'") from None
+        with (
+            connected(self.scheduler, self.workers, len(due)) as client,
+            closing(outcomes(client, list(due.values()), keep_runs)) as ended,
+        ):
+            for count, (entry, files) in enumerate(ended, 1):
+                for name, content in files.items():
+                    write_atomically(member(self.folder / RUNS / entry.key, name), content)
+                ledger.add(entry)
+                entries[entry.key], cell = entry, due[entry.key]
+                news = f"failed: {entry.error}" if entry.error else f"{entry.seconds:.0f} s"
+                title = " ".join(filter(None, [cell.task, cell.case, label(cell.settings)]))
+                self._say(f"{count}/{len(due)} {title}, seed {cell.seed}: {news}")
+
+    def _say(self, line: str) -> None:
+        if self.progress:
+            STDERR.print(line)
+
+
+def label(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={_plain(value)}" for name, value in settings.items())
+
+
+def _plain(value: Any) -> Any:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+
+
+def _status(entry: Entry | None) -> str:
+    return "pending" if entry is None else "failed" if entry.error else "finished"
+
+
+def _tables(cells: Sequence[Cell], entries: Mapping[str, Entry]) -> Tables:
+    """A cell with no results still has its row there."""
+    names = list(dict.fromkeys(name for cell in cells for name in cell.settings))
+    rows: dict[str, list[dict[str, Any]]] = {"results": []}
+    for cell in cells:
+        entry = entries.get(cell.key)
+        head: dict[str, Any] = {"cell": cell.key, "task": cell.task or "", "case": cell.case}
+        head |= {name: _plain(cell.settings.get(name)) for name in names} | {"seed": cell.seed}
+        found = {name: pd.DataFrame(one) for name, one in (entry.tables if entry else {}).items()}
+        own = found.pop("results", pd.DataFrame()).to_dict("records") or [{}]
+        rows["results"] += [head | {"status": _status(entry)} | row | _tail(entry) for row in own]
+        for name, table in found.items():
+            rows.setdefault(name, []).extend(head | row for row in table.to_dict("records"))
+    tables = {name: pd.DataFrame(records) for name, records in rows.items()}
+    last = list(_tail(None))
+    tables["results"] = tables["results"][[*tables["results"].columns.drop(last), *last]]
+    return tables
+
+
+def _tail(entry: Entry | None) -> dict[str, Any]:
+    entry = entry or Entry(key="", cell={})
+    times = {"seconds": entry.seconds, "cpu_seconds": entry.cpu_seconds}
+    return times | {"warnings": " | ".join(entry.warnings), "error": entry.error or ""}

@@ -1,0 +1,42 @@
+"""A grid of tasks, settings and seeds, from a file to a table and a report."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from rollcast.report.sweeps import sweep_report
+from rollcast.storage.files import write_atomically
+from rollcast.workflows.sweeps.cell import Tables
+from rollcast.workflows.sweeps.grid import read_sweep
+from rollcast.workflows.sweeps.running import Runner, label
+
+
+def sweep(
+    file: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    dry_run: bool = False,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Run the cells of a sweep file that `out` does not hold yet, and return `results.csv`.
+
+    They run in `workers` local processes, by default one for each core, or on the Dask cluster at
+    `scheduler`. A cell that fails has the status "failed", and is tried again by the next call.
+    """
+    folder, (plan, cells) = Path(out), read_sweep(Path(file))
+    variants = {
+        (cell.key, cell.case): f"{cell.case} {label({k: cell.settings[k] for k in plan.grid})}"
+        for cell in cells
+    }
+
+    def present(tables: Tables) -> None:
+        results = tables["results"]
+        names = [variants[pair].strip() for pair in zip(results.cell, results.case, strict=True)]
+        labelled = results.assign(variant=[name or plan.command for name in names])
+        for name, content in sweep_report(Path(file).name, plan.model_dump(), labelled).items():
+            write_atomically(folder / name, content)
+
+    return Runner(folder, scheduler, workers, dry_run, progress).run(cells, plan.keep_runs, present)
