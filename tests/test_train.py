@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import equinox as eqx
 import jax
@@ -21,7 +22,8 @@ from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.data.windows import cut_windows
 from rollcast.models.doubt import doubt
-from rollcast.models.drift import Drift, drift_of
+from rollcast.models.drift import Drift
+from rollcast.models.drift_fitting import drift_of
 from rollcast.storage import files
 from rollcast.storage.arrays import load_episodes
 from rollcast.storage.weights import load_weights
@@ -217,10 +219,10 @@ def test_drift_is_as_large_as_what_least_squares_leaves(tmp_path, base):
     transitions = cut_windows(load_episodes(tmp_path / "data.npz"), 1)
     # The sensor's noise of 0.02 enters a change twice.
     expected = 2 * 0.02 * np.hypot(1, 0.9)
-    drift = drift_of(dynamics, transitions, np.ones(1), 2.0)
+    drift = drift_of(dynamics, transitions, 2.0)
     assert drift.deviation == pytest.approx(expected, rel=0.2)
     assert drift.length == 2
-    assert drift_of(dynamics, transitions, np.full(1, 0.01), 2.0).length == 0.5
+    assert drift_of(dynamics, transitions, 2.0, np.full(1, 0.01)).length == 0.5
 
 
 def test_drawn_systems_part_ways_only_outside_the_data_where_doubt_levels_off(model):
@@ -229,7 +231,7 @@ def test_drawn_systems_part_ways_only_outside_the_data_where_doubt_levels_off(mo
 
     @jax.jit
     def spread_and_doubt(level):
-        system = drift.added_to(dynamics.draw(KEY, 400, "independent"), dynamics, KEY, 400)
+        system = replace(dynamics, drift=drift).draw(KEY, 400, "independent")
         state, action = jnp.split(
             dynamics.inputs.restore(jnp.zeros((400, 2)).at[:, 0].set(level)), 2, 1
         )

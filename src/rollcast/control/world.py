@@ -102,11 +102,10 @@ class World(eqx.Module):
         return goal.set_points(jnp.where(changed[..., None], second[:, None], first[:, None]))
 
     def draw(self, key: PRNGKeyArray, count: int) -> System:
-        model, (system_key, drift_key) = self.scenario.model, jax.random.split(key)
-        system = model.draw(system_key, count, self.noise)
-        if self.drift is None or not isinstance(model, Dynamics):
-            return system
-        return self.drift.added_to(system, model, drift_key, count)
+        model = self.scenario.model
+        if isinstance(model, Dynamics):
+            model = replace(model, drift=self.drift)
+        return model.draw(key, count, self.noise)
 
     def penalties(self, starts: Past, paths: Trajectories) -> Float[Array, "batch horizon"]:
         model, (count, horizon, _) = self.scenario.model, paths.actions.shape

@@ -12,6 +12,7 @@ from rollcast.core.scaling import Scaler, fit_scaler, is_constant
 from rollcast.core.storable import storable
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows
+from rollcast.models.drift import Drift
 from rollcast.models.features import features, regression_pairs
 from rollcast.models.linear import least_squares, whitening
 from rollcast.models.options import ModelOptions
@@ -36,6 +37,7 @@ class Dynamics(eqx.Module):
     support: Support
     base: Float[Array, "input state"] | None = None
     recalibration: Recalibration | None = None
+    drift: Drift | None = None  # of draws only
 
     def standardised(
         self, past: Past, action: Float[Array, "batch action"]
@@ -63,7 +65,11 @@ class Dynamics(eqx.Module):
         )
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> System:
-        return DrawnSystem(self, self.regressor.draw(key, count, noise))
+        slopes = None
+        if self.drift is not None:
+            key, drift_key = jax.random.split(key)
+            slopes = self.drift.slopes(drift_key, count)
+        return DrawnSystem(self, self.regressor.draw(key, count, noise), slopes)
 
     def inputs_of(self, transitions: Windows) -> Float[np.ndarray, "rows input"]:
         return self.inputs.on_host(regression_pairs(self.layout, transitions)[0])
@@ -72,6 +78,7 @@ class Dynamics(eqx.Module):
 class DrawnSystem(eqx.Module):
     dynamics: Dynamics
     function: Draw
+    slopes: Float[Array, "batch input state"] | None  # of the drift
 
     def step(
         self,
@@ -84,7 +91,10 @@ class DrawnSystem(eqx.Module):
         if (recalibration := self.dynamics.recalibration) is not None:
             mean = self.dynamics.regressor.predict(x).mean
             y = recalibration.trust * mean + recalibration.spread * (y - mean)
-        return past.state + self.dynamics.change(x, y)
+        state, drift = past.state + self.dynamics.change(x, y), self.dynamics.drift
+        if drift is None or self.slopes is None:
+            return state
+        return state + drift.change(x, self.slopes)
 
 
 def fit_dynamics(

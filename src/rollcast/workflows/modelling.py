@@ -17,6 +17,7 @@ from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows, cut_windows
+from rollcast.models.drift_fitting import drift_of
 from rollcast.models.dynamics import Dynamics, Recalibration, fit_dynamics
 from rollcast.models.ensemble.regressor import Ensemble
 from rollcast.models.features import feature_names
@@ -102,6 +103,11 @@ def fit_model(
         held_out = hold_out(transitions, folds, fit, settings.seed)
         yardstick = hold_out(transitions, folds, fit_linear, settings.seed)
     found = _recalibrate(held_out, settings) if settings.recalibration else None
+    # A GP knows where its data ends. A network does not.
+    if settings.recalibration and isinstance(dynamics.regressor, Ensemble):
+        pairs = zip(held_out.models, folds, strict=True)
+        models = [_drifting(model, transitions[~fold.held]) for model, fold in pairs]
+        held_out, dynamics = replace(held_out, models=models), _drifting(dynamics, transitions)
     validated, notes = _validate(held_out.recalibrated(found), yardstick, transitions, settings)
     if found is not None and float(found.trust) == 0:
         notes.append(
@@ -109,6 +115,10 @@ def fit_model(
             "so it supplies only the uncertainty, around the linear mean"
         )
     return Fitted(replace(dynamics, recalibration=found), linear, validated, notes)
+
+
+def _drifting(dynamics: Dynamics, transitions: Windows) -> Dynamics:
+    return replace(dynamics, drift=drift_of(dynamics, transitions, 1.0))
 
 
 def _wants_supple(settings: FitSettings, dynamics: Dynamics, rows: int) -> bool:

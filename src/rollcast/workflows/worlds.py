@@ -16,7 +16,7 @@ from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.data.windows import Windows, cut_windows
-from rollcast.models.drift import drift_of
+from rollcast.models.drift_fitting import drift_of
 from rollcast.models.dynamics import Dynamics
 from rollcast.propagation.scenario import SOFTNESS, Scenario
 from rollcast.tasks.objective import Objective
@@ -59,7 +59,7 @@ def world_of(
     if not isinstance(model, Dynamics):
         return world
     transitions = cut_windows(episodes, model.layout.history + 1)
-    return replace(world, drift=drift_of(model, transitions, unit, drift))
+    return replace(world, drift=drift_of(model, transitions, drift, unit))
 
 
 def for_practice(world: World, starts: Windows | None) -> World:

@@ -1,0 +1,41 @@
+"""Where a model's drift begins, and how steep it is."""
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.trees import cast
+from rollcast.data.windows import Windows
+from rollcast.models.drift import Drift
+from rollcast.models.dynamics import Dynamics
+from rollcast.models.features import is_change, regression_pairs
+from rollcast.models.linear import least_squares, whitening
+
+# The share of the data at each end of an input's range that counts as outside it. A few passes
+# through a region do not teach a model what staying there is like.
+TAIL = 0.02
+# How far outside, in standard deviations, half of `ignorance` is reached, by the share of a step's
+# change that is not linear. A nearly linear model holds further, and a steep rise would wall it in.
+NONLINEAR_SHARES, LENGTHS = (0.3, 0.8), (2.0, 0.5)
+
+# A slope on a history's changes feeds back on itself, and under sensor noise would blow up.
+CHANGE_REACH = 1.0
+
+
+def drift_of(
+    dynamics: Dynamics,
+    transitions: Windows,
+    strength: float,
+    unit: Float[np.ndarray, " state"] | float = 1.0,
+) -> Drift:
+    """The slopes scale with what is not linear in the data, so an exact output stays exact.
+
+    `unit`, each state's typical change, bears only on `ignorance`.
+    """
+    x, left = dynamics.inputs_of(transitions), np.asarray(dynamics.outputs.scale)
+    if dynamics.base is None:
+        centred, y = x - x.mean(axis=0), regression_pairs(dynamics.layout, transitions)[1]
+        left = np.std(y - centred @ least_squares(centred, y, whitening(centred, y)), axis=0)
+    length = np.interp(np.linalg.norm(left / unit), NONLINEAR_SHARES, LENGTHS)
+    edges = np.quantile(x, [TAIL, 1 - TAIL], axis=0)
+    reach = np.where(is_change(dynamics.layout), CHANGE_REACH, np.inf)
+    return Drift(*cast((edges, strength * left, length, reach), np.float32))
