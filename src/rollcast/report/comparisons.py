@@ -56,7 +56,8 @@ def with_error(values: pd.Series, form: str = ".3g") -> str:
     if not values.count():
         return ""
     error = f" ± {values.sem():{form}}" if values.count() > 1 else ""
-    return f"{values.mean():{form}}{error}"
+    # A true minus sign: a spreadsheet would take text that starts with a hyphen for a formula.
+    return f"{values.mean():{form}}{error}".replace("-", "−", values.mean() < 0)
 
 
 def curves(

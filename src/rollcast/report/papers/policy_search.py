@@ -73,6 +73,6 @@ def _summary(runs: pd.DataFrame, best: pd.DataFrame) -> pd.DataFrame:
                 }
             )
         if task in best.index:
-            reward = f"{best.mean_reward[task]:.3f}"
+            reward = with_error(best.mean_reward[[task]], ".3f")
             table.append({"task": task, "method": OPTIMUM, "reward, last trial": reward})
     return pd.DataFrame(table)

@@ -24,6 +24,6 @@ def ours(rows: pd.DataFrame, cell: Callable[[pd.DataFrame], str], source: str = 
 
 
 def theirs(numbers: Sequence[Sequence[float]], form: str) -> Row:
-    cells = [form.format(*values) for values in zip(*numbers, strict=True)]
+    cells = [form.format(*values).replace("-", "−") for values in zip(*numbers, strict=True)]
     padded = [""] * (len(DATA_SETS) - len(cells)) + cells
     return {"source": "paper", **dict(zip(DATA_SETS.values(), padded, strict=True))}

@@ -26,7 +26,7 @@ from rollcast.workflows.settings import FitSettings
 from rollcast.workflows.sweeps.cell import Cell, Tables
 from rollcast.workflows.worlds import true_problem
 
-HORIZON, WINDOWS, SAMPLES = 10, 500, 100
+HORIZON, SAMPLES = 10, 50
 MODELS: dict[str, dict[str, Any]] = {
     PUBLISHED_NETWORKS: {"preset": "paper", "validation": False},
     "rollcast's default": {},
@@ -36,10 +36,12 @@ MODELS: dict[str, dict[str, Any]] = {
 
 
 def cells(budget: str, first: int) -> list[Cell]:
-    """The standard budget is the published one."""
-    seeds, sets = (1, list(DATA_SETS)[1:2]) if budget == "quick" else (5, list(DATA_SETS))
+    seeds, sets = 5, list(DATA_SETS)
+    sizes: dict[str, Any] = {"windows": 300 if budget == "standard" else 2000}
+    if budget == "quick":
+        seeds, sets, sizes = 1, sets[1:2], {"windows": 20, "validation": False}
     return [
-        Cell(replaying, task, {"dataset": dataset} | MODELS[model], seed, model)
+        Cell(replaying, task, {"dataset": dataset} | MODELS[model] | sizes, seed, model)
         for seed, (task, dataset), model in product(range(first, first + seeds), sets, MODELS)
     ]
 
@@ -47,7 +49,7 @@ def cells(budget: str, first: int) -> list[Cell]:
 def replaying(cell: Cell, scratch: Path) -> Tables:
     """The published networks are scored under both noises, and with each count of members."""
     name, given = str(cell.task), dict(cell.settings)
-    dataset = given.pop("dataset")
+    dataset, most = given.pop("dataset"), given.pop("windows")
     settings, tests = FitSettings(seed=cell.seed, **given), held_out_sets(name, dataset)
     data = {split: episodes_of(name, one, cell.seed) for split, one in tests.items()}
     training, rows = episodes_of(name, dataset, cell.seed), []
@@ -58,16 +60,17 @@ def replaying(cell: Cell, scratch: Path) -> Tables:
         for split, size, noise in product(data, sizes, get_args(Noise)):
             model = _with_members(dynamics, slice(size)) if published else dynamics
             about = {"split": split, "size": size, "noise": noise}
-            rows += [about | row for row in _scores(model, _windows(data[split]), noise, cell.seed)]
+            windows = _windows(data[split], most)
+            rows += [about | row for row in _scores(model, windows, noise, cell.seed)]
         tables = {"results": pd.DataFrame(rows).round(3)}
         if published:
             tables["correlations"] = _correlations(dynamics, settings.members, data["test"])
     return tables
 
 
-def _windows(episodes: list[Episode]) -> Windows:
+def _windows(episodes: list[Episode], most: int) -> Windows:
     windows = cut_windows(episodes, HORIZON, every=HORIZON)
-    return windows[thinned(np.arange(len(windows)), WINDOWS)]
+    return windows[thinned(np.arange(len(windows)), most)]
 
 
 def _scores(model: Dynamics, windows: Windows, noise: Noise, seed: int) -> Iterator[dict[str, Any]]:
