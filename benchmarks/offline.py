@@ -39,7 +39,7 @@ def measure(row, seed, out):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=SETS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(100, 103))
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(103, 106))
     parser.add_argument("--out", type=Path, default=Path("runs/offline"))
     options = parser.parse_args()
     warnings.simplefilter("ignore", rollcast.RollcastWarning)
