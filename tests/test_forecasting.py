@@ -192,11 +192,13 @@ def test_evaluate_says_how_far_the_data_lies_outside(fitted, tmp_path):
     assert rollcast.evaluate(fitted[0], wild).outside.excess["torque"] > 4
 
 
-def test_forecasts_far_outside_the_logs_are_wide_enough(fitted, tmp_path):
-    harder = [swinging(seed, push=5.0) for seed in range(10, 13)]
-    result = rollcast.evaluate(fitted[0], harder, report=tmp_path / "page.html")
-    assert result.outside.share > 0.1
-    assert result.overconfidence < 0.06
+def test_forecasts_widen_outside_the_logs_and_only_so_far(fitted):
+    def spread(torque):
+        return fitted[1].forecast([[0.0, 0.0]], [[torque]], samples=1000)[:, 0, 1].std()
+
+    slope = np.asarray(fitted[1]._dynamics.drift.deviation)[1]
+    assert spread(0.0) < 0.5 * slope
+    assert spread(9.0) == pytest.approx(2 * slope, rel=0.25)
 
 
 def test_predict_writes_the_quantiles_of_the_forecast(fitted, tmp_path):

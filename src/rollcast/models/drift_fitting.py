@@ -26,6 +26,7 @@ def drift_of(
     transitions: Windows,
     strength: float,
     unit: Float[np.ndarray, " state"] | float = 1.0,
+    farthest: float = np.inf,
 ) -> Drift:
     """The slopes scale with what is not linear in the data, so an exact output stays exact.
 
@@ -37,5 +38,5 @@ def drift_of(
         left = np.std(y - centred @ least_squares(centred, y, whitening(centred, y)), axis=0)
     length = np.interp(np.linalg.norm(left / unit), NONLINEAR_SHARES, LENGTHS)
     edges = np.quantile(x, [TAIL, 1 - TAIL], axis=0)
-    reach = np.where(is_change(dynamics.layout), CHANGE_REACH, np.inf)
+    reach = np.where(is_change(dynamics.layout), CHANGE_REACH, farthest)
     return Drift(*cast((edges, strength * left, length, reach), np.float32))

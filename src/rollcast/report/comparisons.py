@@ -57,7 +57,7 @@ def with_error(values: pd.Series, form: str = ".3g") -> str:
         return ""
     error = f" ± {values.sem():{form}}" if values.count() > 1 else ""
     # A true minus sign: a spreadsheet would take text that starts with a hyphen for a formula.
-    return f"{values.mean():{form}}{error}".replace("-", "−", values.mean() < 0)
+    return f"{values.mean():{form}}{error}".replace("-", "−")
 
 
 def curves(

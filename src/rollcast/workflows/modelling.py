@@ -32,6 +32,8 @@ RESIDUAL_ROWS = 8192  # of each fold
 NOISE_FREE = 0.02  # a white share
 MOSTLY_EXPLAINED = 0.5  # the variance that the networks leave, of what they were given
 SUPPLE_FROM = 3000  # rows; on fewer, a freer network extrapolates wildly
+# In standard deviations. Longer slopes blow a few paths up, and the mean forecast with them.
+DRIFT_REACH = 2.0
 STAGES = FOLDS + 2
 
 
@@ -104,7 +106,7 @@ def fit_model(
         yardstick = hold_out(transitions, folds, fit_linear, settings.seed)
     found = _recalibrate(held_out, settings) if settings.recalibration else None
     # A GP knows where its data ends. A network does not.
-    if settings.recalibration and isinstance(dynamics.regressor, Ensemble):
+    if found is not None and float(found.trust) and isinstance(dynamics.regressor, Ensemble):
         pairs = zip(held_out.models, folds, strict=True)
         models = [_drifting(model, transitions[~fold.held]) for model, fold in pairs]
         held_out, dynamics = replace(held_out, models=models), _drifting(dynamics, transitions)
@@ -118,7 +120,7 @@ def fit_model(
 
 
 def _drifting(dynamics: Dynamics, transitions: Windows) -> Dynamics:
-    return replace(dynamics, drift=drift_of(dynamics, transitions, 1.0))
+    return replace(dynamics, drift=drift_of(dynamics, transitions, 1.0, farthest=DRIFT_REACH))
 
 
 def _wants_supple(settings: FitSettings, dynamics: Dynamics, rows: int) -> bool:
