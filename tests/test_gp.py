@@ -185,6 +185,12 @@ def test_likelihood_gradient_agrees_with_finite_differences(chirp):
     assert float(slope) == pytest.approx(float(ahead - behind) / 2e-6, rel=1e-5)
 
 
+def test_points_a_rounding_error_apart_give_the_roughest_kernel_no_slope():
+    slope = jax.grad(lambda gap: KERNELS["matern-1/2"].profile(gap**2, jnp.ones(()))[0])
+    assert slope(1e-16) == 0
+    assert slope(1e-9) == pytest.approx(-1)
+
+
 def pendulum_coverage(fitter, episodes):
     layout, covered = Layout(("cos", "sin", "speed"), ("torque",)), []
     new_x, new_y = regression_pairs(layout, cut_windows(pendulum_episodes(20, 99), 1))

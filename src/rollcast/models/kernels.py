@@ -26,8 +26,10 @@ class Kernel(NamedTuple):
 
 
 def _distance(squared: Grid) -> Grid:
-    # The offset keeps the gradient finite where two points coincide.
-    return jnp.sqrt(squared + jnp.finfo(squared.dtype).eps ** 2)
+    """Where two points coincide it has no slope, even if fused rounding sets them a hair apart."""
+    rounding = jnp.finfo(squared.dtype).eps ** 2
+    squared = jnp.where(squared > 1e4 * rounding, squared, jax.lax.stop_gradient(squared))
+    return jnp.sqrt(squared + rounding)
 
 
 def _squared_exponential(squared: Grid, shape: Scalar) -> tuple[Grid, Grid]:
