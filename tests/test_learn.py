@@ -128,14 +128,17 @@ def test_an_edited_reward_function_is_noticed(tmp_path):
 
 
 @pytest.mark.slow
-def test_more_trials_compile_only_when_the_data_outgrows_its_padding(tmp_path, caplog):
+def test_more_trials_compile_only_when_the_data_outgrows_its_padding(tmp_path, caplog, request):
     counts = []
 
     def count(entry):
         counts.append(sum(line.startswith("Compiling") for line in caplog.messages))
 
     jax.clear_caches()
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+    # Not scoped, or the search's threads would go unlogged.
+    jax.config.update("jax_log_compiles", True)
+    request.addfinalizer(lambda: jax.config.update("jax_log_compiles", False))
+    with caplog.at_level(logging.WARNING):
         rollcast.learn(Task(**TANK), tmp_path, trials=8, on_trial=count, **QUICK)
     # The data passes 128 transitions once, which compiles the search and the rating again.
     assert 4 <= counts[0] <= 10
