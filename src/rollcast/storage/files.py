@@ -12,13 +12,19 @@ PARTIAL = ".partial"
 
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(path.name + PARTIAL)
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise RollcastError(f"cannot write {path}: {error.strerror}") from error
 

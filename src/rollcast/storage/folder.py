@@ -18,6 +18,14 @@ LOCK = ".lock"
 HARMLESS = {LOCK, MANIFEST + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
+def refuse_foreign(path: Path, kind: str) -> None:
+    """For a folder that holds no `kind` of ours."""
+    if path.exists() and not path.is_dir():
+        raise RollcastError(f"{path} is a file; a {kind} needs a folder")
+    if path.exists() and {entry.name for entry in path.iterdir()} - HARMLESS:
+        raise RollcastError(f"{path} holds other files and no {kind}; give an empty folder")
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -28,10 +36,7 @@ class RunFolder:
         """None where a new run may begin."""
         if (self.path / MANIFEST).exists():
             return load_manifest(self.path)
-        if self.path.exists() and not self.path.is_dir():
-            raise RollcastError(f"{self.path} is a file; a run needs a folder")
-        if self.path.exists() and {entry.name for entry in self.path.iterdir()} - HARMLESS:
-            raise RollcastError(f"{self.path} holds other files and no run; give an empty folder")
+        refuse_foreign(self.path, "run")
         return None
 
     @contextmanager

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, JsonValue
 
-from rollcast.core.errors import RollcastError, validating
-from rollcast.storage.files import reading
-from rollcast.storage.folder import HARMLESS
+from rollcast.core.errors import validating
+from rollcast.storage.files import reading, writing
+from rollcast.storage.folder import refuse_foreign
 from rollcast.storage.manifest import FORMAT_VERSION, refuse_newer
 
 LEDGER = "cells.jsonl"
@@ -30,10 +30,8 @@ class Entry(_Versioned):
 class Ledger:
     def __init__(self, folder: Path) -> None:
         self.path = folder / LEDGER
-        if folder.exists() and not folder.is_dir():
-            raise RollcastError(f"{folder} is a file; a sweep needs a folder")
-        if not self.path.exists() and {entry.name for entry in folder.glob("*")} - HARMLESS:
-            raise RollcastError(f"{folder} holds other files and no sweep; give an empty folder")
+        if not self.path.exists():
+            refuse_foreign(folder, "sweep")
 
     def open(self) -> dict[str, Entry]:
         """The latest entry of each cell. Call it with the folder locked."""
@@ -54,10 +52,7 @@ class Ledger:
         self._append(entry.model_dump_json().encode() + b"\n")
 
     def _append(self, content: bytes) -> None:
-        try:
-            with self.path.open("ab") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise RollcastError(f"cannot write {self.path}: {error.strerror}") from error
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())

@@ -15,8 +15,8 @@ from rollcast.data.episode import Episode
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
 
-_rewards = eqx.filter_jit(Objective.rewards)
-_alive = eqx.filter_jit(Objective.alive)
+rewards_along = eqx.filter_jit(Objective.rewards)
+alive_along = eqx.filter_jit(Objective.alive)
 _margin = eqx.filter_jit(Objective.margin)
 
 
@@ -24,7 +24,7 @@ def step_rewards(objective: Objective, episode: Episode) -> Float[np.ndarray, " 
     size = padded_size(len(episode), 256)
     padded = pad(episode.states, size + 1), pad(episode.actions, size)
     trajectories = Trajectories(*(jax.device_put(rows[None].astype(np.float32)) for rows in padded))
-    return np.asarray(_rewards(objective, trajectories), np.float64)[0, : len(episode)]
+    return np.asarray(rewards_along(objective, trajectories), np.float64)[0, : len(episode)]
 
 
 def score_episodes(
@@ -39,8 +39,8 @@ def score_episodes(
     actions = np.stack([one.actions.take(rows[:-1], axis=0, mode="clip") for one in episodes])
     held = None if set_points is None else np.repeat(set_points[:, None], len(rows), axis=1)
     paths = Trajectories(*cast((states, actions, held), np.float32))
-    rewards = _rewards(objective, paths)
-    ended = np.asarray(_alive(objective, paths))[:, -1] < 0.5
+    rewards = rewards_along(objective, paths)
+    ended = np.asarray(alive_along(objective, paths))[:, -1] < 0.5
     ended |= np.array([one.terminated for one in episodes]) & (lengths <= horizon)
     lost = np.where(ended[:, None], np.asarray(objective.after_end(rewards)), np.nan)
     return np.where(rows[:-1] < lengths[:, None], np.asarray(rewards, np.float64), lost), ended

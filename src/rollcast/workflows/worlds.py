@@ -21,6 +21,7 @@ from rollcast.models.dynamics import Dynamics
 from rollcast.propagation.scenario import SOFTNESS, Scenario
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem, bind, by_position, plant_of_rig
+from rollcast.tasks.scoring import alive_along, rewards_along
 from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.workflows.starts import STARTS, evenly, resting
 
@@ -28,8 +29,6 @@ RESTLESS, BIAS = 0.6, 0.1
 CAP_RANGES = 20  # a state with no cap of its own stays within this many of its ranges of the data
 
 _run = eqx.filter_jit(World.run)
-_rewards = eqx.filter_jit(Objective.rewards)
-_alive = eqx.filter_jit(Objective.alive)
 
 
 def world_of(
@@ -96,8 +95,8 @@ def run_episodes(world: World, policy: Policy) -> list[Episode]:
     """One from each of the world's starts, cut where it ends."""
     scenario = world.scenario
     paths = run_paths(world, policy, len(scenario.starts.states))
-    going_on = np.asarray(_alive(scenario.objective, paths)) > 0.5
-    parts = paths.states, paths.actions, _rewards(scenario.objective, paths)
+    going_on = np.asarray(alive_along(scenario.objective, paths)) > 0.5
+    parts = paths.states, paths.actions, rewards_along(scenario.objective, paths)
     states, actions, rewards = (np.asarray(part, np.float64) for part in parts)
     return [
         Episode(states[i, : n + 1], actions[i, :n], not going_on[i, -1], rewards[i, :n])

@@ -52,6 +52,7 @@ def replaying(cell: Cell, scratch: Path) -> Tables:
     dataset, most = given.pop("dataset"), given.pop("windows")
     settings, tests = FitSettings(seed=cell.seed, **given), held_out_sets(name, dataset)
     data = {split: episodes_of(name, one, cell.seed) for split, one in tests.items()}
+    windows = {split: _windows(episodes, most) for split, episodes in data.items()}
     training, rows = episodes_of(name, dataset, cell.seed), []
     with jax.enable_x64(True):
         dynamics = fit_model(true_problem(name).layout, training, settings).dynamics
@@ -60,8 +61,7 @@ def replaying(cell: Cell, scratch: Path) -> Tables:
         for split, size, noise in product(data, sizes, get_args(Noise)):
             model = _with_members(dynamics, slice(size)) if published else dynamics
             about = {"split": split, "size": size, "noise": noise}
-            windows = _windows(data[split], most)
-            rows += [about | row for row in _scores(model, windows, noise, cell.seed)]
+            rows += [about | row for row in _scores(model, windows[split], noise, cell.seed)]
         tables = {"results": pd.DataFrame(rows).round(3)}
         if published:
             tables["correlations"] = _correlations(dynamics, settings.members, data["test"])

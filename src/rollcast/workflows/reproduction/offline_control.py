@@ -40,7 +40,7 @@ def cells(budget: str, first: int) -> list[Cell]:
     methods |= {name: one | own_sizes for name, one in OURS.items()}
     grid = list(product(range(first, first + seeds), sets, [PENALTY], methods))
     if budget != "standard":
-        others = [0.0] if budget == "quick" else sorted({one for _, one in TABLE_5} - {PENALTY})
+        others = [0.0] if budget == "quick" else sorted({one for _, one in TABLE_5})
         ridge = [one for one in sets if one[0] == PICTURED[0]]
         grid += product(range(first, first + seeds), ridge, others, PUBLISHED)
     return [

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -25,8 +24,8 @@ from rollcast.propagation.scenario import Scenario
 from rollcast.storage.policy import Policy
 from rollcast.tasks.environment import Environment, problem_of
 from rollcast.tasks.loading import BUILT_IN
-from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
+from rollcast.tasks.scoring import rewards_along
 from rollcast.tasks.simulated.classic_control import EQUATIONS
 from rollcast.tasks.simulated.simulator import Simulator
 from rollcast.workflows.learn import BUILT_IN_EVALUATIONS, learn
@@ -36,8 +35,6 @@ from rollcast.workflows.trials import Recording, evaluate_policy
 
 RESTARTS, STEPS, LEARNING_RATE, PARTICLES, STARTS = 16, 1000, 0.08, 32, 128
 GENERATIONS, STARTS_EACH, FINAL_STARTS = 100, 2, 10
-
-_rewards = eqx.filter_jit(Objective.rewards)
 
 
 def optimum(cell: Cell, scratch: Path) -> Tables:
@@ -49,7 +46,7 @@ def optimum(cell: Cell, scratch: Path) -> Tables:
         if name in EQUATIONS:
             best = _by_gradient(problem, environment, EQUATIONS[name], int(effort * RESTARTS), rng)
         else:
-            # From nothing, a search without derivatives would take days.
+            # A search without derivatives is slow, so it starts from a learned policy.
             learned = learn(name, scratch / RUN, seed=cell.seed, evaluate=0).policy._policy
             best = _by_evolution(problem, horizon, learned, int(effort * GENERATIONS), rng)
         live = Policy(best, problem.layout, problem.bounds)
@@ -99,8 +96,10 @@ def _by_evolution(
 
     def returns(candidates: np.ndarray, count: int = STARTS_EACH) -> np.ndarray:
         weights, seeds = cast(candidates, np.float32), rng.integers(2**31, size=count).tolist()
-        runs = [_side_by_side(pool[: len(candidates)], act, weights, horizon, s) for s in seeds]
-        return np.mean([np.asarray(_rewards(problem.objective, run)).sum(1) for run in runs], 0)
+        runs = [_side_by_side(pool, act, weights, horizon, s) for s in seeds]
+        return np.mean(
+            [np.asarray(rewards_along(problem.objective, run)).sum(1) for run in runs], 0
+        )
 
     with ExitStack() as stack:
         pool = [stack.enter_context(closing(Environment(problem.task))) for _ in range(2 * PAIRS)]

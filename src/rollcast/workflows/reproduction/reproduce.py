@@ -11,10 +11,9 @@ from rollcast.report.figures import styled
 from rollcast.report.papers import calibration as calibration_sheet
 from rollcast.report.papers import offline_control as offline_sheet
 from rollcast.report.papers import policy_search as search_sheet
-from rollcast.storage.files import write_atomically
 from rollcast.workflows.reproduction import calibration, offline_control, policy_search
 from rollcast.workflows.sweeps.cell import Tables
-from rollcast.workflows.sweeps.running import Runner
+from rollcast.workflows.sweeps.running import Files, Runner
 
 BUDGETS = ("quick", "standard", "paper")
 FIRST_SEED = 200  # nothing was tuned from here up
@@ -41,13 +40,12 @@ def reproduce(
             raise RollcastError(f"the {title} '{value}' is not one of {', '.join(choices)}")
     (cells_of, fill), folder = EXPERIMENTS[name], Path(out)
 
-    def present(tables: Tables) -> None:
+    def present(tables: Tables) -> Files:
         sheet, results = Sheet(), tables["results"].assign(variant=tables["results"].case)
         if len(finished := results[results.status == "finished"]):
             with styled():
                 fill(sheet, tables | {"results": finished})
-        for file, content in sheet.finished(name, {"budget": budget}, results).items():
-            write_atomically(folder / file, content)
+        return sheet.finished(name, {"budget": budget}, results)
 
     runner = Runner(folder, scheduler, workers, dry_run, progress)
     return runner.run(cells_of(budget, FIRST_SEED), False, present)

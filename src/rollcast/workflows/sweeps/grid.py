@@ -1,6 +1,5 @@
 """From a sweep file to its cells."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping, Sized
 from itertools import product
@@ -106,7 +105,7 @@ def _misfit(plan: SweepFile) -> str | None:
     if command == "fit" and bool(plan.tasks) == bool(plan.logs):
         return "fit needs either logs, or built-in tasks to collect them from"
     if command != "fit" and not plan.tasks:
-        return f"{command} needs tasks, such as tasks = {json.dumps(['pendulum'])}"
+        return f'{command} needs tasks, such as tasks = ["pendulum"]'
     if command == "learn" and plan.logs:
         return 'learn reads no logs; add command = "fit" or "train"'
     if plan.test and not (command == "fit" and plan.logs):

@@ -21,6 +21,8 @@ from rollcast.workflows.sweeps.cell import Cell, Tables
 
 RUNS = "runs"
 
+Files = dict[str, bytes]
+
 
 class _Where(BaseModel):
     scheduler: Annotated[str, Field(min_length=1)] | None
@@ -36,9 +38,9 @@ class Runner:
     progress: bool
 
     def run(
-        self, cells: Sequence[Cell], keep_runs: bool, present: Callable[[Tables], None]
+        self, cells: Sequence[Cell], keep_runs: bool, present: Callable[[Tables], Files]
     ) -> pd.DataFrame:
-        """`present` is given the tables at the end, even of a sweep that is cut short."""
+        """`present` makes the report's files from the tables, even of a sweep that is cut short."""
         with validating("settings"):
             where = _Where(scheduler=self.scheduler, workers=self.workers)
         if where.scheduler and where.workers:
@@ -55,7 +57,8 @@ class Runner:
                 tables = _tables(cells, entries)
                 for name, table in tables.items():
                     write_atomically(self.folder / f"{name}.csv", table_bytes(table))
-                present(tables)
+                for name, content in present(tables).items():
+                    write_atomically(self.folder / name, content)
         return tables["results"]
 
     def _run(

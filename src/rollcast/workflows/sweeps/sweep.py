@@ -6,10 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from rollcast.report.sweeps import sweep_report
-from rollcast.storage.files import write_atomically
 from rollcast.workflows.sweeps.cell import Tables
 from rollcast.workflows.sweeps.grid import read_sweep
-from rollcast.workflows.sweeps.running import Runner, label
+from rollcast.workflows.sweeps.running import Files, Runner, label
 
 
 def sweep(
@@ -32,11 +31,10 @@ def sweep(
         for cell in cells
     }
 
-    def present(tables: Tables) -> None:
+    def present(tables: Tables) -> Files:
         results = tables["results"]
         names = [variants[pair].strip() for pair in zip(results.cell, results.case, strict=True)]
         labelled = results.assign(variant=[name or plan.command for name in names])
-        for name, content in sweep_report(Path(file).name, plan.model_dump(), labelled).items():
-            write_atomically(folder / name, content)
+        return sweep_report(Path(file).name, plan.model_dump(), labelled)
 
     return Runner(folder, scheduler, workers, dry_run, progress).run(cells, plan.keep_runs, present)
