@@ -215,6 +215,9 @@ def test_gradients_agree_with_finite_differences(nonlinear, name):
     slope = float(sum(jax.tree.leaves(jax.tree.map(jnp.vdot, ascent, direction))))
     assert abs(slope) > 1e-3
     assert slope == pytest.approx((value(1e-5) - value(-1e-5)) / 2e-5, rel=1e-3)
+    jittered = Smoothing(jnp.array(1.0), jnp.array(0.4))
+    other = eqx.filter_jit(propagation.ascent)(scenario, policy, KEY, jittered).network
+    assert not np.allclose(other.weights, ascent.weights, rtol=0.01)
 
 
 @pytest.mark.parametrize("name", ["particles", "ekf", "ukf"])

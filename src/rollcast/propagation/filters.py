@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rollcast.core.protocols import Policy, past_of
 from rollcast.propagation.belief import Gaussian, moments_of, sigma_points
+from rollcast.propagation.sampling import shake
 from rollcast.propagation.scenario import Scenario
 
 Step = Int[Array, ""]
@@ -22,12 +23,16 @@ class Particles(eqx.Module):
 
     def noise(self, key: PRNGKeyArray, scenario: Scenario) -> Float[Array, "step point state"]:
         """Given exact first and second moments, or sampling error would build up step by step."""
-        starts = scenario.starts.state
-        half = max(-(-self.count // 2), starts.shape[1] + 1)
+        starts, half = scenario.starts.state, self._pairs(scenario)
         normal = jax.random.normal(key, (scenario.horizon, half, starts.shape[1]), starts.dtype)
         basis, triangle = jnp.linalg.qr(normal)
         normal = half**0.5 * basis * jnp.sign(jnp.diagonal(triangle, axis1=1, axis2=2))[:, None]
         return jnp.concatenate([normal, -normal], axis=1)
+
+    def shaken(
+        self, scenario: Scenario, policy: Policy, jitter: Float[Array, ""], key: PRNGKeyArray
+    ) -> Policy:
+        return shake(scenario, policy, jitter, key, 2 * self._pairs(scenario))
 
     def joint(
         self, scenario: Scenario, policy: Policy, state: Gaussian, step: Step, noise: Array
@@ -35,12 +40,20 @@ class Particles(eqx.Module):
         weights = jnp.full(len(noise), 1 / len(noise), noise.dtype)
         return _through_points(scenario, policy, state.at(noise), weights, step)
 
+    def _pairs(self, scenario: Scenario) -> int:
+        return max(-(-self.count // 2), scenario.starts.state.shape[1] + 1)
+
 
 class _Deterministic(eqx.Module):
     heeds_termination: ClassVar[bool] = True
 
     def noise(self, key: PRNGKeyArray, scenario: Scenario) -> None:
         return None
+
+    def shaken(
+        self, scenario: Scenario, policy: Policy, jitter: Float[Array, ""], key: PRNGKeyArray
+    ) -> Policy:
+        return shake(scenario, policy, jitter, key, 1)  # alike for every point
 
 
 class Unscented(_Deterministic):

@@ -22,6 +22,11 @@ class Rule(Protocol):
     def noise(self, key: PRNGKeyArray, scenario: Scenario) -> Any:
         """Whatever random numbers its steps need, with the step as the first axis."""
 
+    def shaken(
+        self, scenario: Scenario, policy: Policy, jitter: Float[Array, ""], key: PRNGKeyArray
+    ) -> Any:
+        """The policy with the search's noise on its actions, in a form that `joint` takes."""
+
     def joint(
         self, scenario: Scenario, policy: Policy, state: Gaussian, step: Int[Array, ""], noise: Any
     ) -> Gaussian:
@@ -36,7 +41,7 @@ class GaussianPropagation(eqx.Module):
     def joints(
         self,
         scenario: Scenario,
-        policy: Policy,
+        policy: Any,  # or what the rule's `shaken` made of one
         key: PRNGKeyArray,
         smoothing: Smoothing | None = None,
     ) -> Gaussian:
@@ -67,8 +72,11 @@ class GaussianPropagation(eqx.Module):
     def ascent(
         self, scenario: Scenario, policy: Policy, key: PRNGKeyArray, smoothing: Smoothing
     ) -> Policy:
+        jitter_key = jax.random.fold_in(key, 1)
+
         def value(policy: Policy) -> Array:
-            joints = self.joints(scenario, policy, key, smoothing)
+            shaken = self.rule.shaken(scenario, policy, smoothing.jitter, jitter_key)
+            joints = self.joints(scenario, shaken, key, smoothing)
             return self._rewards(scenario, joints, SOFTNESS).sum()
 
         gradient = jax.grad(value)(policy)

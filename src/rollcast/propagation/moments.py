@@ -3,7 +3,7 @@
 Variances here are small differences of large sums, so it needs float64.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,6 +16,11 @@ from rollcast.propagation.closed_forms import gaussian_bases, sines
 from rollcast.propagation.scenario import Scenario
 
 
+class _Blurred(NamedTuple):
+    policy: Any
+    jitter: Float[Array, ""] | float = 0.0  # before the squashing, where its moments are exact
+
+
 class Moments(eqx.Module):
     """Each stage appends its outputs to one joint Gaussian, which starts as the state."""
 
@@ -24,6 +29,11 @@ class Moments(eqx.Module):
     def noise(self, key: PRNGKeyArray, scenario: Scenario) -> None:
         return None
 
+    def shaken(
+        self, scenario: Scenario, policy: Any, jitter: Float[Array, ""], key: PRNGKeyArray
+    ) -> _Blurred:
+        return _Blurred(policy, jitter)
+
     def joint(
         self, scenario: Scenario, policy: Any, state: Gaussian, step: Int[Array, ""], noise: None
     ) -> Gaussian:
@@ -31,13 +41,13 @@ class Moments(eqx.Module):
 
         # Recomputed in the backward pass: a step holds a points × points matrix for each pair.
         @jax.checkpoint
-        def advance(policy: Any, state: Gaussian) -> Gaussian:
+        def advance(blurred: _Blurred, state: Gaussian) -> Gaussian:
             joint, features = _unrolled(state, model.layout.angles)
-            joint, action = _with_action(joint, features, policy, step)
+            joint, action = _with_action(joint, features, blurred, step)
             joint, after = _with_next_state(joint, np.append(features, action), model)
             return joint.part(np.concatenate([np.arange(len(state.mean)), action, after]))
 
-        return advance(policy, state)
+        return advance(policy if isinstance(policy, _Blurred) else _Blurred(policy), state)
 
 
 Rows = Int[np.ndarray, " _"]
@@ -68,8 +78,9 @@ def _unrolled(state: Gaussian, angles: tuple[int, ...]) -> tuple[Gaussian, Rows]
 
 
 def _with_action(
-    joint: Gaussian, features: Rows, policy: Any, step: Int[Array, ""]
+    joint: Gaussian, features: Rows, blurred: _Blurred, step: Int[Array, ""]
 ) -> tuple[Gaussian, Rows]:
+    policy, jitter = blurred.policy, jnp.asarray(blurred.jitter, joint.mean.dtype)
     (inputs, bounds), rbf = jax.lax.stop_gradient((policy.inputs, policy.bounds)), policy.network
     clock, count = inputs.clock(step, joint.mean.dtype), len(rbf.bias)
     matrix = _picking(joint, features) / inputs.scaler.scale[:, None]
@@ -79,7 +90,8 @@ def _with_action(
     centres, precisions = (jnp.repeat(one[None], count, axis=0) for one in shared)
     raw, slope = gaussian_bases(z, centres, precisions, rbf.weights.T)
     offset = rbf.bias - rbf.bases(jnp.zeros_like(z.mean)) @ rbf.weights
-    joint = joint.joined(Gaussian(raw.mean + offset, raw.covariance), slope @ matrix)
+    covariance = raw.covariance + jitter**2 * jnp.eye(count, dtype=raw.mean.dtype)
+    joint = joint.joined(Gaussian(raw.mean + offset, covariance), slope @ matrix)
 
     once = _picking(joint, _last(joint, count))
     phases = jnp.zeros(2 * count, once.dtype)

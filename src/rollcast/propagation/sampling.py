@@ -29,15 +29,13 @@ class Sampling(eqx.Module):
     ) -> Float[Array, " particles"]:
         """Differentiable returns of `particles` trajectories from random starts."""
         start_key, draw_key, jitter_key, noise_key = jax.random.split(key, 4)
-        count, bounds = len(scenario.starts.states), scenario.bounds
+        count = len(scenario.starts.states)
         # Evenly spaced from a random offset: a stratified sample, and cheaper than a shuffle.
         offset = jax.random.randint(start_key, (), 0, count)
         rows = (offset + jnp.arange(self.particles) * count // self.particles) % count
         starts = jax.tree.map(lambda leaf: leaf[rows], scenario.starts)
-        shape = scenario.horizon, self.particles, bounds.shape[1]
-        jitter = smoothing.jitter * jax.random.normal(jitter_key, shape, bounds.dtype)
         system = _Fading(scenario.model.draw(draw_key, self.particles, self.noise), smoothing)
-        shaken = Shaken(policy, 0.5 * (bounds[1] - bounds[0]) * jitter, bounds)
+        shaken = shake(scenario, policy, smoothing.jitter, jitter_key, self.particles)
         return _run(scenario, system, shaken, starts, noise_key, SOFTNESS).rewards.sum(axis=1)
 
     def ascent(
@@ -100,6 +98,14 @@ class Shaken(eqx.Module):
     ) -> tuple[Float[Array, "batch action"], Any]:
         action, memory = self.policy.act(memory, past, step)
         return jnp.clip(action + self.noise[step], *self.bounds), memory
+
+
+def shake(
+    scenario: Scenario, policy: Policy, jitter: Float[Array, ""], key: PRNGKeyArray, rows: int
+) -> Shaken:
+    bounds = scenario.bounds
+    noise = jitter * jax.random.normal(key, (scenario.horizon, rows, bounds.shape[1]), bounds.dtype)
+    return Shaken(policy, 0.5 * (bounds[1] - bounds[0]) * noise, bounds)
 
 
 class _Each(eqx.Module):
