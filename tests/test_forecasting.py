@@ -193,12 +193,14 @@ def test_evaluate_says_how_far_the_data_lies_outside(fitted, tmp_path):
 
 
 def test_forecasts_widen_outside_the_logs_and_only_so_far(fitted):
-    def spread(torque):
-        return fitted[1].forecast([[0.0, 0.0]], [[torque]], samples=1000)[:, 0, 1].std()
+    def spread(speed, torque):
+        return fitted[1].forecast([[0.0, speed]], [[torque]], samples=1000)[:, 0, 1].std()
 
     slope = np.asarray(fitted[1]._dynamics.drift.deviation)[1]
-    assert spread(0.0) < 0.5 * slope
-    assert spread(9.0) == pytest.approx(2 * slope, rel=0.25)
+    assert spread(0.0, 0.0) < 0.5 * slope
+    assert spread(0.0, 100.0) == pytest.approx(20 * slope, rel=0.4)
+    # The speed is the state that drifts most, so its own slope would feed back.
+    assert spread(30.0, 0.0) < 5 * slope
 
 
 def test_predict_writes_the_quantiles_of_the_forecast(fitted, tmp_path):

@@ -17,7 +17,7 @@ from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows, cut_windows
-from rollcast.models.drift_fitting import drift_of
+from rollcast.models.drift_fitting import with_forecast_drift
 from rollcast.models.dynamics import Dynamics, Recalibration, fit_dynamics
 from rollcast.models.ensemble.regressor import Ensemble
 from rollcast.models.features import feature_names
@@ -32,8 +32,6 @@ RESIDUAL_ROWS = 8192  # of each fold
 NOISE_FREE = 0.02  # a white share
 MOSTLY_EXPLAINED = 0.5  # the variance that the networks leave, of what they were given
 SUPPLE_FROM = 3000  # rows; on fewer, a freer network extrapolates wildly
-# In standard deviations. Longer slopes blow a few paths up, and the mean forecast with them.
-DRIFT_REACH = 2.0
 STAGES = FOLDS + 2
 
 
@@ -108,8 +106,8 @@ def fit_model(
     # A GP knows where its data ends. A network does not.
     if found is not None and float(found.trust) and isinstance(dynamics.regressor, Ensemble):
         pairs = zip(held_out.models, folds, strict=True)
-        models = [_drifting(model, transitions[~fold.held]) for model, fold in pairs]
-        held_out, dynamics = replace(held_out, models=models), _drifting(dynamics, transitions)
+        models = [with_forecast_drift(model, transitions[~fold.held]) for model, fold in pairs]
+        held_out, dynamics = replace(held_out, models=models), with_forecast_drift(dynamics, transitions)
     validated, notes = _validate(held_out.recalibrated(found), yardstick, transitions, settings)
     if found is not None and float(found.trust) == 0:
         notes.append(
@@ -117,10 +115,6 @@ def fit_model(
             "so it supplies only the uncertainty, around the linear mean"
         )
     return Fitted(replace(dynamics, recalibration=found), linear, validated, notes)
-
-
-def _drifting(dynamics: Dynamics, transitions: Windows) -> Dynamics:
-    return replace(dynamics, drift=drift_of(dynamics, transitions, 1.0, farthest=DRIFT_REACH))
 
 
 def _wants_supple(settings: FitSettings, dynamics: Dynamics, rows: int) -> bool:
