@@ -12,9 +12,9 @@ from rollcast.control.recurrent import new_recurrent
 from rollcast.core.seeds import key_from, stream
 from rollcast.storage.weights import save_weights
 from rollcast.tasks.simulated.catalogue import SIMULATED
-from rollcast.workflows.datasets import AGENTS, DATASETS, Part, at_random, references
-from rollcast.workflows.starts import resting
-from rollcast.workflows.worlds import STARTS, true_problem, world_of
+from rollcast.workflows.collecting.datasets import AGENTS, DATASETS, Part, at_random, references
+from rollcast.workflows.offline.starts import resting
+from rollcast.workflows.offline.worlds import STARTS, true_problem, world_of
 
 STAGES, UPDATES = 150, 10
 SOFTNESS = 0.001  # with exact equations, a limit needs no berth

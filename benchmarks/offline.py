@@ -12,8 +12,8 @@ import numpy as np
 
 import rollcast
 from rollcast.core.seeds import stream
-from rollcast.workflows.datasets import references
-from rollcast.workflows.worlds import run_episodes, true_world
+from rollcast.workflows.collecting.datasets import references
+from rollcast.workflows.offline.worlds import run_episodes, true_world
 
 SETS = [
     "fusion/train",

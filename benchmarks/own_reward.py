@@ -32,11 +32,11 @@ if __name__ == "__main__":
     for name in options.ids:
         for seed in options.seeds:
             folder = options.out / f"{name}-{seed}"
-            rounds = rollcast.learn(name, folder, trials=TRIALS.get(name), seed=seed).rounds
+            trials = rollcast.learn(name, folder, trials=TRIALS.get(name), seed=seed).trials
             env, policy = gym.make(name), rollcast.load_policy(folder)
             returns = [episode_return(env, policy, start) for start in range(options.episodes)]
             print(
-                f"{name} seed {seed}: trials {[round(entry.real_return) for entry in rounds]}; "
+                f"{name} seed {seed}: trials {[round(entry.real_return) for entry in trials]}; "
                 f"saved policy mean {np.mean(returns):.0f}, least {min(returns):.0f}",
                 flush=True,
             )

@@ -15,7 +15,7 @@ from measuring import run_measured
 import rollcast
 from rollcast.tasks.engines import SWING_UP
 from rollcast.tasks.environment import Environment, problem_of
-from rollcast.workflows.trials import Recording
+from rollcast.workflows.episodes import Recording
 
 RUN = 1000  # rows in an episode
 

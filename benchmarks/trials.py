@@ -1,4 +1,4 @@
-"""Rounds until solved. Runs are kept under --out, so this resumes.
+"""Trials until solved. Runs are kept under --out, so this resumes.
 
 A row is a task, then any settings: "pendulum model=gp propagation=ukf".
 """
@@ -36,7 +36,7 @@ class Solved(Exception):
     pass
 
 
-def rounds_until_solved(row, seed, trials, out):
+def trials_until_solved(row, seed, trials, out):
     (task, *pairs), entries, began = row.split(), [], time.perf_counter()
     name = " ".join([Path(task).name, *pairs])
 
@@ -45,20 +45,26 @@ def rounds_until_solved(row, seed, trials, out):
         if entry.evaluation.solved >= NEEDED:
             raise Solved
 
-    settings, rounds = dict(pair.split("=") for pair in pairs), float("inf")
+    settings, needed = dict(pair.split("=") for pair in pairs), float("inf")
     try:
         folder = out / f"{name} {seed}".replace(" ", "_")
         rollcast.learn(
-            task, folder, trials=trials, seed=seed, evaluate=STARTS, on_trial=note, **settings
+            task,
+            folder,
+            trials=trials,
+            seed=seed,
+            evaluation_episodes=STARTS,
+            on_trial=note,
+            **settings,
         )
     except Solved:
-        rounds = len(entries)
+        needed = len(entries)
     print(
         f"{name} seed {seed}: starts held {[entry.evaluation.solved for entry in entries]}, "
         f"{entries[-1].real_steps} real steps, {time.perf_counter() - began:.0f} s",
         flush=True,
     )
-    return rounds
+    return needed
 
 
 if __name__ == "__main__":
@@ -70,5 +76,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     warnings.simplefilter("ignore", rollcast.RollcastWarning)
     for row in (row for name in options.rows for row in GROUPS.get(name, [name])):
-        rounds = [rounds_until_solved(row, s, options.trials, options.out) for s in options.seeds]
-        print(f"{row}: median {statistics.median(rounds)} of {rounds}", flush=True)
+        needed = [trials_until_solved(row, s, options.trials, options.out) for s in options.seeds]
+        print(f"{row}: median {statistics.median(needed)} of {needed}", flush=True)

@@ -30,10 +30,10 @@ from rollcast.propagation.sampling import Sampling
 from rollcast.propagation.scenario import Scenario, Smoothing
 from rollcast.tasks.classic import PENDULUM
 from rollcast.tasks.environment import Environment, problem_of
-from rollcast.workflows.starts import resting
-from rollcast.workflows.train_settings import settings_for
-from rollcast.workflows.trials import Recording
-from rollcast.workflows.worlds import world_of
+from rollcast.workflows.episodes import Recording
+from rollcast.workflows.offline.settings import settings_for
+from rollcast.workflows.offline.starts import resting
+from rollcast.workflows.offline.worlds import world_of
 
 POINTS, PARTICLES, HORIZON, UNITS, MEMBERS = 200, 100, 50, 35, 5
 SAC_UPDATES = 10  # in a call, as they are compiled into one loop

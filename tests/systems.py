@@ -13,7 +13,7 @@ import rollcast
 from rollcast.data.episode import Episode
 from rollcast.models.regressor import Marginal
 
-QUICK = {"model": "gp", "steps": 50, "particles": 8, "restarts": 2, "units": 8}
+QUICK = {"model": "gp", "updates": 50, "particles": 8, "restarts": 2, "units": 8}
 
 
 class Tank(gym.Env):

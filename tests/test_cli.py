@@ -50,6 +50,6 @@ def test_a_killed_program_resumes_to_the_same_result_and_prints_only_json(tank_r
     assert first.returncode == -signal.SIGKILL
 
     result = run(*arguments, cwd=tmp_path)
-    expected = [entry.model_dump(mode="json") for entry in tank_run[1].rounds]
+    expected = [entry.model_dump(mode="json") for entry in tank_run[1].trials]
     assert json.loads(result.stdout)["trials"] == expected
     assert f"trial 4: predicted {expected[3]['predicted_return']:.1f}" in result.stderr

@@ -18,8 +18,8 @@ from rollcast.data.layout import Layout
 from rollcast.storage.policy import Policy
 from rollcast.tasks.ending import fit_ending
 from rollcast.tasks.environment import problem_of
-from rollcast.workflows.learn_settings import settings_for
-from rollcast.workflows.scenarios import curious, model_of
+from rollcast.workflows.learning.scenarios import curious, model_of
+from rollcast.workflows.learning.settings import settings_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
 LINE = {"state": ["x"], "actions": {"u": (-1, 2)}, "horizon": 10}
@@ -76,7 +76,7 @@ def shared_fits(monkeypatch, fits):
             fits[kind] = model_of(problem, episodes, settings, rng)
         return fits[kind]
 
-    monkeypatch.setattr("rollcast.workflows.learner.model_of", fit_once)
+    monkeypatch.setattr("rollcast.workflows.learning.learner.model_of", fit_once)
 
 
 @pytest.mark.usefixtures("unoptimised", "shared_fits")
@@ -86,7 +86,7 @@ def shared_fits(monkeypatch, fits):
     ids="-".join,
 )
 def test_every_valid_combination_improves_on_random_actions(tmp_path, combination):
-    sizes = {"steps": 25, "restarts": 1, "units": 4, "particles": 4, "learning_rate": 0.2}
+    sizes = {"updates": 25, "restarts": 1, "units": 4, "particles": 4, "learning_rate": 0.2}
     if combination[-1] == "mpc":
         sizes = {"population": 16, "lookahead": 3, "particles": 2}
     rig = {"state": ["level"], "actions": {"inflow": (0, 100)}, "env": None, "horizon": 10}
@@ -162,9 +162,9 @@ def test_a_saved_planner_acts_as_the_live_one_and_resumes(tmp_path):
     task = Task(**TANK, limits=[(0, 90)])
     rollcast.learn(task, tmp_path / "a", trials=1, **PLANNING)
     resumed, whole = (rollcast.learn(task, tmp_path / n, trials=2, **PLANNING) for n in "ab")
-    assert resumed.rounds == whole.rounds
-    assert whole.rounds[-1].predicted_return == pytest.approx(
-        whole.rounds[-1].real_return, abs=0.01
+    assert resumed.trials == whole.trials
+    assert whole.trials[-1].predicted_return == pytest.approx(
+        whole.trials[-1].real_return, abs=0.01
     )
     saved = rollcast.load_policy(tmp_path / "a")
     states, actions = run_tank(saved.act)
@@ -220,16 +220,18 @@ gym.register("Corridor-v0", Corridor, max_episode_steps=40)
 
 @pytest.mark.slow
 def test_gradient_search_learns_from_survival_alone(tmp_path):
-    learner = rollcast.learn("Ledge-v0", tmp_path, trials=2, evaluate=10, **QUICK)
+    learner = rollcast.learn("Ledge-v0", tmp_path, trials=2, evaluation_episodes=10, **QUICK)
     assert np.load(tmp_path / "episodes/0000.npz")["rewards"].sum() < 20
-    assert learner.rounds[-1].evaluation.mean_return == 40
-    assert learner.rounds[-1].predicted_return == pytest.approx(40, abs=0.5)
+    assert learner.trials[-1].evaluation.mean_return == 40
+    assert learner.trials[-1].predicted_return == pytest.approx(40, abs=0.5)
 
 
 def test_discrete_choices_have_no_order_and_an_end_that_pays_is_sought(tmp_path):
     task = Task(env="Corridor-v0", reward="learned", initial_steps=200)
-    learner = rollcast.learn(task, tmp_path, trials=1, evaluate=5, **PLANNING | {"lookahead": 8})
-    assert learner.rounds[-1].evaluation.mean_return >= 4
+    learner = rollcast.learn(
+        task, tmp_path, trials=1, evaluation_episodes=5, **PLANNING | {"lookahead": 8}
+    )
+    assert learner.trials[-1].evaluation.mean_return >= 4
     assert learner._journal.objective().prize == pytest.approx(10)
     action = rollcast.load_policy(tmp_path).act([0.0])
     assert action == 6
@@ -247,7 +249,7 @@ def test_an_environments_own_reward_is_learned_and_summed_over_repeats(tmp_path)
             return level, -abs(level[0] - 40), False, False, {}
 
     task = Task(env=Paid, reward="learned", horizon=20, action_repeat=2)
-    last = rollcast.learn(task, tmp_path, trials=3, **QUICK).rounds[-1]
+    last = rollcast.learn(task, tmp_path, trials=3, **QUICK).trials[-1]
     episode = np.load(tmp_path / "episodes/0003.npz")
     first = episode["states"][0, 0] * 0.9 + 0.08 * episode["actions"][0, 0]
     assert episode["rewards"][0] == pytest.approx(

@@ -8,7 +8,7 @@ import pytest
 import rollcast
 from rollcast.tasks.environment import Environment, problem_of
 from rollcast.tasks.loading import load_task
-from rollcast.workflows.learn_settings import default_trials, settings_for
+from rollcast.workflows.learning.settings import default_trials, settings_for
 
 
 def needs(module):
@@ -87,11 +87,11 @@ def test_the_papers_preset_is_table_1(name, table):
 def test_a_round_runs_on_each_engine_and_its_planner_loads_alone(tmp_path, name):
     sizes = {"lookahead": 5, "population": 16, "particles": 1}
     learner = rollcast.learn(
-        name, tmp_path, trials=1, evaluate=1, controller="mpc", model="linear", **sizes
+        name, tmp_path, trials=1, evaluation_episodes=1, controller="mpc", model="linear", **sizes
     )
     start = np.load(tmp_path / "starts.npz")["states"][0]
     assert rollcast.load_policy(tmp_path).act(start) == learner.policy.act(start)
-    assert learner.rounds[0].real_steps > 54
+    assert learner.trials[0].real_steps > 54
 
 
 def test_a_missing_engine_names_its_extra(tmp_path, monkeypatch):

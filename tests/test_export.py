@@ -22,7 +22,7 @@ from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
 from rollcast.storage.manifest import Manifest, save_manifest
 from rollcast.storage.weights import save_weights
-from rollcast.workflows.offline import fitted_to_logs, problem_on
+from rollcast.workflows.offline.source import fitted_to_logs, problem_on
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 RNG = np.random.default_rng(0)

@@ -12,7 +12,7 @@ import real_logs
 
 import rollcast
 from rollcast import RollcastError, RollcastWarning
-from rollcast.workflows import modelling
+from rollcast.workflows.forecasting import modelling
 
 COLUMNS = {"time": "t", "state": "angle,speed", "action": "torque"}
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")

@@ -10,6 +10,7 @@ from rollcast import RollcastError, Task
 from rollcast.core.rollout import Lead, Trajectories
 from rollcast.tasks.environment import problem_of
 from rollcast.tasks.loading import load_task
+from rollcast.tasks.task import task_as_data
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 BASE = {"state": ["x"], "actions": {"u": (-9, 9)}, "horizon": 4}
@@ -87,7 +88,7 @@ def test_a_task_survives_its_own_data(tmp_path):
     )
     task = load_task(file)
     assert (task.target, task.reference) == ({"a": (1, 2)}, {"b": ((0, 1), (3, 2.5))})
-    assert Task(**task.as_data()) == task
+    assert Task(**task_as_data(task)) == task
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from systems import QUICK, TANK, Tank, playing, run_tank
-from trials import rounds_until_solved
+from trials import trials_until_solved
 
 import rollcast
 from rollcast import Learner, RollcastError, Task
@@ -33,17 +33,19 @@ def test_the_policy_works_in_physical_units_and_its_return_is_foreseen(tank_run)
     assert states[-5:] == pytest.approx(40, abs=1)
     assert actions[0] > 90
     assert ((actions >= 0) & (actions <= 100)).all()
-    last = learner.rounds[-1]
+    last = learner.trials[-1]
     assert last.predicted_return == pytest.approx(last.real_return, abs=0.1)
 
 
 def test_a_users_task_spends_no_step_on_evaluation_unless_asked(tmp_path):
     quiet = rollcast.learn(Task(**TANK), tmp_path / "quiet", trials=1, **QUICK)
-    assert Tank.steps == quiet.rounds[0].real_steps == 40
-    assert quiet.rounds[0].evaluation is None
-    asked = rollcast.learn(Task(**TANK), tmp_path / "asked", trials=1, evaluate=3, **QUICK)
+    assert Tank.steps == quiet.trials[0].real_steps == 40
+    assert quiet.trials[0].evaluation is None
+    asked = rollcast.learn(
+        Task(**TANK), tmp_path / "asked", trials=1, evaluation_episodes=3, **QUICK
+    )
     assert Tank.steps == 40 + 40 + 60
-    assert asked.rounds[0].evaluation.episodes == 3
+    assert asked.trials[0].evaluation.episodes == 3
     assert asked.policy.act([30.0]) == quiet.policy.act([30.0])
 
 
@@ -81,7 +83,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("after_write", [False, True])
 def test_a_run_killed_at_every_write_ends_as_an_unbroken_one(tmp_path, monkeypatch, after_write):
-    rollcast.learn(Task(**TANK), tmp_path / "whole", trials=2, evaluate=1, **QUICK)
+    rollcast.learn(Task(**TANK), tmp_path / "whole", trials=2, evaluation_episodes=1, **QUICK)
     replace, fatal, episodes = Path.replace, set(), []
 
     def dying(partial, path):
@@ -97,7 +99,9 @@ def test_a_run_killed_at_every_write_ends_as_an_unbroken_one(tmp_path, monkeypat
     monkeypatch.setattr(Path, "replace", dying)
     for kills in itertools.count():
         try:
-            rollcast.learn(Task(**TANK), tmp_path / "broken", trials=2, evaluate=1, **QUICK)
+            rollcast.learn(
+                Task(**TANK), tmp_path / "broken", trials=2, evaluation_episodes=1, **QUICK
+            )
             break
         except Killed:
             assert kills < 40
@@ -118,7 +122,7 @@ def test_only_trials_may_change_on_resuming_and_only_upward(tank_run, tmp_path):
     assert contents(folder) == contents(tank_run[0])
     longer = rollcast.learn(Task(**TANK), folder, trials=5, **QUICK)
     assert Tank.steps == 20
-    assert longer.rounds[:4] == tank_run[1].rounds
+    assert longer.trials[:4] == tank_run[1].trials
 
 
 def test_an_edited_reward_function_is_noticed(tmp_path):
@@ -159,7 +163,7 @@ def test_a_person_can_drive_the_loop_across_restarts(tmp_path):
 
     learner = Learner(RIG_TASK, tmp_path, **QUICK)
     assert run_tank(learner.policy.act)[0][-1] == pytest.approx(40, abs=1)
-    assert [entry.real_steps for entry in learner.rounds] == [40, 60]
+    assert [entry.real_steps for entry in learner.trials] == [40, 60]
     assert learner.model.forecast([[30.0]], [[50.0]]).mean() == pytest.approx(31, abs=0.1)
     with pytest.raises(RollcastError, match="states has 2 columns, but needs 1: level"):
         learner.add_episode(np.zeros((5, 2)), np.zeros((4, 1)))
@@ -173,7 +177,7 @@ def test_a_reward_that_depends_on_time_is_followed(tmp_path):
         return -(((after[0] - jnp.where(step < 10, 25.0, 45.0)) / 10) ** 2)
 
     task = Task(env=Tank, horizon=20, reward=reward)
-    learner = rollcast.learn(task, tmp_path, trials=2, **QUICK | {"steps": 150, "units": 16})
+    learner = rollcast.learn(task, tmp_path, trials=2, **QUICK | {"updates": 150, "units": 16})
     policy = learner.policy
     states, _ = run_tank(policy.act)
     assert states[4:7] == pytest.approx(25, abs=3)
@@ -211,4 +215,4 @@ def test_bad_settings_are_refused_before_any_step(tmp_path, settings, message):
 
 @pytest.mark.slow
 def test_defaults_swing_the_pendulum_up(tmp_path):
-    assert rounds_until_solved("pendulum", 0, 4, tmp_path) <= 4
+    assert trials_until_solved("pendulum", 0, 4, tmp_path) <= 4

@@ -26,11 +26,11 @@ from rollcast.core.rollout import OpenLoop
 from rollcast.data.episode import Episode
 from rollcast.models.ensemble.residuals import ResidualKernel
 from rollcast.tasks.environment import problem_of
-from rollcast.workflows import cautions
-from rollcast.workflows.offline import Source, fitted_to_logs, problem_on
-from rollcast.workflows.outlook import outlook_of, rehearse
-from rollcast.workflows.starts import resting, starts_of
-from rollcast.workflows.worlds import world_of
+from rollcast.workflows.offline import cautions
+from rollcast.workflows.offline.outlook import outlook_of, rehearse
+from rollcast.workflows.offline.source import Source, fitted_to_logs, problem_on
+from rollcast.workflows.offline.starts import resting, starts_of
+from rollcast.workflows.offline.worlds import world_of
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"memory": 4, "units": 8, "epochs": 4, "particles": 5}
@@ -166,7 +166,7 @@ def test_a_reference_is_followed_while_an_unexplored_action_is_held(tmp_path):
 @pytest.mark.parametrize("algorithm", ["gradient", "sac"])
 def test_real_returns_at_drawn_set_points_match_the_predicted(model, tmp_path, algorithm):
     task = Task(**TANK | {"target": [(30, 45)]})
-    options = {"algorithm": algorithm, "epochs": 6, "evaluate": 20}
+    options = {"algorithm": algorithm, "epochs": 6, "evaluation_episodes": 20}
     outlook = rollcast.train(model, task, tmp_path, **options).outlook
     assert outlook.real.mean == pytest.approx(outlook.predicted.mean, abs=0.3)
     assert outlook.real.mean > -2

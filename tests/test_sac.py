@@ -19,10 +19,10 @@ from rollcast.control.sac.replay import Replay, Steps, empty_replay
 from rollcast.core.seeds import key_from, stream
 from rollcast.data.episode import Episode
 from rollcast.tasks.environment import problem_of
-from rollcast.workflows.datasets import Part, at_random
-from rollcast.workflows.starts import resting
-from rollcast.workflows.train_settings import settings_for
-from rollcast.workflows.worlds import true_problem, true_world, world_of
+from rollcast.workflows.collecting.datasets import Part, at_random
+from rollcast.workflows.offline.settings import settings_for
+from rollcast.workflows.offline.starts import resting
+from rollcast.workflows.offline.worlds import true_problem, true_world, world_of
 
 KEY = key_from(stream(0, "test"))
 add, sample = jax.jit(Replay.add), jax.jit(Replay.sample, static_argnums=2)

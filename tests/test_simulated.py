@@ -16,7 +16,7 @@ from rollcast.data.episode import Episode
 from rollcast.tasks.environment import problem_of
 from rollcast.tasks.loading import load_task
 from rollcast.tasks.scoring import episode_rewards
-from rollcast.workflows.datasets import references
+from rollcast.workflows.collecting.datasets import references
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 IDS = {"fusion": "Fusion", "mountain-ridge": "MountainRidge", "cart-pole": "CartPole"}

@@ -98,7 +98,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(tmp_path):
     learner = rollcast.learn(Task(**TANK, state=[name]), tmp_path, trials=1, **QUICK)
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
-    assert f"<td>{learner.rounds[0].real_return:.2f}</td>" in page
+    assert f"<td>{learner.trials[0].real_return:.2f}</td>" in page
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert [source[:19] for source in sources] == ["data:image/svg+xml;"] * 4
     for source in sources[1:]:

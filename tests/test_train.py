@@ -28,9 +28,9 @@ from rollcast.storage import files
 from rollcast.storage.arrays import load_episodes
 from rollcast.storage.weights import load_weights
 from rollcast.tasks.environment import problem_of
-from rollcast.workflows.starts import resting
-from rollcast.workflows.train_settings import settings_for
-from rollcast.workflows.worlds import run_episodes, true_problem, world_of
+from rollcast.workflows.offline.settings import settings_for
+from rollcast.workflows.offline.starts import resting
+from rollcast.workflows.offline.worlds import run_episodes, true_problem, world_of
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY = key_from(stream(0, "test"))
@@ -88,7 +88,9 @@ def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
 
 @pytest.mark.parametrize("algorithm", [pytest.param("gradient", marks=pytest.mark.slow), "sac"])
 def test_a_run_killed_at_any_write_ends_as_an_unbroken_one(model, tmp_path, monkeypatch, algorithm):
-    monkeypatch.setattr("rollcast.workflows.train.training_report", lambda *parts: str(parts[3]))
+    monkeypatch.setattr(
+        "rollcast.workflows.offline.train.training_report", lambda *parts: str(parts[3])
+    )
     options = {"algorithm": algorithm, **SIZES[algorithm], "updates": 2}
     rollcast.train(model, Task(**RIG), tmp_path / "whole", **options)
     real_sync, budget, stops = files.os.fsync, 0, 0
@@ -116,7 +118,9 @@ def test_a_run_killed_at_any_write_ends_as_an_unbroken_one(model, tmp_path, monk
 def test_real_episodes_are_run_only_when_asked_for_and_change_nothing(model, tmp_path):
     plain = rollcast.train(model, Task(**TANK), tmp_path / "a", **SIZES["gradient"])
     assert Tank.steps == 0
-    watched = rollcast.train(model, Task(**TANK), tmp_path / "b", evaluate=4, **SIZES["gradient"])
+    watched = rollcast.train(
+        model, Task(**TANK), tmp_path / "b", evaluation_episodes=4, **SIZES["gradient"]
+    )
     assert Tank.steps == 3 * 4 * 20
     assert [one.model_copy(update={"real": None}) for one in watched.epochs] == plain.epochs
     last = watched.epochs[-1]
@@ -153,7 +157,7 @@ def test_a_folder_is_resumed_only_with_the_same_settings_task_and_model(model, t
         ({}, {"controller": "mpc", "epochs": 8}, "epochs is a setting of a trained controller"),
         ({}, {"lookahead": 8}, "lookahead is a setting of the controller mpc"),
         ({}, {"controller": "mpc", "lookahead": 5000}, "lookahead is limited"),
-        ({}, {"evaluate": 3}, "needs an env"),
+        ({}, {"evaluation_episodes": 3}, "needs an env"),
         ({}, {"algorithm": "ppo"}, "algorithm = 'ppo'"),
         ({}, {"batch": 8}, "batch is a setting of the algorithm sac"),
         ({}, {"algorithm": "sac", "particles": 8}, "particles is a setting"),

@@ -17,41 +17,41 @@ if TYPE_CHECKING:
     from rollcast.storage.policy import Policy as Policy
     from rollcast.storage.policy import load_policy as load_policy
     from rollcast.tasks.task import Task as Task
-    from rollcast.workflows.collect import collect as collect
-    from rollcast.workflows.evaluate import evaluate as evaluate
-    from rollcast.workflows.fit import fit as fit
-    from rollcast.workflows.learn import learn as learn
-    from rollcast.workflows.learner import Learner as Learner
-    from rollcast.workflows.model_env import ModelEnv as ModelEnv
-    from rollcast.workflows.model_env import ModelVectorEnv as ModelVectorEnv
-    from rollcast.workflows.predict import predict as predict
+    from rollcast.workflows.collecting.collect import collect as collect
+    from rollcast.workflows.forecasting.evaluate import evaluate as evaluate
+    from rollcast.workflows.forecasting.fit import fit as fit
+    from rollcast.workflows.forecasting.predict import predict as predict
+    from rollcast.workflows.learning.learn import learn as learn
+    from rollcast.workflows.learning.learner import Learner as Learner
+    from rollcast.workflows.offline.model_env import ModelEnv as ModelEnv
+    from rollcast.workflows.offline.model_env import ModelVectorEnv as ModelVectorEnv
+    from rollcast.workflows.offline.train import train as train
     from rollcast.workflows.reproduction.reproduce import reproduce as reproduce
     from rollcast.workflows.sweeps.sweep import sweep as sweep
-    from rollcast.workflows.train import train as train
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that `rollcast --help` does not wait for JAX.
 _HOMES = {
-    "Learner": "workflows.learner",
+    "Learner": "workflows.learning.learner",
     "Model": "storage.model",
-    "ModelEnv": "workflows.model_env",
-    "ModelVectorEnv": "workflows.model_env",
+    "ModelEnv": "workflows.offline.model_env",
+    "ModelVectorEnv": "workflows.offline.model_env",
     "Policy": "storage.policy",
     "RollcastError": "core.errors",
     "RollcastWarning": "core.errors",
     "Task": "tasks.task",
-    "collect": "workflows.collect",
-    "evaluate": "workflows.evaluate",
+    "collect": "workflows.collecting.collect",
+    "evaluate": "workflows.forecasting.evaluate",
     "export": "storage.export",
-    "fit": "workflows.fit",
-    "learn": "workflows.learn",
+    "fit": "workflows.forecasting.fit",
+    "learn": "workflows.learning.learn",
     "load_model": "storage.model",
     "load_policy": "storage.policy",
-    "predict": "workflows.predict",
+    "predict": "workflows.forecasting.predict",
     "reproduce": "workflows.reproduction.reproduce",
     "sweep": "workflows.sweeps.sweep",
-    "train": "workflows.train",
+    "train": "workflows.offline.train",
 }
 __all__ = list(_HOMES)
 

@@ -11,7 +11,7 @@ from rollcast.calibration.replays import Replays, one_step_residuals
 from rollcast.core.protocols import Noise
 from rollcast.data.windows import Windows
 from rollcast.models.dynamics import Dynamics
-from rollcast.models.features import feature_names
+from rollcast.models.features import largest_by_name
 
 TRUSTED_COVERAGE = 0.8  # of the 90% interval, less two standard errors
 
@@ -79,9 +79,7 @@ class Residuals:
         return successive_correlation(self.standardised[later - 1], self.standardised[later])
 
     def outside(self) -> Outside:
-        excess: ByState = {}
-        for name, value in zip(feature_names(self.layout), self.excess.tolist(), strict=True):
-            excess[name] = max(value, excess.get(name, 0.0))
+        excess = largest_by_name(self.layout, self.excess)
         return Outside(share=float(np.mean(self.novelty > 1)), excess=excess)
 
 

@@ -10,7 +10,7 @@ from rollcast.calibration.replays import Replays, pooled, replay_windows
 from rollcast.core.protocols import Noise
 from rollcast.core.seeds import stream
 from rollcast.data.folds import assign_folds
-from rollcast.data.windows import Windows
+from rollcast.data.windows import Windows, thinned
 from rollcast.models.dynamics import Dynamics, Recalibration
 
 FOLDS = 3
@@ -60,12 +60,6 @@ def hold_out(
     transitions: Windows, folds: Sequence[Fold], fit: Callable[[Windows], Dynamics], seed: int
 ) -> HeldOut:
     return HeldOut(folds, [fit(transitions[~fold.held]) for fold in folds], seed)
-
-
-def thinned(rows: Int[np.ndarray, " rows"], most: int) -> Int[np.ndarray, " _"]:
-    """At most `most` of `rows`, evenly spaced."""
-    count = min(len(rows), most)
-    return rows[np.arange(count) * len(rows) // max(count, 1)]
 
 
 def _joined(transitions: Windows, firsts: Int[np.ndarray, " window"], horizon: int) -> Windows:

@@ -19,7 +19,7 @@ from rollcast.cli.options import (
 from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
 
 if TYPE_CHECKING:
-    from rollcast.storage.manifest import Round
+    from rollcast.storage.records import Trial
 
 
 def learn(
@@ -32,7 +32,7 @@ def learn(
     ],
     out: Annotated[Path, Option(help="The run's folder. A stopped run in it is resumed.")],
     trials: Annotated[
-        int | None, Option(help="Rounds of fit, improve and try.  [default: 8]")
+        int | None, Option(help="Each is fit, improve and try.  [default: 8]")
     ] = None,
     seed: Seed = None,
     model: Annotated[
@@ -45,7 +45,7 @@ def learn(
     controller: Annotated[
         str | None, Option(help="rbf (default), mlp, or mpc (default for a discrete action).")
     ] = None,
-    evaluate: Annotated[
+    evaluation_episodes: Annotated[
         int | None,
         Option(help="Extra real episodes after each trial: 20 on built-in tasks, otherwise 0."),
     ] = None,
@@ -67,8 +67,8 @@ def learn(
     particles: Annotated[
         int | None, Option(help="Trajectories in each gradient, or for each plan.")
     ] = None,
-    restarts: Annotated[int | None, Option(help="Policies optimised in each round.")] = None,
-    steps: Annotated[int | None, Option(help="Adam steps in each round, at most.")] = None,
+    restarts: Annotated[int | None, Option(help="Policies optimised for each trial.")] = None,
+    updates: Annotated[int | None, Option(help="Adam steps for each trial, at most.")] = None,
     learning_rate: Annotated[float | None, Option(help="Adam's first step size.")] = None,
     population: Annotated[int | None, Option(help="For mpc: plans in an iteration.")] = None,
     iterations: Annotated[int | None, Option(help="For mpc: iterations at each step.")] = None,
@@ -79,16 +79,16 @@ def learn(
     options = given(locals(), but=("task", "out"))
     with session():
         learner = rollcast.learn(task, out, progress=True, on_trial=_say_trial, **options)
-        rounds = learner.rounds
-    report, best = out / "report.html", rounds[-1].best_trial
+        entries = learner.trials
+    report, best = out / "report.html", entries[-1].best_trial
     if as_json:
-        history = [entry.model_dump(mode="json") for entry in rounds]
+        history = [entry.model_dump(mode="json") for entry in entries]
         print_json({"out": str(out), "report": str(report), "best_trial": best, "trials": history})
     else:
         print(f"Saved the policy of trial {best} in {out}. Report: {report}")
 
 
-def _say_trial(entry: "Round") -> None:
+def _say_trial(entry: "Trial") -> None:
     if entry.predicted_interval is None:
         return  # a policy that was found from Python and never tried
     low, high = entry.predicted_interval

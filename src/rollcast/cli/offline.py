@@ -10,7 +10,7 @@ from rollcast.cli.options import Device, Noise, Preset, Run, TimeInput
 from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
 
 if TYPE_CHECKING:
-    from rollcast.storage.manifest import Epoch, Outlook, Returns
+    from rollcast.storage.records import Epoch, Outlook, Returns
 
 
 def collect(
@@ -55,7 +55,7 @@ def train(
         float | None,
         Option(help="How fast drawn systems part ways outside the data.  [default: 1]"),
     ] = None,
-    evaluate: Annotated[
+    evaluation_episodes: Annotated[
         int | None,
         Option(help="Real episodes after each epoch, for the report; 0 unless a task is built in."),
     ] = None,

@@ -20,7 +20,6 @@ Seed = Annotated[int | None, typer.Option(help="Seeds every random choice.  [def
 @contextmanager
 def session() -> Iterator[None]:
     """Whatever the user's own code prints goes to stderr, so stdout holds only the result."""
-    _cache_compilations()
     said: set[str] = set()
 
     def show(message: Warning | str, *context: Any, **more: Any) -> None:
@@ -33,6 +32,7 @@ def session() -> Iterator[None]:
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
         warnings.showwarning = show
         try:
+            _cache_compilations()
             yield
         except RollcastError as error:
             say(f"error: {error}")

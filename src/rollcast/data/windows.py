@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -27,6 +28,9 @@ class Windows:
         return np.append(False, joined & (self.episode[1:] == self.episode[:-1]))
 
 
+Rows = TypeVar("Rows", np.ndarray, Windows)
+
+
 def cut_windows(episodes: Sequence[Episode], steps: int, every: int = 1) -> Windows:
     """Windows of `steps` actions and `steps + 1` states, one starting `every` steps."""
     states, actions, source = [], [], []
@@ -36,3 +40,12 @@ def cut_windows(episodes: Sequence[Episode], steps: int, every: int = 1) -> Wind
         actions.append(episode.actions[rows[:, :-1]])
         source.append(np.full(len(rows), index))
     return Windows(np.concatenate(states), np.concatenate(actions), np.concatenate(source))
+
+
+def evenly(rows: Rows, count: int) -> Rows:
+    """`count` of them, evenly spaced; with repeats if there are fewer."""
+    return rows[np.arange(count) * len(rows) // max(count, 1)]
+
+
+def thinned(rows: Rows, most: int) -> Rows:
+    return evenly(rows, min(len(rows), most))

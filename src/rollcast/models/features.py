@@ -39,6 +39,12 @@ def feature_names(layout: Layout) -> list[str]:
     return plain + 2 * angles + layout.history * changes + (layout.history + 1) * actions
 
 
+def largest_by_name(layout: Layout, values: Float[np.ndarray, " input"]) -> dict[str, float]:
+    """Of the features that come from one state or action, the largest value."""
+    names = np.array(feature_names(layout))
+    return {str(name): float(values[names == name].max()) for name in dict.fromkeys(names)}
+
+
 def is_change(layout: Layout) -> Bool[np.ndarray, " input"]:
     """Which features are earlier changes of state."""
     place = np.arange(len(feature_names(layout))) - layout.n_state - len(layout.angles)

@@ -12,3 +12,4 @@ FITTERS: dict[str, Fitter] = {
     "point": fit_points,
     "linear": fit_linear,
 }
+ENSEMBLES = ("ensemble", "point")

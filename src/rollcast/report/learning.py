@@ -18,7 +18,7 @@ from rollcast.tasks.problem import Problem, by_position
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class TrialPicture:
     problem: Problem
     episode: Episode
     quantiles: Float[np.ndarray, "5 rows state"]
@@ -33,51 +33,51 @@ class Trial:
 def learning_report(
     title: str,
     settings: Mapping[str, Any],
-    rounds: Sequence[Mapping[str, Any]],
-    trials: Sequence[Trial],
+    trials: Sequence[Mapping[str, Any]],
+    pictures: Sequence[TrialPicture],
     distributions: Mapping[str, np.ndarray | str],
 ) -> str:
     """`distributions` has each propagation's paths, or the reason that it has none."""
     paths = {name: one for name, one in distributions.items() if not isinstance(one, str)}
     spreads = []
     with styled(), np.errstate(all="ignore"):  # a Gaussian propagation may have diverged
-        curve = data_uri(_learning_curve(rounds)) if rounds else None
-        if trials and paths and np.isfinite(paths["sampling"]).all():
-            names = trials[0].problem.layout.state_names
+        curve = data_uri(_learning_curve(trials)) if trials else None
+        if pictures and paths and np.isfinite(paths["sampling"]).all():
+            names = pictures[0].problem.layout.state_names
             spreads = [data_uri(draw(paths, names)) for draw in (fans_figure, densities_figure)]
     return render(
         "learning.html",
         title=title,
         settings=settings,
-        rounds=rounds,
-        evaluated=any(entry["evaluation"] for entry in rounds),
+        trials=trials,
+        evaluated=any(entry["evaluation"] for entry in trials),
         curve=curve,
         spreads=spreads,
         left_out=[one for one in distributions.values() if isinstance(one, str)],
-        figures=[trial.image for trial in trials],
+        figures=[trial.image for trial in pictures],
     )
 
 
-def _learning_curve(rounds: Sequence[Mapping[str, Any]]) -> Figure:
+def _learning_curve(trials: Sequence[Mapping[str, Any]]) -> Figure:
     figure, (axes,) = panels(1, height=3.0)
-    trials = [entry["trial"] for entry in rounds]
-    low, high = np.array([entry["predicted_interval"] for entry in rounds]).T
-    axes.vlines(trials, low, high, color=MODEL, alpha=0.25, lw=9, label="predicted, 90%")
-    predicted = [entry["predicted_return"] for entry in rounds]
-    axes.plot(trials, predicted, "s", color=MODEL, label="predicted, mean")
-    axes.plot(trials, [entry["real_return"] for entry in rounds], "o-", color=REAL, label="real")
+    numbers = [entry["trial"] for entry in trials]
+    low, high = np.array([entry["predicted_interval"] for entry in trials]).T
+    axes.vlines(numbers, low, high, color=MODEL, alpha=0.25, lw=9, label="predicted, 90%")
+    predicted = [entry["predicted_return"] for entry in trials]
+    axes.plot(numbers, predicted, "s", color=MODEL, label="predicted, mean")
+    axes.plot(numbers, [entry["real_return"] for entry in trials], "o-", color=REAL, label="real")
     evaluated = {
-        one["trial"]: one["evaluation"]["mean_return"] for one in rounds if one["evaluation"]
+        one["trial"]: one["evaluation"]["mean_return"] for one in trials if one["evaluation"]
     }
     if evaluated:
         axes.plot(list(evaluated), list(evaluated.values()), "^--", color=THIRD, label="evaluation")
-    axes.set(xlabel="trial", ylabel="return", xlim=(trials[0] - 0.5, trials[-1] + 0.5))
+    axes.set(xlabel="trial", ylabel="return", xlim=(numbers[0] - 0.5, numbers[-1] + 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     legend_above(figure, axes)
     return figure
 
 
-def trial_figure(trial: Trial) -> Figure:
+def trial_figure(trial: TrialPicture) -> Figure:
     layout, task, episode = trial.problem.layout, trial.problem.task, trial.episode
     figure, grid = panels(layout.n_state + layout.n_action)
     targets = by_position(task.target, layout.state_names, "target")

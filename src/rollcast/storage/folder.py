@@ -1,6 +1,6 @@
 """The folder of a run in progress: claimed, locked and added to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,12 @@ import filelock
 from rollcast.core.errors import RollcastError
 from rollcast.data.episode import Episode
 from rollcast.storage.arrays import load_episode
-from rollcast.storage.files import PARTIAL
+from rollcast.storage.files import PARTIAL, write_atomically, writing
 from rollcast.storage.manifest import MANIFEST, Manifest, load_manifest
+from rollcast.tasks.scoring import same_reward
 
-LOCK = ".lock"
+LOCK, RESERVE = ".lock", ".reserve"
+OVERHEAD = 2**15  # bytes that a new file and its folder may take, beyond the content
 # Left by us or by a file manager; they do not make a folder somebody else's.
 HARMLESS = {LOCK, MANIFEST + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -42,17 +44,25 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Re-entrant. The system releases the lock if the process dies."""
-        try:
+        with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise RollcastError(f"another run is using {self.path}") from None
-        except OSError as error:
-            raise RollcastError(f"cannot write in {self.path}: {error.strerror}") from error
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise RollcastError(f"another run is using {self.path}") from None
         try:
             yield
         finally:
             self._lock.release()
+
+    @contextmanager
+    def room_kept(self, size: int) -> Iterator[None]:
+        """Hold `size` bytes of the disk, so that a full one stops a trial before it is spent."""
+        write_atomically(self.path / RESERVE, bytes(size + OVERHEAD))
+        try:
+            yield
+        finally:
+            (self.path / RESERVE).unlink(missing_ok=True)
 
     def episode(self, index: int) -> Path:
         return self.path / "episodes" / f"{index:04d}.npz"
@@ -61,14 +71,31 @@ class RunFolder:
         count = len(list(self.path.glob("episodes/[0-9][0-9][0-9][0-9].npz")))
         return [load_episode(self.episode(index)) for index in range(count)]
 
-    def refuse_changes(self, saved: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    def refuse_changes(self, saved: Manifest, asked: Manifest) -> None:
+        before, now = _identity(saved), _identity(asked)
+        if saved.kind != asked.kind:
+            before, now = {"the command": saved.kind}, {"the command": asked.kind}
+        # A setting that the saved run's release lacked is no change.
         changes = [
-            f"{key} was {saved[key]!r}, now {value!r}"
-            for key, value in asked.items()
-            if saved.get(key, value) != value
+            f"{key} was {before[key]!r}, now {value!r}"
+            for key, value in now.items()
+            if before.get(key, value) != value
         ]
         if changes:
             raise RollcastError(
                 f"{self.path} holds a run with other settings ({'; '.join(changes)}). "
                 "Repeat its settings to resume it, or give another folder"
             )
+        if not same_reward(saved.reward_probe, asked.reward_probe):
+            raise RollcastError(
+                f"{self.path} holds a run with another reward function; give another folder"
+            )
+
+
+def _identity(manifest: Manifest) -> dict[str, Any]:
+    inputs: dict[str, dict[str, Any]] = {
+        "learn": {"columns": manifest.layout, "action bounds": manifest.bounds},
+        "fit": {"the data's checksum": manifest.data_digest},
+        "train": {"the model's checksum": manifest.source},
+    }
+    return manifest.options | inputs[manifest.kind]

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import jax
 import numpy as np
@@ -45,7 +45,7 @@ class Model:
         actions: ArrayLike,
         samples: int = 200,
         seed: int = 0,
-        noise: Any = None,
+        noise: Noise | None = None,
     ) -> Float[np.ndarray, "samples horizon state"]:
         """Sampled paths after `states`, the latest `history + 1` observed.
 
@@ -115,4 +115,4 @@ def load_model(folder: str | os.PathLike[str]) -> Model:
 def load_dynamics(folder: Path, manifest: Manifest) -> Dynamics:
     if manifest.model is None:
         raise RollcastError(f"{folder} holds no model yet")
-    return load_weights(member(folder, manifest.model))
+    return load_weights(member(folder, manifest.model), Dynamics)

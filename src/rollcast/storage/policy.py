@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from rollcast.control.mpc import Mpc, Planner
+from rollcast.control.policies import Feedback
 from rollcast.control.recall import Recall, act_on_recall, first_recall
 from rollcast.control.recurrent import Recurrent
 from rollcast.core.errors import RollcastError, warn
@@ -24,6 +25,7 @@ from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Plant, bind
 from rollcast.tasks.scoring import probe_reward, same_reward
+from rollcast.tasks.task import task_as_data
 
 LARGEST_OBSERVATION = 1e25  # larger ones would overflow float32 and give NaN
 
@@ -115,7 +117,7 @@ def load_policy(folder: str | os.PathLike[str], task: TaskLike | None = None) ->
     policy, bounds = load_controller(path, manifest), np.array(manifest.bounds)
     if isinstance(policy, Planner):
         with jax.enable_x64(False):
-            objective = load_weights(member(path, str(manifest.objective)))
+            objective = load_weights(member(path, str(manifest.objective)), Objective)
             if objective.reward is None or None in objective.margins:
                 objective = objective.with_functions(_own_objective(path, manifest, task))
             parts = load_dynamics(path, manifest), objective, bounds
@@ -127,7 +129,7 @@ def load_controller(folder: Path, manifest: Manifest) -> Any:
     if manifest.policy is None:
         advice = ": it is a model, and train makes one from it" * (manifest.kind == "fit")
         raise RollcastError(f"{folder} holds no policy yet{advice}")
-    return load_weights(member(folder, manifest.policy))
+    return load_weights(member(folder, manifest.policy), Feedback | Recurrent | Planner)
 
 
 def _own_objective(path: Path, manifest: Manifest, task: TaskLike | None) -> Objective:
@@ -140,7 +142,7 @@ def _own_objective(path: Path, manifest: Manifest, task: TaskLike | None) -> Obj
     names, horizon = (layout.state_names, layout.action_names), manifest.horizon
     task = task.model_copy(update={"angles": layout.angles})
     problem = bind(task, Plant(*names, np.array(manifest.bounds), horizon, layout.choices))
-    given = task.as_data()
+    given = task_as_data(task)
     if any(given[key] != manifest.task[key] for key in ("reward", "margin", "limits")):
         raise RollcastError(
             f"{path} was made with another reward, margin or limits than this task's"

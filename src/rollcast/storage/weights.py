@@ -28,12 +28,14 @@ def save_weights(path: Path, module: Any) -> None:
     arrays: dict[str, np.ndarray] = {}
 
     def encode(value: Any, place: str) -> Any:
-        if isinstance(value, jax.Array):
+        if isinstance(value, jax.Array | np.ndarray):
             arrays[place] = np.array(value, order="C")
             return {"array": place}
         if isinstance(value, tuple):
             return [encode(item, f"{place}.{index}") for index, item in enumerate(value)]
         if dataclasses.is_dataclass(value):
+            if type(value) not in names:
+                raise TypeError(f"{type(value).__name__} cannot be saved without @storable")
             fields = {
                 field.name: encode(getattr(value, field.name), f"{place}.{field.name}")
                 for field in dataclasses.fields(value)
@@ -45,7 +47,7 @@ def save_weights(path: Path, module: Any) -> None:
     write_atomically(path, safetensors.numpy.save(arrays, {"structure": structure}))
 
 
-def load_weights(path: Path) -> Any:
+def load_weights(path: Path, kind: Any = object) -> Any:
     """Arrays keep their dtype: use a float64 result inside `jax.enable_x64`, or `cast` it."""
 
     def decode(value: Any) -> Any:
@@ -61,4 +63,7 @@ def load_weights(path: Path) -> Any:
         return STORABLE[value["class"]](**fields)
 
     with reading(path), jax.enable_x64(True), safetensors.safe_open(path, "numpy") as file:
-        return decode(json.loads(file.metadata()["structure"]))
+        module = decode(json.loads(file.metadata()["structure"]))
+    if not isinstance(module, kind):
+        raise RollcastError(f"{path} is not the file that the run saved under this name")
+    return module

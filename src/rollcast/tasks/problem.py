@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from rollcast.core.errors import RollcastError, describe
+from rollcast.core.errors import RollcastError
 from rollcast.core.protocols import Reward
 from rollcast.core.storable import STORABLE
 from rollcast.core.trees import cast
 from rollcast.data.layout import Layout
+from rollcast.tasks.functions import check_margin, check_reward
 from rollcast.tasks.goal import Goal, new_goal
 from rollcast.tasks.objective import Limit, Objective
 from rollcast.tasks.rewards import Effort, FunctionReward, TargetReward
@@ -48,6 +49,10 @@ class Problem:
         return self.task.reward == "learned"
 
     @property
+    def evaluation_horizon(self) -> int:
+        return self.task.evaluation_horizon or self.horizon
+
+    @property
     def aimed(self) -> dict[int, float]:
         """The weight of each state whose target counts."""
         weights = [] if self.goal is None else np.asarray(self.objective.reward.weights).tolist()
@@ -77,7 +82,7 @@ def bind(task: Task, plant: Plant) -> Problem:
     layout = Layout(names, plant.action_names, angles, choices=plant.choices)
     margins: list[Callable[..., Any]] = [*_limits(task.limits, names, "limits")]
     if task.margin is not None:
-        _check_margin(task.margin, layout)
+        check_margin(task.margin, layout)
         margins.append(task.margin)
     reward: Reward | None
     goal = None
@@ -87,7 +92,7 @@ def bind(task: Task, plant: Plant) -> Problem:
     elif isinstance(task.reward, str):
         reward, depends_on_time = None, False
     else:
-        depends_on_time = _check_reward(task.reward, layout)
+        depends_on_time = check_reward(task.reward, layout)
         is_data = type(task.reward) in STORABLE.values()
         reward = task.reward if is_data else FunctionReward(task.reward)
     lowest = -1.0 if task.reward is None else 0.0
@@ -186,35 +191,3 @@ def _limits(
                 width = high - low if np.isfinite(high - low) else abs(bound) or 1.0
                 limits.append(Limit(column, bound, side * width))
     return limits
-
-
-def _trace(function: Callable[..., Any], call: str, *arguments: np.ndarray) -> Any:
-    try:
-        return jax.make_jaxpr(function)(*arguments)
-    except Exception as error:
-        raise RollcastError(
-            f"the task's {call} must take JAX arrays and be written with jax.numpy "
-            f"(jnp.where in place of if); calling it gave {describe(error).splitlines()[0]}"
-        ) from error
-
-
-def _check_reward(reward: Callable[..., Any], layout: Layout) -> bool:
-    """Refuse a reward that cannot be differentiated; say whether it reads its step."""
-    call = "reward(state, action, next_state, step)"
-    state, action = np.zeros(layout.n_state, np.float32), np.zeros(layout.n_action, np.float32)
-    traced = _trace(reward, call, state, action, state, np.zeros((), np.int32))
-    if [value.size for value in traced.out_avals] != [1]:
-        shapes = [value.shape for value in traced.out_avals]
-        raise RollcastError(f"the task's {call} must return one number, not shapes {shapes}")
-    step = traced.jaxpr.invars[-1]
-    used = [variable for equation in traced.jaxpr.eqns for variable in equation.invars]
-    return any(variable is step for variable in [*used, *traced.jaxpr.outvars])
-
-
-def _check_margin(margin: Callable[..., Any], layout: Layout) -> None:
-    traced = _trace(margin, "margin(state)", np.zeros(layout.n_state, np.float32))
-    if [value.dtype.kind for value in traced.out_avals] != ["f"]:
-        raise RollcastError(
-            "the task's margin(state) must return a float that turns negative where the episode "
-            "ends; a search cannot follow true and false"
-        )

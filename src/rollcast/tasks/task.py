@@ -146,9 +146,10 @@ class Task(BaseModel):
             )
         return self
 
-    def as_data(self) -> dict[str, JsonValue]:
-        """The fields as JSON. Functions appear by name, which nothing ever imports."""
-        return {name: _as_data(value) for name, value in self}
+
+def task_as_data(task: Task) -> dict[str, JsonValue]:
+    """The fields as JSON. Functions appear by name, which nothing ever imports."""
+    return {name: _as_data(value) for name, value in task}
 
 
 def _as_data(value: Any) -> JsonValue:

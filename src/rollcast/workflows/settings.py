@@ -1,13 +1,13 @@
-"""The settings of a model, and of `fit`."""
+"""The settings of a model, which `learn` and `fit` share."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from rollcast.core.protocols import Noise
 from rollcast.models.options import ModelOptions
-from rollcast.models.registry import FITTERS
+from rollcast.models.registry import ENSEMBLES, FITTERS
 
 
 def one_of(choices: Collection[str]) -> AfterValidator:
@@ -22,11 +22,10 @@ def one_of(choices: Collection[str]) -> AfterValidator:
 # The models that read an option; for another it would silently do nothing.
 _READERS = {
     "kernel": ("gp",),
-    "pooled": ("ensemble", "point"),
-    "members": ("ensemble", "point"),
+    "pooled": ENSEMBLES,
+    "members": ENSEMBLES,
     "residual_kernel": ("ensemble",),
 }
-_WITHOUT_NETWORKS = ("gp", "dgcn", "linear")
 
 
 class ModelSettings(ModelOptions):
@@ -43,35 +42,3 @@ class ModelSettings(ModelOptions):
                     f"{name} is a setting of the model {' or '.join(models)}, not of {self.model}"
                 )
         return self
-
-
-class FitSettings(ModelSettings):
-    """`docs/forecasting.md` describes each."""
-
-    model: Annotated[str, one_of(FITTERS)] = "ensemble"
-    noise: Noise = "smooth"
-    linear_base: bool = True
-    max_points: Annotated[int, Field(ge=8, le=4096)] = 512
-    horizon: Annotated[int, Field(ge=1, le=200)] = 10
-    validation: bool = True
-    recalibration: bool = True
-
-    @model_validator(mode="before")
-    @classmethod
-    def _defaults_follow_the_choices(cls, given: dict[str, Any]) -> dict[str, Any]:
-        implied: dict[str, Any] = {}
-        if given.get("preset") == "paper":
-            implied = {"linear_base": False, "recalibration": False}
-            if given.get("model", "ensemble") == "ensemble":
-                implied["residual_kernel"] = "pure"
-        if given.get("preset", "default") != "default" and given.get("model") in _WITHOUT_NETWORKS:
-            raise ValueError(
-                f"preset is a setting of the model ensemble or point, not of {given['model']}"
-            )
-        if given.get("model") == "linear":
-            implied["linear_base"] = False
-        if given.get("validation") is False:
-            if given.get("recalibration"):
-                raise ValueError("recalibration needs validation")
-            implied["recalibration"] = False
-        return implied | given

@@ -13,18 +13,17 @@ import pandas as pd
 from rollcast.calibration.assessment import Residuals
 from rollcast.calibration.metrics import score
 from rollcast.calibration.replays import replay_windows
-from rollcast.calibration.validation import thinned
 from rollcast.core.protocols import Noise
 from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
-from rollcast.data.windows import Windows, cut_windows
+from rollcast.data.windows import Windows, cut_windows, thinned
 from rollcast.models.dynamics import Dynamics
 from rollcast.report.papers.published import DATA_SETS, PUBLISHED_NETWORKS
-from rollcast.workflows.datasets import episodes_of, held_out_sets
-from rollcast.workflows.modelling import fit_model
-from rollcast.workflows.settings import FitSettings
+from rollcast.workflows.collecting.datasets import episodes_of, held_out_sets
+from rollcast.workflows.forecasting.modelling import fit_model
+from rollcast.workflows.forecasting.settings import FitSettings
+from rollcast.workflows.offline.worlds import true_problem
 from rollcast.workflows.sweeps.cell import Cell, Tables
-from rollcast.workflows.worlds import true_problem
 
 HORIZON, SAMPLES = 10, 50
 MODELS: dict[str, dict[str, Any]] = {
@@ -70,7 +69,7 @@ def replaying(cell: Cell, scratch: Path) -> Tables:
 
 def _windows(episodes: list[Episode], most: int) -> Windows:
     windows = cut_windows(episodes, HORIZON, every=HORIZON)
-    return windows[thinned(np.arange(len(windows)), most)]
+    return thinned(windows, most)
 
 
 def _scores(model: Dynamics, windows: Windows, noise: Noise, seed: int) -> Iterator[dict[str, Any]]:

@@ -10,10 +10,10 @@ import pandas as pd
 from rollcast.core.seeds import stream
 from rollcast.report.papers.published import DATA_SETS, PENALTY, PICTURED, TABLE_5
 from rollcast.storage.policy import load_policy
-from rollcast.workflows.datasets import episodes_of
+from rollcast.workflows.collecting.datasets import episodes_of
+from rollcast.workflows.offline.worlds import run_episodes, true_world
 from rollcast.workflows.sweeps.cell import RUN, Cell, Tables
 from rollcast.workflows.sweeps.jobs import training
-from rollcast.workflows.worlds import run_episodes, true_world
 
 PATHS, PATH_STRIDE, BINS = 100, 4, np.linspace(-6, 5, 45)
 # The paper has neither drift nor recalibration on replays, which would suit one noise only.

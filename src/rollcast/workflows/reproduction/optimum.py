@@ -28,10 +28,10 @@ from rollcast.tasks.problem import Problem
 from rollcast.tasks.scoring import rewards_along
 from rollcast.tasks.simulated.classic_control import EQUATIONS
 from rollcast.tasks.simulated.simulator import Simulator
-from rollcast.workflows.learn import BUILT_IN_EVALUATIONS, learn
-from rollcast.workflows.learn_settings import PAPER
+from rollcast.workflows.episodes import Recording, evaluate_policy
+from rollcast.workflows.learning.learn import BUILT_IN_EVALUATIONS, learn
+from rollcast.workflows.learning.settings import PAPER
 from rollcast.workflows.sweeps.cell import RUN, Cell, Tables
-from rollcast.workflows.trials import Recording, evaluate_policy
 
 RESTARTS, STEPS, LEARNING_RATE, PARTICLES, STARTS = 16, 1000, 0.08, 32, 128
 GENERATIONS, STARTS_EACH, FINAL_STARTS = 100, 2, 10
@@ -41,13 +41,15 @@ def optimum(cell: Cell, scratch: Path) -> Tables:
     """It is scored on the learners' fixed starts, and optimised on others."""
     name, rng, effort = str(cell.task), stream(cell.seed, "optimum"), cell.settings["effort"]
     problem = problem_of(BUILT_IN[name])
-    horizon = problem.task.evaluation_horizon or problem.horizon
+    horizon = problem.evaluation_horizon
     with closing(Environment(problem.task)) as environment:
         if name in EQUATIONS:
             best = _by_gradient(problem, environment, EQUATIONS[name], int(effort * RESTARTS), rng)
         else:
             # A search without derivatives is slow, so it starts from a learned policy.
-            learned = learn(name, scratch / RUN, seed=cell.seed, evaluate=0).policy._policy
+            learned = learn(
+                name, scratch / RUN, seed=cell.seed, evaluation_episodes=0
+            ).policy._policy
             best = _by_evolution(problem, horizon, learned, int(effort * GENERATIONS), rng)
         live = Policy(best, problem.layout, problem.bounds)
         found = evaluate_policy(environment, problem, problem.objective, live, BUILT_IN_EVALUATIONS)

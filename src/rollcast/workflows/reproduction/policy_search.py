@@ -28,7 +28,7 @@ ELSEWHERE = ("S + DGCN", "S + E-PNN")
 def cells(budget: str, first: int) -> list[Cell]:
     tasks, seeds, sizes, effort = list(SEARCH_TASKS), 3, dict[str, Any](trials=6), 1.0
     if budget == "quick":
-        tasks, seeds, sizes, effort = tasks[:1], 1, {"trials": 2, "steps": 25, "restarts": 1}, 0.1
+        tasks, seeds, sizes, effort = tasks[:1], 1, {"trials": 2, "updates": 25, "restarts": 1}, 0.1
     elif budget == "paper":
         seeds, sizes, effort = 20, {"preset": "paper"}, 5.0
     runs = [

@@ -11,11 +11,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, S
 from rollcast.core.errors import RollcastError, validating
 from rollcast.core.toml import read_toml
 from rollcast.data.logs.spec import LogSpec
-from rollcast.workflows.learn_settings import LearnSettings
-from rollcast.workflows.settings import FitSettings
+from rollcast.workflows.forecasting.settings import FitSettings
+from rollcast.workflows.learning.settings import LearnSettings
+from rollcast.workflows.offline.settings import TrainSettings
 from rollcast.workflows.sweeps import jobs
 from rollcast.workflows.sweeps.cell import Attachment, Cell, Job
-from rollcast.workflows.train_settings import TrainSettings
 
 MAX_CELLS = 10_000
 MAX_ATTACHED = 200 * 2**20  # bytes, sent with every cell
@@ -24,9 +24,12 @@ _OF_FIT = {*LogSpec.model_fields, *FitSettings.model_fields} - {"seed"}
 _OF_TRAIN = {*TrainSettings.model_fields, *(jobs.OF_FIT + name for name in _OF_FIT)}
 _LISTS = {prefix + name for prefix in ("", jobs.OF_FIT) for name in ("state", "action", "angle")}
 COMMANDS: dict[str, tuple[Job, set[str]]] = {
-    "learn": (jobs.learning, {*LearnSettings.model_fields, "trials", "evaluate", "device"}),
+    "learn": (
+        jobs.learning,
+        {*LearnSettings.model_fields, "trials", "evaluation_episodes", "device"},
+    ),
     "fit": (jobs.fitting, {*_OF_FIT, "dataset", "device"}),
-    "train": (jobs.training, {*_OF_TRAIN, "dataset", "evaluate", "device"}),
+    "train": (jobs.training, {*_OF_TRAIN, "dataset", "evaluation_episodes", "device"}),
 }
 
 

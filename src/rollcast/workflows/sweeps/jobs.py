@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 from rollcast.calibration.assessment import Assessment
-from rollcast.storage.manifest import Returns, Round
-from rollcast.workflows.collect import collect
-from rollcast.workflows.datasets import held_out_sets
-from rollcast.workflows.evaluate import evaluate
-from rollcast.workflows.fit import fit
-from rollcast.workflows.learn import learn
+from rollcast.storage.records import Returns, Trial
+from rollcast.workflows.collecting.collect import collect
+from rollcast.workflows.collecting.datasets import held_out_sets
+from rollcast.workflows.forecasting.evaluate import evaluate
+from rollcast.workflows.forecasting.fit import fit
+from rollcast.workflows.learning.learn import learn
+from rollcast.workflows.offline.train import train
 from rollcast.workflows.sweeps.cell import RUN, Cell, Tables
-from rollcast.workflows.train import train
 
 OF_FIT = "fit."  # before a setting of the model that `train` is given
 
@@ -22,7 +22,7 @@ OF_FIT = "fit."  # before a setting of the model that `train` is given
 def learning(cell: Cell, scratch: Path) -> Tables:
     """A row for each trial."""
     learner = learn(_task(cell, scratch), scratch / RUN, seed=cell.seed, **cell.settings)
-    return {"results": pd.DataFrame(map(_of_round, learner.rounds))}
+    return {"results": pd.DataFrame(map(_of_trial, learner.trials))}
 
 
 def fitting(cell: Cell, scratch: Path) -> Tables:
@@ -76,7 +76,7 @@ def _of_fit(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"device": settings.get("device")} | own
 
 
-def _of_round(entry: Round) -> dict[str, Any]:
+def _of_trial(entry: Trial) -> dict[str, Any]:
     row = entry.model_dump(include={"trial", "real_steps", "predicted_return", "real_return"})
     if (evaluation := entry.evaluation) is None:
         return row

@@ -17,7 +17,7 @@ from rollcast.data.episode import Episode
 from rollcast.propagation.sampling import Shaken
 from rollcast.storage.weights import load_weights
 from rollcast.tasks.problem import Problem
-from rollcast.workflows.worlds import run_episodes, true_problem, true_world
+from rollcast.workflows.offline.worlds import run_episodes, true_problem, true_world
 
 # Trained on the true systems by benchmarks/agents.py.
 AGENTS = Path(__file__).with_name("agents")

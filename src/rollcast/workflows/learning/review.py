@@ -17,7 +17,7 @@ from rollcast.propagation.registry import NEED_FLOAT64, PROPAGATIONS
 from rollcast.propagation.replay import replay
 from rollcast.propagation.scenario import Scenario
 from rollcast.tasks.problem import Problem
-from rollcast.workflows.learn_settings import LearnSettings, obstacle
+from rollcast.workflows.learning.settings import LearnSettings, obstacle
 
 SAMPLES = 64  # of each stretch
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,22 +20,22 @@ from rollcast.core.seeds import key_from, stream
 from rollcast.report.training import Rehearsal, training_report
 from rollcast.storage.files import write_atomically
 from rollcast.storage.folder import RunFolder
-from rollcast.storage.manifest import Epoch, Manifest, Outlook, Returns, member
+from rollcast.storage.manifest import Manifest, about, member
 from rollcast.storage.policy import Policy, load_policy
+from rollcast.storage.records import Epoch, Outlook, returns_of
 from rollcast.tasks.environment import Environment
 from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.problem import Problem
-from rollcast.tasks.scoring import probe_reward
-from rollcast.workflows import cautions
-from rollcast.workflows.course import Course
-from rollcast.workflows.offline import Source, fitted_to_logs, problem_on
-from rollcast.workflows.outlook import by_set_point, outlook_of, rehearse
+from rollcast.workflows.learning.scenarios import objective_of
+from rollcast.workflows.offline import cautions
+from rollcast.workflows.offline.course import Course
+from rollcast.workflows.offline.outlook import by_set_point, outlook_of, rehearse
+from rollcast.workflows.offline.settings import TrainSettings, settings_for
+from rollcast.workflows.offline.source import Source, fitted_to_logs, problem_on
+from rollcast.workflows.offline.starts import starts_of, with_any_moment
+from rollcast.workflows.offline.witness import Witness
+from rollcast.workflows.offline.worlds import for_practice, world_of
 from rollcast.workflows.progress import progress_bar
-from rollcast.workflows.scenarios import objective_of
-from rollcast.workflows.starts import starts_of, with_any_moment
-from rollcast.workflows.train_settings import TrainSettings, settings_for
-from rollcast.workflows.witness import Witness
-from rollcast.workflows.worlds import for_practice, world_of
 
 REPORTS = 5  # times that the report is drawn in a run
 _NOT_FINITE = (
@@ -52,7 +52,7 @@ class Training:
 
 
 class _Options(BaseModel):
-    evaluate: Annotated[int, Field(ge=0, le=10_000)] | None
+    evaluation_episodes: Annotated[int, Field(ge=0, le=10_000)] | None
 
 
 def train(
@@ -60,7 +60,7 @@ def train(
     task: TaskLike,
     out: str | os.PathLike[str],
     *,
-    evaluate: int | None = None,
+    evaluation_episodes: int | None = None,
     device: str | None = None,
     progress: bool = False,
     on_epoch: Callable[[Epoch], None] | None = None,
@@ -68,20 +68,19 @@ def train(
 ) -> Training:
     """Learn a policy for `task` in the model saved in `folder`. Resumes a stopped run in `out`.
 
-    `evaluate` is the number of real episodes after each epoch, for the report only: none unless
-    asked for, except on the built-in tasks, which are simulations.
+    `evaluation_episodes` are real ones after each epoch, for the report only: none unless asked
+    for, except on the built-in tasks, which are simulations.
     """
     with validating("settings"):
-        evaluate = _Options(evaluate=evaluate).evaluate
-    with on_device(device):
+        evaluation_episodes = _Options(evaluation_episodes=evaluation_episodes).evaluation_episodes
+    with on_device(device), jax.enable_x64(False), ExitStack() as stack:
         task, run, source = load_task(task), RunFolder(Path(out)), Source.load(Path(folder))
-    run.existing_manifest()  # refuses a foreign folder before a lock is left in it
-    opened = closing(Environment(task)) if task.env else nullcontext()
-    with on_device(device), jax.enable_x64(False), opened as environment:
+        run.existing_manifest()  # refuses a foreign folder before a lock is left in it
+        environment = stack.enter_context(closing(Environment(task))) if task.env else None
         logs, dynamics = source.episodes, source.dynamics
         problem = fitted_to_logs(problem_on(source.manifest.layout, task, environment), logs)
         chosen = settings_for(problem, source.manifest.noise, settings)
-        witness = Witness(task, problem, environment, logs, evaluate, chosen.plans)
+        witness = Witness(task, problem, environment, logs, evaluation_episodes, chosen.plans)
         objective = objective_of(problem, logs, stream(chosen.seed, "objective"))
         starts = starts_of(problem, dynamics, environment, logs, chosen.seed)
         world = world_of(
@@ -138,7 +137,7 @@ class _Trainer:
             epoch = Epoch(
                 epoch=index + 1,
                 value=value,
-                predicted=Returns.of(rating.returns, rating.ended),
+                predicted=returns_of(rating.returns, rating.ended),
                 real=self.witness.returns(policy),
                 readings=readings,
             )
@@ -175,7 +174,7 @@ class _Trainer:
         course, witness, manifest = self.course, self.witness, self.course.manifest
         page = training_report(
             course.folder.path.resolve().name,
-            manifest.settings | manifest.task,
+            manifest.options,
             self.problem,
             [epoch.model_dump() for epoch in manifest.epochs],
             int(manifest.best_epoch or 0),
@@ -197,12 +196,9 @@ def _manifest(origin: Source, problem: Problem, settings: TrainSettings) -> Mani
         settings=settings.as_data(),
         layout=source.layout,
         noise=source.noise,
-        task=problem.task.as_data(),
-        bounds=problem.bounds.tolist(),
-        horizon=problem.horizon,
-        reward_probe=probe_reward(problem),
         logs=source.logs,
         sample_time=source.sample_time,
         validation=source.validation,
         source=hashlib.sha256(weights).hexdigest()[:12],
+        **about(problem),
     )

@@ -9,8 +9,8 @@ from rollcast.core import protocols
 from rollcast.core.errors import RollcastError
 from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
-from rollcast.storage.manifest import Returns
 from rollcast.storage.policy import Policy
+from rollcast.storage.records import Returns, returns_of
 from rollcast.tasks.environment import Environment
 from rollcast.tasks.goal import spread_out
 from rollcast.tasks.loading import BUILT_IN
@@ -18,9 +18,9 @@ from rollcast.tasks.problem import Problem
 from rollcast.tasks.scoring import objective_given, score_episodes
 from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.tasks.task import Task
-from rollcast.workflows.datasets import references
-from rollcast.workflows.trials import run_from_fixed_starts
-from rollcast.workflows.worlds import run_episodes, true_world
+from rollcast.workflows.collecting.datasets import references
+from rollcast.workflows.episodes import run_from_fixed_starts
+from rollcast.workflows.offline.worlds import run_episodes, true_world
 
 SIMULATED_EPISODES = 200  # compiled, so they cost next to nothing
 BUILT_IN_EPISODES = 5
@@ -43,7 +43,7 @@ class Witness:
                 SIMULATED_EPISODES if compiled else BUILT_IN_EPISODES * (task in BUILT_IN.values())
             )
         if count and environment is None:
-            raise RollcastError("evaluate runs real episodes, so the task needs an env")
+            raise RollcastError("evaluation episodes are real ones, so the task needs an env")
         self._problem, self._environment, self._count = problem, environment, count
         self._objective = objective_given(problem, data)
         self._world = None
@@ -61,7 +61,7 @@ class Witness:
         rewards, ended = score_episodes(
             self._objective, episodes, self._problem.horizon, set_points
         )
-        result = Returns.of(np.nansum(rewards, axis=1), ended)
+        result = returns_of(np.nansum(rewards, axis=1), ended)
         if self.references is not None:
             result.normalised = self.references.normalised(result.mean)
         return result

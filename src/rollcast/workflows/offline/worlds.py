@@ -15,7 +15,7 @@ from rollcast.core.scaling import is_constant, wrap
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
-from rollcast.data.windows import Windows, cut_windows
+from rollcast.data.windows import Windows, cut_windows, evenly
 from rollcast.models.drift_fitting import drift_of
 from rollcast.models.dynamics import Dynamics
 from rollcast.propagation.scenario import SOFTNESS, Scenario
@@ -23,7 +23,7 @@ from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem, bind, by_position, plant_of_rig
 from rollcast.tasks.scoring import alive_along, rewards_along
 from rollcast.tasks.simulated.catalogue import SIMULATED
-from rollcast.workflows.starts import STARTS, evenly, resting
+from rollcast.workflows.offline.starts import STARTS, resting
 
 RESTLESS, BIAS = 0.6, 0.1
 CAP_RANGES = 20  # a state with no cap of its own stays within this many of its ranges of the data

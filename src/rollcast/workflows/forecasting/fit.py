@@ -18,9 +18,9 @@ from rollcast.storage.folder import RunFolder
 from rollcast.storage.manifest import Manifest, save_manifest
 from rollcast.storage.model import Model, load_model
 from rollcast.storage.weights import save_weights
-from rollcast.workflows.modelling import STAGES, Fitted, check_size, fit_model
+from rollcast.workflows.forecasting.modelling import STAGES, Fitted, check_size, fit_model
+from rollcast.workflows.forecasting.settings import FitSettings
 from rollcast.workflows.progress import progress_bar
-from rollcast.workflows.settings import FitSettings
 
 MODEL, LINEAR_MODEL, DATA = "model.safetensors", "linear.safetensors", "data.npz"
 
@@ -57,10 +57,8 @@ def fit(
     )
     with on_device(device), folder.locked():
         saved = folder.existing_manifest()
-        if saved is not None:
-            folder.refuse_changes({"the command": saved.kind}, {"the command": "fit"})
-        if saved is not None and saved.model is not None:
-            folder.refuse_changes(_described(saved), _described(manifest))
+        if saved is not None and (saved.model is not None or saved.kind != "fit"):
+            folder.refuse_changes(saved, manifest)
         else:
             with jax.enable_x64(True), progress_bar("fitting", STAGES, progress) as advance:
                 fitted = fit_model(data.layout, data.episodes, settings, advance)
@@ -79,7 +77,7 @@ def _save(folder: RunFolder, manifest: Manifest, data: Logs, fitted: Fitted) -> 
     validated = fitted.validated
     page = forecast_report(
         folder.path.resolve().name,
-        _described(manifest),
+        manifest.options,
         fitted.advice,
         validated.assessment if validated else None,
         validated.replays if validated else None,
@@ -96,11 +94,6 @@ def _save(folder: RunFolder, manifest: Manifest, data: Logs, fitted: Fitted) -> 
     finished = manifest.model_copy(update=results)
     save_manifest(folder.path, finished)
     return finished
-
-
-def _described(manifest: Manifest) -> dict[str, Any]:
-    reading = manifest.logs.model_dump(mode="json") if manifest.logs else {}
-    return reading | manifest.settings | {"the data's checksum": manifest.data_digest}
 
 
 def _digest(data: Logs) -> str:

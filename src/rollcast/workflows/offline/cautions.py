@@ -6,9 +6,9 @@ from jaxtyping import Float
 from rollcast.core.scaling import fit_scaler, is_constant, wrap
 from rollcast.data.windows import cut_windows
 from rollcast.models.features import regression_pairs
-from rollcast.storage.manifest import Outlook
+from rollcast.storage.records import Outlook
 from rollcast.tasks.problem import Problem
-from rollcast.workflows.offline import Source
+from rollcast.workflows.offline.source import Source
 
 SLACK = 0.02  # of a state's logged range, by which a target may lie outside it
 NEAR_ANGLE = 0.2  # radians

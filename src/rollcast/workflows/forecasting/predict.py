@@ -11,12 +11,13 @@ from pydantic import BaseModel, Field
 
 from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating
+from rollcast.core.protocols import Noise
 from rollcast.data.logs.plan import read_plan
 from rollcast.data.logs.writing import table_bytes
 from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest
 from rollcast.storage.model import load_model
-from rollcast.workflows.saved_logs import spec_for
+from rollcast.workflows.forecasting.saved_logs import spec_for
 
 
 class _Options(BaseModel):
@@ -35,7 +36,7 @@ def predict(
     start: int | None = None,
     samples: int = 1000,
     seed: int = 0,
-    noise: Any = None,
+    noise: Noise | None = None,
     device: str | None = None,
     **reading: Any,
 ) -> pd.DataFrame:

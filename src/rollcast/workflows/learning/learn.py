@@ -10,15 +10,15 @@ from pydantic import BaseModel, Field
 
 from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating
-from rollcast.storage.manifest import Round
+from rollcast.storage.records import Trial
 from rollcast.tasks.environment import Environment
 from rollcast.tasks.loading import BUILT_IN, TaskLike, load_task
 from rollcast.tasks.problem import Problem, bind
 from rollcast.tasks.scoring import objective_given, within_limits
-from rollcast.workflows.learn_settings import default_trials, settings_for
-from rollcast.workflows.learner import Learner
+from rollcast.workflows.episodes import Controller, Recording, evaluate_policy, reset_seed
+from rollcast.workflows.learning.learner import Learner
+from rollcast.workflows.learning.settings import default_trials, settings_for
 from rollcast.workflows.progress import progress_bar
-from rollcast.workflows.trials import Controller, Recording, evaluate_policy, reset_seed
 
 BUILT_IN_EVALUATIONS = 20
 MAX_INITIAL_EPISODES = 20
@@ -27,7 +27,7 @@ MAX_INITIAL_STEPS = 200
 
 class _Budget(BaseModel):
     trials: Annotated[int, Field(ge=1, le=1000)]
-    evaluate: Annotated[int, Field(ge=0, le=10_000)]
+    evaluation_episodes: Annotated[int, Field(ge=0, le=10_000)]
 
 
 def learn(
@@ -35,26 +35,26 @@ def learn(
     out: str | os.PathLike[str],
     *,
     trials: int | None = None,
-    evaluate: int | None = None,
+    evaluation_episodes: int | None = None,
     device: str | None = None,
     progress: bool = False,
-    on_trial: Callable[[Round], None] | None = None,
+    on_trial: Callable[[Trial], None] | None = None,
     **settings: Any,
 ) -> Learner:
     """Collect random data, then fit, improve and try `trials` times. Resumes a stopped run.
 
-    `evaluate` is the number of extra real episodes after each trial, for the report only: none
-    unless asked for, but 20 on the built-in tasks, which are simulations.
+    `evaluation_episodes` are extra real ones after each trial, for the report only: none unless
+    asked for, but 20 on the built-in tasks, which are simulations.
     """
     task = load_task(task)
-    if evaluate is None:
-        evaluate = BUILT_IN_EVALUATIONS if task in BUILT_IN.values() else 0
+    if evaluation_episodes is None:
+        evaluation_episodes = BUILT_IN_EVALUATIONS if task in BUILT_IN.values() else 0
     with on_device(device), closing(Environment(task)) as environment:
         problem = bind(task, environment.plant)
         if trials is None:
             trials = default_trials(problem, settings_for(problem, settings))
         with validating("settings"):
-            budget = _Budget(trials=trials, evaluate=evaluate)
+            budget = _Budget(trials=trials, evaluation_episodes=evaluation_episodes)
         _check_start(environment, problem)
         learner = Learner(problem, out, progress=progress, **settings)
         with learner._working():
@@ -78,7 +78,7 @@ class _Loop:
         learner: Learner,
         environment: Environment,
         budget: _Budget,
-        on_trial: Callable[[Round], None],
+        on_trial: Callable[[Trial], None],
     ) -> None:
         self.learner, self.environment = learner, environment
         self.budget, self.on_trial = budget, on_trial
@@ -87,18 +87,18 @@ class _Loop:
 
     def run(self) -> None:
         journal = self.journal
-        if len(journal.rounds) > self.budget.trials:
+        if len(journal.trials) > self.budget.trials:
             raise RollcastError(
-                f"{journal.folder.path} already holds {len(journal.rounds)} trials; "
+                f"{journal.folder.path} already holds {len(journal.trials)} trials; "
                 "trials can only be raised"
             )
-        if not journal.rounds:
+        if not journal.trials:
             self.observe_resets()
             self.explore()
-        for entry in journal.rounds[:-1]:
+        for entry in journal.trials[:-1]:
             self.on_trial(entry)
-        for trial in range(max(1, len(journal.rounds)), self.budget.trials + 1):
-            if len(journal.rounds) < trial:
+        for trial in range(max(1, len(journal.trials)), self.budget.trials + 1):
+            if len(journal.trials) < trial:
                 self.learner.improve()
             if journal.trial_is_due:
                 policy = self.learner._policy(self.learner._settings.exploration)
@@ -106,7 +106,7 @@ class _Loop:
             self.evaluate()
             self.learner._catch_up()
             journal.write_report({})
-            self.on_trial(journal.rounds[-1])
+            self.on_trial(journal.trials[-1])
         with progress_bar("comparing the propagations", None, self.progress):
             self.learner.report()
 
@@ -127,12 +127,16 @@ class _Loop:
     def run_episode(self, controller: Controller, label: str, steps: int) -> None:
         horizon = min(self.problem.horizon, steps)
         seed = reset_seed(self.seed, "episode", len(self.journal.episodes))
-        recording = Recording()
+        recording, layout = Recording(), self.problem.layout
+        room = self.journal.folder.room_kept(
+            8 * (horizon + 1) * (layout.n_state + layout.n_action + 1)
+        )
         try:
-            with progress_bar(f"running {label}", None, self.progress):
+            with room, progress_bar(f"running {label}", None, self.progress):
                 episode = recording.run(
                     self.environment, self.problem.objective, controller, horizon, seed
                 )
+            self.journal.add_episode(episode)
         except (RollcastError, KeyboardInterrupt) as error:
             if len(recording.states) > 1:
                 self.journal.keep_unfinished(recording.episode())
@@ -142,10 +146,9 @@ class _Loop:
                 f"in {label}, {error}. Everything before it is saved in "
                 f"{self.journal.folder.path}, and the same command resumes"
             ) from error
-        self.journal.add_episode(episode)
 
     def evaluate(self) -> None:
-        if not self.budget.evaluate or self.journal.rounds[-1].evaluation is not None:
+        if not self.budget.evaluation_episodes or self.journal.trials[-1].evaluation is not None:
             return
         policy, objective = (
             self.learner.policy,
@@ -153,7 +156,7 @@ class _Loop:
         )
         with progress_bar("evaluating", None, self.progress):
             result = evaluate_policy(
-                self.environment, self.problem, objective, policy, self.budget.evaluate
+                self.environment, self.problem, objective, policy, self.budget.evaluation_episodes
             )
         self.journal.set_evaluation(result)
 

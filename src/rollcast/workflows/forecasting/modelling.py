@@ -23,7 +23,7 @@ from rollcast.models.ensemble.regressor import Ensemble
 from rollcast.models.features import feature_names
 from rollcast.models.options import ModelOptions
 from rollcast.models.registry import FITTERS
-from rollcast.workflows.settings import FitSettings
+from rollcast.workflows.forecasting.settings import FitSettings
 
 MAX_INPUTS = 512
 MAX_VALUES = 60_000_000  # transitions × inputs
@@ -107,7 +107,10 @@ def fit_model(
     if found is not None and float(found.trust) and isinstance(dynamics.regressor, Ensemble):
         pairs = zip(held_out.models, folds, strict=True)
         models = [with_forecast_drift(model, transitions[~fold.held]) for model, fold in pairs]
-        held_out, dynamics = replace(held_out, models=models), with_forecast_drift(dynamics, transitions)
+        held_out, dynamics = (
+            replace(held_out, models=models),
+            with_forecast_drift(dynamics, transitions),
+        )
     validated, notes = _validate(held_out.recalibrated(found), yardstick, transitions, settings)
     if found is not None and float(found.trust) == 0:
         notes.append(

@@ -11,12 +11,12 @@ from rollcast.core.protocols import Past
 from rollcast.core.scaling import wrap
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
-from rollcast.data.windows import Windows, cut_windows
+from rollcast.data.windows import Windows, cut_windows, evenly
 from rollcast.models.dynamics import Dynamics
 from rollcast.tasks.environment import Environment
 from rollcast.tasks.problem import Problem, by_position
 from rollcast.tasks.scoring import within_limits
-from rollcast.workflows.trials import reset_seed
+from rollcast.workflows.episodes import reset_seed
 
 STARTS = 256
 AT_REST = 2.5  # the RMS error, in standard deviations, with which a log may have begun at rest
@@ -62,10 +62,6 @@ def resting(problem: Problem, states: Float[np.ndarray, "rows state"]) -> Window
     history, idle = problem.layout.history, np.clip(0, *problem.bounds)
     actions = np.broadcast_to(idle, (len(states), history, len(idle)))
     return Windows(np.repeat(states[:, None], history + 1, axis=1), actions, np.arange(len(states)))
-
-
-def evenly(windows: Windows, count: int) -> Windows:
-    return windows[np.arange(count) * len(windows) // count]
 
 
 def _within_start(problem: Problem, moments: Windows) -> Windows:

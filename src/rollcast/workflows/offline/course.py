@@ -7,17 +7,16 @@ resumes from the last whole epoch.
 from typing import Any
 
 from rollcast.control.mpc import Planner
-from rollcast.core.errors import RollcastError
 from rollcast.core.protocols import Policy
 from rollcast.storage.arrays import save_episodes
 from rollcast.storage.checkpoint import load_checkpoint, save_checkpoint
 from rollcast.storage.folder import RunFolder
-from rollcast.storage.manifest import Epoch, Manifest, Outlook, member, save_manifest
+from rollcast.storage.manifest import Manifest, member, save_manifest
+from rollcast.storage.records import Epoch, Outlook
 from rollcast.storage.weights import load_weights, save_weights
 from rollcast.tasks.objective import Objective
-from rollcast.tasks.scoring import same_reward
-from rollcast.workflows.fit import DATA, MODEL
-from rollcast.workflows.offline import Source
+from rollcast.workflows.forecasting.fit import DATA, MODEL
+from rollcast.workflows.offline.source import Source
 
 OBJECTIVE, PLANNER = "objective.safetensors", "planner.safetensors"
 
@@ -30,7 +29,7 @@ class Course:
     ) -> None:
         self.folder, saved = folder, folder.existing_manifest()
         if saved is not None:
-            self._refuse_changes(saved, asked)
+            folder.refuse_changes(saved, asked)
         self.manifest = saved or asked
         if self.manifest.model is None:
             self._commit()  # marks the folder as ours, should the writing be cut short
@@ -81,17 +80,6 @@ class Course:
             for path in self.folder.path.glob(pattern):
                 if path.name not in (self.manifest.policy, checkpoint):
                     path.unlink()
-
-    def _refuse_changes(self, saved: Manifest, asked: Manifest) -> None:
-        def described(manifest: Manifest) -> dict[str, object]:
-            return {**manifest.settings, **manifest.task, "the model's checksum": manifest.source}
-
-        self.folder.refuse_changes({"the command": saved.kind}, {"the command": asked.kind})
-        self.folder.refuse_changes(described(saved), described(asked))
-        if not same_reward(saved.reward_probe, asked.reward_probe):
-            raise RollcastError(
-                f"{self.folder.path} holds a run with another reward function; give another folder"
-            )
 
 
 def _checkpoint(epoch: int) -> str:

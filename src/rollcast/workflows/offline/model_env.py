@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from rollcast.core.errors import RollcastError
 from rollcast.data.episode import as_table, check_choices
 from rollcast.tasks.loading import TaskLike
-from rollcast.workflows.sandbox import Sandbox
+from rollcast.workflows.offline.sandbox import Sandbox
 
 LARGEST = float(np.finfo(np.float32).max)
 

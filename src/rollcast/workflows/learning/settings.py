@@ -8,6 +8,7 @@ from pydantic import Field
 from rollcast.control.mpc import Planner
 from rollcast.control.policies import NETWORKS
 from rollcast.core.errors import RollcastError, validating
+from rollcast.models.registry import ENSEMBLES
 from rollcast.propagation.registry import PROPAGATIONS
 from rollcast.tasks.problem import Problem
 from rollcast.tasks.task import MAX_HORIZON
@@ -15,14 +16,14 @@ from rollcast.workflows.settings import ModelSettings, one_of
 
 TRIALS = 8
 # Table I's usual column, and the authors' optimiser. A task's own `paper` table goes over it.
-PAPER = {"units": 35, "particles": 100, "restarts": 4, "steps": 250, "learning_rate": 0.2}
+PAPER = {"units": 35, "particles": 100, "restarts": 4, "updates": 250, "learning_rate": 0.2}
 PAPER_TRIALS = 15
 PAPER_POINTS = 800
 SEARCH_LOOKAHEAD = 80  # for an environment's own reward, whose episodes may be very long
 MPC_LOOKAHEAD = 30
 MAX_PLANNED_STEPS = 2_000_000  # population × particles × lookahead
 
-_OF_SEARCH = ("units", "time_input", "restarts", "steps", "learning_rate")
+_OF_SEARCH = ("units", "time_input", "restarts", "updates", "learning_rate")
 _OF_MPC = ("population", "iterations")
 
 
@@ -40,7 +41,7 @@ class LearnSettings(ModelSettings):
     units: Annotated[int, Field(ge=1, le=1024)] = 35
     time_input: bool | None = None
     restarts: Annotated[int, Field(ge=1, le=32)] = 3
-    steps: Annotated[int, Field(ge=1, le=100_000)] = 200
+    updates: Annotated[int, Field(ge=1, le=100_000)] = 200
     learning_rate: Annotated[float, Field(gt=0)] = 0.08
     population: Annotated[int, Field(ge=4, le=10_000)] = 128
     iterations: Annotated[int, Field(ge=1, le=100)] = 3
@@ -102,7 +103,7 @@ def _implied(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
         implied["lookahead"] = SEARCH_LOOKAHEAD
     if given.get("propagation") == "moments":
         implied |= {"model": "gp", "max_points": 128, "restarts": 2}
-    networks = given.get("model", implied.get("model")) in ("ensemble", "point")
+    networks = given.get("model", implied.get("model")) in ENSEMBLES
     implied["linear_base"] = networks and given.get("preset") != "paper"
     if given.get("preset") == "paper":
         table = PAPER | {"max_points": PAPER_POINTS} | problem.task.paper

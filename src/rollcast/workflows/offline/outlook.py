@@ -14,17 +14,17 @@ from rollcast.core.rollout import Trajectories
 from rollcast.core.scaling import wrap
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
-from rollcast.data.windows import cut_windows
+from rollcast.data.windows import cut_windows, evenly
 from rollcast.models.dynamics import Dynamics
-from rollcast.models.features import feature_names, is_change
+from rollcast.models.features import is_change, largest_by_name
 from rollcast.report.training import Rehearsal
-from rollcast.storage.manifest import AtSetPoint, Crossing, Outlook, Returns
+from rollcast.storage.records import AtSetPoint, Crossing, Outlook, Returns, returns_of
 from rollcast.tasks.goal import spread_out
 from rollcast.tasks.objective import Limit, Objective
 from rollcast.tasks.problem import Problem
 from rollcast.tasks.scoring import score_episodes, within_limits
-from rollcast.workflows.starts import STARTS
-from rollcast.workflows.worlds import run_paths
+from rollcast.workflows.offline.starts import STARTS
+from rollcast.workflows.offline.worlds import run_paths
 
 SET_POINTS = 4  # evenly through the ranges, each with a prediction of its own
 LASTING_STEPS = 3
@@ -82,7 +82,7 @@ def by_set_point(problem: Problem, world: World, policy: Policy, count: int) -> 
 
 
 def _returns(rehearsal: Rehearsal) -> Returns:
-    return Returns.of(rehearsal.rewards.sum(axis=1), ~rehearsal.alive[:, -1])
+    return returns_of(rehearsal.rewards.sum(axis=1), ~rehearsal.alive[:, -1])
 
 
 def _logged(objective: Objective, logs: Sequence[Episode], horizon: int) -> Returns | None:
@@ -104,9 +104,9 @@ def _logged(objective: Objective, logs: Sequence[Episode], horizon: int) -> Retu
     if goal is not None and goal.ranged:
         count = STARTS
         set_points = np.asarray(goal.set_points(spread_out(count, len(goal.ranged))))
-    picked = [stretches[index] for index in inside[np.arange(count) * len(inside) // count]]
+    picked = [stretches[index] for index in evenly(inside, count)]
     rewards, ended = score_episodes(objective, picked, horizon, set_points)
-    returns = Returns.of(horizon * np.nanmean(rewards, axis=1), ended)
+    returns = returns_of(horizon * np.nanmean(rewards, axis=1), ended)
     return returns.model_copy(update={"episodes": min(len(inside), count)})
 
 
@@ -162,7 +162,4 @@ def _outside(dynamics: Dynamics, rehearsal: Rehearsal) -> tuple[float, dict[str,
     lasting = ndimage.minimum_filter1d(beyond, LASTING_STEPS, axis=0)
     beyond = np.where(is_change(layout), lasting, beyond)
     farthest = np.quantile(np.maximum.reduceat(beyond, firsts), 0.95, axis=0)
-    excess: dict[str, float] = {}
-    for name, value in zip(feature_names(layout), farthest, strict=True):
-        excess[name] = max(excess.get(name, 0.0), value)
-    return float(np.mean(dynamics.support.novelty(x) > 1)), excess
+    return float(np.mean(dynamics.support.novelty(x) > 1)), largest_by_name(layout, farthest)

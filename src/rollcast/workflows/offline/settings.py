@@ -20,7 +20,7 @@ from rollcast.core.seeds import key_from
 from rollcast.data.episode import Episode
 from rollcast.tasks.problem import Problem
 from rollcast.tasks.task import MAX_HORIZON
-from rollcast.workflows.learn_settings import MAX_PLANNED_STEPS
+from rollcast.workflows.learning.settings import MAX_PLANNED_STEPS
 from rollcast.workflows.settings import one_of
 
 GRADIENT = {"epochs": 16, "updates": 50, "learning_rate": 0.005, "memory": 16, "units": 32}

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
-from rollcast.storage.manifest import Evaluation
 from rollcast.storage.policy import Policy
+from rollcast.storage.records import Evaluation
 from rollcast.tasks.environment import Environment, Observation
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
@@ -83,7 +83,7 @@ def run_from_fixed_starts(
 def evaluate_policy(
     environment: Environment, problem: Problem, objective: Objective, policy: Policy, episodes: int
 ) -> Evaluation:
-    horizon = problem.task.evaluation_horizon or problem.horizon
+    horizon = problem.evaluation_horizon
     by_survival = problem.task.solved == "survival"
     returns, solved, steps = [], 0, 0
     for episode in run_from_fixed_starts(environment, objective, policy, horizon, episodes):

@@ -12,7 +12,7 @@ from rollcast.control.recovery import with_recovery_cost
 from rollcast.core.protocols import Past
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
-from rollcast.data.windows import cut_windows
+from rollcast.data.windows import cut_windows, evenly
 from rollcast.models.dynamics import Dynamics, fit_dynamics
 from rollcast.models.registry import FITTERS
 from rollcast.models.rewards import CuriousReward, fit_reward
@@ -22,7 +22,7 @@ from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
 from rollcast.tasks.rewards import TargetReward
 from rollcast.tasks.scoring import episode_rewards, objective_given, step_rewards, within_limits
-from rollcast.workflows.learn_settings import LearnSettings
+from rollcast.workflows.learning.settings import LearnSettings
 
 STARTS = 128
 BEST_SHARE = 0.3
@@ -89,7 +89,7 @@ def with_visited(
     rewards = np.concatenate([episode_rewards(objective, one, len(one)) for one in episodes])
     inside = within_limits(objective, visited)
     best = visited[inside & (rewards >= np.quantile(rewards[inside], 1 - BEST_SHARE))]
-    return np.vstack([_spread(starts, STARTS // 2), _spread(best, STARTS // 2)])
+    return np.vstack([evenly(starts, STARTS // 2), evenly(best, STARTS // 2)])
 
 
 def scenario_of(
@@ -102,7 +102,7 @@ def scenario_of(
 ) -> Scenario:
     """With a fixed number of starts, so that more data compiles nothing."""
     no_actions = np.zeros((STARTS, 0, problem.layout.n_action))
-    past = Past(*cast((_spread(starts, STARTS)[:, None], no_actions), dtype))
+    past = Past(*cast((evenly(starts, STARTS)[:, None], no_actions), dtype))
     dynamics, objective, bounds = cast((dynamics, objective, problem.bounds), dtype)
     return Scenario(dynamics, objective, past, bounds, horizon)
 
@@ -110,10 +110,6 @@ def scenario_of(
 def _pays_only_for_surviving(objective: Objective) -> bool:
     gain = float(objective.reward.outputs.mean[0] - objective.terminal_reward)
     return objective.reward.regressor is None and gain > max(float(objective.prize or 0), 0)
-
-
-def _spread(rows: Float[np.ndarray, "rows state"], count: int) -> Float[np.ndarray, "count state"]:
-    return rows[np.arange(count) * len(rows) // count]
 
 
 def _with_stops(problem: Problem, objective: Objective) -> Objective:

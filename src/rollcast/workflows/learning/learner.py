@@ -23,19 +23,25 @@ from rollcast.models.dynamics import Dynamics
 from rollcast.propagation.registry import NEED_FLOAT64, PROPAGATIONS
 from rollcast.propagation.scenario import Scenario
 from rollcast.report.figures import QUANTILES
-from rollcast.storage.manifest import Round
 from rollcast.storage.model import Model
 from rollcast.storage.policy import Policy
+from rollcast.storage.records import Trial
 from rollcast.tasks.environment import problem_of
 from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
 from rollcast.tasks.scoring import episode_rewards, objective_given
-from rollcast.workflows import review
-from rollcast.workflows.journal import Journal
-from rollcast.workflows.learn_settings import settings_for
+from rollcast.workflows.learning import review
+from rollcast.workflows.learning.journal import Journal
+from rollcast.workflows.learning.scenarios import (
+    curious,
+    model_of,
+    objective_of,
+    scenario_of,
+    with_visited,
+)
+from rollcast.workflows.learning.settings import settings_for
 from rollcast.workflows.progress import progress_bar
-from rollcast.workflows.scenarios import curious, model_of, objective_of, scenario_of, with_visited
 
 LONGEST_HOLD = 10  # steps, of a random action
 
@@ -67,15 +73,15 @@ class Learner:
         self._dtype = np.float64 if self._precise else np.float32
 
     @property
-    def rounds(self) -> list[Round]:
+    def trials(self) -> list[Trial]:
         """What was predicted and what happened, for each call of `improve`."""
         self._catch_up()
-        return [entry.model_copy(deep=True) for entry in self._journal.rounds]
+        return [entry.model_copy(deep=True) for entry in self._journal.trials]
 
     @property
     def policy(self) -> Policy:
         """Of all the policies found so far, the best in the model of all the data so far."""
-        if not self._journal.rounds:
+        if not self._journal.trials:
             raise RollcastError("there is no policy yet: add an episode, then call improve()")
         return self._policy(exploration=0.0)
 
@@ -127,10 +133,10 @@ class Learner:
         with self._working():
             self._current_model()
             if self._plans:
-                self._journal.add_round(self._settings.planner(self._problem), None)
+                self._journal.add_trial(self._settings.planner(self._problem), None)
             else:
-                best = self._search(len(self._journal.rounds) + 1)
-                self._journal.add_round(cast(best.policy, np.float32), best.value)
+                best = self._search(len(self._journal.trials) + 1)
+                self._journal.add_trial(cast(best.policy, np.float32), best.value)
         return self._policy(self._settings.exploration)
 
     def report(self) -> Path:
@@ -138,8 +144,8 @@ class Learner:
         problem, journal, distributions = self._problem, self._journal, {}
         with self._working():
             self._catch_up()
-            if journal.rounds and not self._plans:
-                horizon = self._lookahead(len(journal.rounds))
+            if journal.trials and not self._plans:
+                horizon = self._lookahead(len(journal.trials))
                 scenario = scenario_of(
                     problem, journal.model(), journal.objective(), self._starts(), horizon
                 )
@@ -187,12 +193,12 @@ class Learner:
         settings, journal = self._settings, self._journal
         rng, dynamics = stream(settings.seed, "search", trial), journal.model()
         objective = curious(journal.objective(), dynamics, journal.episodes, settings.exploration)
-        starts = [journal.best_policy()] if journal.rounds else []
+        starts = [journal.best_policy()] if journal.trials else []
         starts += [self._new_policy(rng) for _ in range(len(starts), settings.restarts)]
-        bar = progress_bar(f"trial {trial}: searching", settings.steps, self._progress)
+        bar = progress_bar(f"trial {trial}: searching", settings.updates, self._progress)
         with bar as advance, jax.enable_x64(self._precise):
             scenario, starts = self._scenario(dynamics, objective, trial), cast(starts, self._dtype)
-            schedule = settings.steps, settings.learning_rate
+            schedule = settings.updates, settings.learning_rate
             best = search(self._propagation, scenario, starts, *schedule, rng, advance)
         if not np.isfinite(best.value):
             raise RollcastError(
@@ -203,19 +209,19 @@ class Learner:
 
     def _best_trial(self, dynamics: Dynamics, objective: Objective) -> int | None:
         journal = self._journal
-        if self._plans or not journal.rounds:
-            return len(journal.rounds) or None
+        if self._plans or not journal.trials:
+            return len(journal.trials) or None
         key = key_from(stream(self._settings.seed, "rating", len(journal.episodes)))
         with jax.enable_x64(self._precise):
-            scenario = self._scenario(dynamics, objective, len(journal.rounds) + 1)
-            policies = cast([journal.policy(entry.trial) for entry in journal.rounds], self._dtype)
+            scenario = self._scenario(dynamics, objective, len(journal.trials) + 1)
+            policies = cast([journal.policy(entry.trial) for entry in journal.trials], self._dtype)
             values = [rate(self._propagation, scenario, one, key).value for one in policies]
         return int(np.argmax(values)) + 1
 
-    def _review_trial(self) -> Round:
+    def _review_trial(self) -> Trial:
         """Set the latest trial beside what the model that had not seen it predicts."""
         journal, problem, settings = self._journal, self._problem, self._settings
-        entry = journal.rounds[-1]
+        entry = journal.trials[-1]
         episode, horizon = journal.episodes[entry.episodes_used], self._horizon(entry.trial)
         scenario = scenario_of(
             problem, journal.model(), journal.objective(), episode.states[:1], horizon

@@ -23,10 +23,10 @@ from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Plant, Problem, bind
 from rollcast.tasks.task import MAX_HORIZON, Task
-from rollcast.workflows.offline import Source, fitted_to_logs, problem_on
-from rollcast.workflows.scenarios import objective_of
-from rollcast.workflows.starts import starts_of
-from rollcast.workflows.worlds import world_of
+from rollcast.workflows.learning.scenarios import objective_of
+from rollcast.workflows.offline.source import Source, fitted_to_logs, problem_on
+from rollcast.workflows.offline.starts import starts_of
+from rollcast.workflows.offline.worlds import world_of
 
 
 class _Options(BaseModel):
@@ -102,7 +102,7 @@ def _own_task(source: Source) -> tuple[Problem, Objective]:
         task, saved = Task(reward=_no_reward), None
     else:
         bounds, horizon = np.array(manifest.bounds), manifest.horizon
-        saved = load_weights(member(source.path, manifest.objective))
+        saved = load_weights(member(source.path, manifest.objective), Objective)
         if saved.reward is None or None in saved.margins:
             raise RollcastError(
                 f"{source.path} has a task with functions written in Python, which are not "

@@ -13,21 +13,20 @@ from rollcast.calibration import advice
 from rollcast.calibration.assessment import Assessment, Residuals, assess
 from rollcast.calibration.metrics import score
 from rollcast.calibration.replays import Replays, replay_windows
-from rollcast.calibration.validation import thinned
 from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating, warn
 from rollcast.core.protocols import Noise
 from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
 from rollcast.data.logs.reading import LogSources, read_logs
-from rollcast.data.windows import Windows, cut_windows
+from rollcast.data.windows import Windows, cut_windows, thinned
 from rollcast.models.dynamics import Dynamics
 from rollcast.report.forecasts import forecast_report
 from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest, member
 from rollcast.storage.model import load_dynamics
 from rollcast.storage.weights import load_weights
-from rollcast.workflows.saved_logs import spec_for
+from rollcast.workflows.forecasting.saved_logs import spec_for
 
 REPORT = "evaluation.html"
 MAX_VALUES = 20_000_000  # windows × samples × steps × states; past it, windows are thinned
@@ -47,7 +46,7 @@ def evaluate(
     logs: LogSources,
     *,
     horizon: int = 10,
-    noise: Any = None,
+    noise: Noise | None = None,
     samples: int = 200,
     seed: int = 0,
     report: str | os.PathLike[str] | None = None,
@@ -65,6 +64,8 @@ def evaluate(
         options = _Options(
             horizon=horizon, noise=noise or manifest.noise, samples=samples, seed=seed
         )
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise RollcastError(f"a report is a web page, so {report} must end in .html")
     data = read_logs(logs, spec_for(manifest, reading), manifest.sample_time)
     windows = _windows(data.episodes, manifest.layout.history, options)
 
@@ -80,7 +81,7 @@ def evaluate(
             for kind in get_args(Noise)
         }
         if manifest.linear_model is not None:
-            yardstick = load_weights(member(path, manifest.linear_model))
+            yardstick = load_weights(member(path, manifest.linear_model), Dynamics)
             linear = score(replays_of(yardstick, "independent"))
         residuals = Residuals([(dynamics, _transitions(data.episodes, manifest.layout.history))])
     assessment = assess(replays, scores, options.noise, linear, residuals, len(windows))
@@ -108,7 +109,7 @@ def _windows(episodes: Sequence[Episode], history: int, options: _Options) -> Wi
     most = max(1, MAX_VALUES // (options.samples * options.horizon * windows.states.shape[2]))
     if len(windows) > most:
         warn(f"scoring {most:,} evenly spaced windows of the {len(windows):,} in the logs")
-    return windows[thinned(np.arange(len(windows)), most)]
+    return thinned(windows, most)
 
 
 def _transitions(episodes: Sequence[Episode], history: int) -> Windows:

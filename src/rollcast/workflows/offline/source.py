@@ -20,7 +20,7 @@ from rollcast.tasks.environment import Environment
 from rollcast.tasks.objective import Limit
 from rollcast.tasks.problem import Plant, Problem, bind, by_position
 from rollcast.tasks.task import Task
-from rollcast.workflows.fit import DATA
+from rollcast.workflows.forecasting.fit import DATA
 
 WIDEST_MARGIN = 2  # times the span of the logs and the limit
 

@@ -16,16 +16,16 @@ from rollcast.core.errors import RollcastError
 from rollcast.core.protocols import Policy
 from rollcast.data.episode import Episode
 from rollcast.models.dynamics import Dynamics
-from rollcast.report.learning import Trial, learning_report
+from rollcast.report.learning import TrialPicture, learning_report
 from rollcast.storage.arrays import load_arrays, save_arrays, save_episode
 from rollcast.storage.files import write_atomically
 from rollcast.storage.folder import RunFolder
-from rollcast.storage.manifest import Evaluation, Manifest, Round, member, save_manifest
+from rollcast.storage.manifest import Manifest, about, member, save_manifest
+from rollcast.storage.records import Evaluation, Trial
 from rollcast.storage.weights import load_weights, save_weights
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Problem
-from rollcast.tasks.scoring import probe_reward, same_reward
-from rollcast.workflows.learn_settings import LearnSettings
+from rollcast.workflows.learning.settings import LearnSettings
 
 FITTED = ("model", "objective")
 
@@ -34,17 +34,14 @@ class Journal:
     def __init__(self, path: Path, problem: Problem, settings: LearnSettings) -> None:
         self.folder = RunFolder(path)
         self._problem = problem
-        self._trials: list[Trial] = []
+        self._pictures: list[TrialPicture] = []
         asked = Manifest(
             kind="learn",
             seed=settings.seed,
             settings=settings.model_dump(mode="json"),
             layout=problem.layout,
             noise=settings.noise,
-            task=problem.task.as_data(),
-            bounds=problem.bounds.tolist(),
-            horizon=problem.horizon,
-            reward_probe=probe_reward(problem),
+            **about(problem),
         )
         self.folder.existing_manifest()  # refuses a foreign folder before a lock is left in it
         with self.folder.locked():
@@ -52,16 +49,16 @@ class Journal:
             if saved is None:
                 save_manifest(path, asked)
             else:
-                self._refuse_changes(saved, asked)
+                self.folder.refuse_changes(saved, asked)
             self._manifest = saved or asked
             self.episodes = self.folder.load_episodes()
             self._remove_old_models()
-        if self.rounds and self.rounds[-1].episodes_used > len(self.episodes):
+        if self.trials and self.trials[-1].episodes_used > len(self.episodes):
             raise RollcastError(f"{self.folder.episode(len(self.episodes))} is missing")
 
     @property
-    def rounds(self) -> list[Round]:
-        return self._manifest.rounds
+    def trials(self) -> list[Trial]:
+        return self._manifest.trials
 
     @property
     def starts(self) -> Float[np.ndarray, "rows state"]:
@@ -76,11 +73,11 @@ class Journal:
 
     @property
     def trial_is_due(self) -> bool:
-        return bool(self.rounds) and self.rounds[-1].episodes_used == len(self.episodes)
+        return bool(self.trials) and self.trials[-1].episodes_used == len(self.episodes)
 
     @property
     def trial_awaits_review(self) -> bool:
-        return bool(self.rounds) and not self.trial_is_due and self.rounds[-1].real_return is None
+        return bool(self.trials) and not self.trial_is_due and self.trials[-1].real_return is None
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -93,10 +90,10 @@ class Journal:
             yield
 
     def model(self) -> Dynamics:
-        return load_weights(member(self.folder.path, str(self._manifest.model)))
+        return load_weights(member(self.folder.path, str(self._manifest.model)), Dynamics)
 
     def objective(self) -> Objective:
-        saved = load_weights(member(self.folder.path, str(self._manifest.objective)))
+        saved = load_weights(member(self.folder.path, str(self._manifest.objective)), Objective)
         return saved.with_functions(self._problem.objective)
 
     def policy(self, trial: int) -> Policy:
@@ -119,44 +116,46 @@ class Journal:
     def add_starts(self, states: Float[np.ndarray, "rows state"]) -> None:
         save_arrays(self.folder.path / "starts.npz", states=np.vstack([self.starts, states]))
 
-    def add_round(self, policy: Policy | Planner, expected_return: float | None) -> None:
-        trial, used = len(self.rounds) + 1, len(self.episodes)
+    def add_trial(self, policy: Policy | Planner, expected_return: float | None) -> None:
+        trial, used = len(self.trials) + 1, len(self.episodes)
         save_weights(self.folder.path / _policy_name(trial), policy)
-        entry = Round(trial=trial, episodes_used=used, expected_return=expected_return)
-        self._commit(rounds=[*self.rounds, entry], policy=_policy_name(trial))
+        entry = Trial(trial=trial, episodes_used=used, expected_return=expected_return)
+        self._commit(trials=[*self.trials, entry], policy=_policy_name(trial))
 
     def set_model(
         self,
         dynamics: Dynamics,
         objective: Objective,
         best_trial: int | None,
-        reviewed: Round | None,
+        reviewed: Trial | None,
     ) -> None:
-        names, rounds = {part: self._name_of(part) for part in FITTED}, self.rounds
+        names, trials = {part: self._name_of(part) for part in FITTED}, self.trials
         save_weights(self.folder.path / names["model"], dynamics)
         save_weights(self.folder.path / names["objective"], objective.without_functions())
         if reviewed is not None:
-            rounds = [*rounds[:-1], reviewed.model_copy(update={"best_trial": best_trial})]
-        self._commit(**names, rounds=rounds, policy=best_trial and _policy_name(best_trial))
+            trials = [*trials[:-1], reviewed.model_copy(update={"best_trial": best_trial})]
+        self._commit(**names, trials=trials, policy=best_trial and _policy_name(best_trial))
         self._remove_old_models()
 
     def set_evaluation(self, evaluation: Evaluation) -> None:
-        evaluated = self.rounds[-1].model_copy(update={"evaluation": evaluation})
-        self._commit(rounds=[*self.rounds[:-1], evaluated])
+        evaluated = self.trials[-1].model_copy(update={"evaluation": evaluation})
+        self._commit(trials=[*self.trials[:-1], evaluated])
 
     def save_prediction(self, trial: int, quantiles: Float[np.ndarray, "5 rows state"]) -> None:
         save_arrays(self._prediction_path(trial), quantiles=quantiles)
 
     def write_report(self, distributions: Mapping[str, np.ndarray | str]) -> Path:
-        tried = [entry for entry in self.rounds if entry.real_return is not None]
-        for entry in tried[len(self._trials) :]:
+        tried = [entry for entry in self.trials if entry.real_return is not None]
+        for entry in tried[len(self._pictures) :]:
             (quantiles,) = load_arrays(self._prediction_path(entry.trial), "quantiles")
-            self._trials.append(Trial(self._problem, self.episodes[entry.episodes_used], quantiles))
+            self._pictures.append(
+                TrialPicture(self._problem, self.episodes[entry.episodes_used], quantiles)
+            )
         page = learning_report(
             self.folder.path.resolve().name,
-            self._manifest.settings | self._manifest.task,
+            self._manifest.options,
             [entry.model_dump() for entry in tried],
-            self._trials,
+            self._pictures,
             distributions,
         )
         write_atomically(self.folder.report, page.encode())
@@ -178,18 +177,6 @@ class Journal:
 
     def _prediction_path(self, trial: int) -> Path:
         return self.folder.path / "predictions" / f"{trial:04d}.npz"
-
-    def _refuse_changes(self, saved: Manifest, asked: Manifest) -> None:
-        def described(manifest: Manifest) -> dict[str, object]:
-            system = {"columns": manifest.layout, "action bounds": manifest.bounds}
-            return {**manifest.settings, **manifest.task, **system}
-
-        self.folder.refuse_changes({"the command": saved.kind}, {"the command": asked.kind})
-        self.folder.refuse_changes(described(saved), described(asked))
-        if not same_reward(saved.reward_probe, asked.reward_probe):
-            raise RollcastError(
-                f"{self.folder.path} holds a run with another reward function; give another folder"
-            )
 
 
 def _policy_name(trial: int) -> str:

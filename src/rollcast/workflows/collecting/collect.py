@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from rollcast.core.errors import RollcastError, validating
 from rollcast.storage.arrays import save_transitions
-from rollcast.workflows.datasets import DATASETS, episodes_of, mean_return, references
-from rollcast.workflows.worlds import true_problem
+from rollcast.workflows.collecting.datasets import DATASETS, episodes_of, mean_return, references
+from rollcast.workflows.offline.worlds import true_problem
 
 
 class Collected(BaseModel):

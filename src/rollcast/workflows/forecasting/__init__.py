@@ -1,0 +1,1 @@
+"""Models from logs: `fit`, `evaluate` and `predict`."""

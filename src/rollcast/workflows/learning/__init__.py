@@ -1,0 +1,1 @@
+"""Learning from trials: `learn` and `Learner`."""

@@ -1,0 +1,1 @@
+"""Work in a saved model: `train`, and the model as an environment."""
