@@ -30,7 +30,7 @@ from rollcast.storage.weights import load_weights
 from rollcast.tasks.environment import problem_of
 from rollcast.workflows.offline.settings import settings_for
 from rollcast.workflows.offline.starts import resting
-from rollcast.workflows.offline.worlds import run_episodes, true_problem, world_of
+from rollcast.workflows.offline.worlds import for_practice, run_episodes, true_problem, world_of
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY = key_from(stream(0, "test"))
@@ -265,6 +265,18 @@ def test_states_are_capped_but_never_short_of_a_limit(tables, reached, ended):
     )
     episode = run_episodes(world, OpenLoop(jnp.ones((256, 50, 1))))[0]
     assert (episode.states.max(), episode.terminated) == (reached, ended)
+
+
+def test_practice_pushes_each_episode_steadily_and_predictions_do_not():
+    problem = problem_of(Task(state=["x"], actions={"u": (-1, 1)}, horizon=8, target=[4]))
+    seen, starts = [Episode(np.array([[0.0], [1.0]]), np.ones((1, 1)))], np.zeros((1, 1))
+    world = world_of(problem, Integrator(), problem.objective, resting(problem, starts), seen)
+    world = replace(world, drift=Drift(jnp.zeros((2, 2)), jnp.float32([2]), jnp.ones(())))
+    idle = OpenLoop(jnp.zeros((400, 8, 1)))
+    changes = np.diff(for_practice(world, None).run(idle, KEY, 400, 0.0).paths.states, axis=1)
+    assert np.ptp(changes, axis=1).max() < 1e-5
+    assert changes.std() == pytest.approx(0.2, rel=0.15)
+    assert not world.run(idle, KEY, 400, 0.0).paths.states.any()
 
 
 def test_training_starts_from_the_best_logs_where_their_mean_is_no_good():

@@ -46,6 +46,9 @@ class World(eqx.Module):
     restless: Float[Array, ""] | float = 0.0
     # Of a steady error on each action in training, in half-ranges. It teaches integral action.
     bias: Float[Array, ""] | float = 0.0
+    # Of a steady push on each state, in the drift's slopes. A policy cannot hold against it by
+    # some faint effect that only the model has.
+    push: Float[Array, ""] | float = 0.0
 
     def run(
         self,
@@ -61,7 +64,13 @@ class World(eqx.Module):
         known = len(scenario.starts.states)
         rows = (jax.random.bits(start_key) % known + jnp.arange(count) * known // count) % known
         starts = jax.tree.map(lambda leaf: leaf[rows], scenario.starts)
-        system = Capped(self.draw(draw_key, count), self.caps, through)
+        pushes = None
+        if self.drift is not None:
+            normal = jax.random.normal(
+                jax.random.fold_in(draw_key, 7), starts.state.shape, jnp.float32
+            )
+            pushes = self.push * self.drift.deviation * normal
+        system = Capped(self.draw(draw_key, count), self.caps, through, pushes)
         set_points = self._set_points(start_key, count)
         if hasattr(policy, "lags"):
             policy = Recalling(policy, set_points)
@@ -124,11 +133,12 @@ class Capped(eqx.Module):
     system: System
     caps: Float[Array, "2 state"]
     through: Callable[[Array], Array]
+    pushes: Float[Array, "batch state"] | None = None
 
     def step(
         self, past: Past, action: Float[Array, "batch action"], white: Float[Array, "batch state"]
     ) -> Float[Array, "batch state"]:
-        state = self.system.step(past, action, white)
+        state = self.system.step(past, action, white) + (0 if self.pushes is None else self.pushes)
         # The gradient passes a cap, or a policy that ran into one would never find its way back.
         fixed = jax.lax.stop_gradient(state)
         return self.through(jnp.clip(fixed, *self.caps) + (state - fixed))

@@ -25,7 +25,7 @@ from rollcast.tasks.scoring import alive_along, rewards_along
 from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.workflows.offline.starts import STARTS, resting
 
-RESTLESS, BIAS = 0.6, 0.1
+RESTLESS, BIAS, PUSH = 0.6, 0.1, 0.1
 CAP_RANGES = 20  # a state with no cap of its own stays within this many of its ranges of the data
 
 _run = eqx.filter_jit(World.run)
@@ -54,7 +54,9 @@ def world_of(
     scenario = Scenario(model, objective, past, bounds, problem.horizon)
     parts = caps, np.float64(penalty), unit, np.float64(softness)
     zero = cast(np.float64(0), np.float32)
-    world = replace(World(scenario, noise, *cast(parts, np.float32)), restless=zero, bias=zero)
+    world = replace(
+        World(scenario, noise, *cast(parts, np.float32)), restless=zero, bias=zero, push=zero
+    )
     if not isinstance(model, Dynamics):
         return world
     transitions = cut_windows(episodes, model.layout.history + 1)
@@ -62,11 +64,11 @@ def world_of(
 
 
 def for_practice(world: World, starts: Windows | None) -> World:
-    """Harder than the task asks: set points change on the way and, given `starts` from a rig's
-    logs, actuators are a little off."""
+    """Harder than the task asks: set points change on the way, and each episode has a steady
+    error. It is the actuators', given `starts` from a rig's logs, and otherwise the states'."""
     world = replace(world, restless=cast(np.float64(RESTLESS), np.float32))
     if starts is None:
-        return world
+        return replace(world, push=cast(np.float64(PUSH), np.float32))
     scenario = replace(world.scenario, starts=_past(starts))
     return replace(world, scenario=scenario, bias=cast(np.float64(BIAS), np.float32))
 
