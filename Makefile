@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 
-.PHONY: setup demo test test-all lint bench pins
+.PHONY: setup test test-all lint docs wheel bench pins
 
 setup: .venv/installed
 
@@ -11,9 +11,6 @@ setup: .venv/installed
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,cluster,minari,mujoco,onnx]'
 	touch $@
-
-demo: setup
-	$(BIN)/rollcast learn pendulum --trials 4 --out runs/demo
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet -m "not slow"
@@ -26,6 +23,12 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+wheel: setup
+	$(BIN)/python tests/check_wheel.py
 
 $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)

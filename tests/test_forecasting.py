@@ -1,9 +1,7 @@
-import json
 import shutil
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -281,22 +279,6 @@ def test_what_cannot_be_fitted_is_refused_at_once(tmp_path, monkeypatch, logs, o
     with pytest.raises(RollcastError, match=message):
         rollcast.fit(logs, tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.slow
-def test_the_example_runs_through_the_command_line(tmp_path):
-    def run(*arguments):
-        command = [sys.executable, "-m", "rollcast", *arguments, "--json"]
-        return json.loads(subprocess.check_output(command, cwd=tmp_path))
-
-    example = Path(__file__).parents[1] / "examples/tank_logs.py"
-    subprocess.run([sys.executable, example, tmp_path], check=True)
-    columns = ["--time=time", "--state=level", "--action=pump", "--history=2"]
-    assert run("fit", "run1.csv", "run2.csv", "run3.csv", *columns, "--out=tank")["validation"]
-    result = run("evaluate", "tank", "check.csv", "--samples=50")
-    assert result["rmse"]["level"] < result["linear_rmse"]["level"]
-    assert run("predict", "tank", "plan.csv", "--horizon=30", "--out=out.csv")["start_row"] == 9
-    assert len(pd.read_csv(tmp_path / "out.csv")) == 30
 
 
 @pytest.mark.skipif(not real_logs.PRESENT, reason=real_logs.ABSENT)

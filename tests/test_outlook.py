@@ -1,27 +1,19 @@
 """From logs to a controller: what is predicted, what is warned of, and what then happens."""
 
 import re
-import shlex
-import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 from systems import RIG, TANK, Integrator, fit_tank, playing, run_tank
-from typer.testing import CliRunner
 
 import rollcast
 from rollcast import RollcastWarning, Task
-from rollcast.cli.app import app
 from rollcast.core.rollout import OpenLoop
 from rollcast.data.episode import Episode
 from rollcast.models.ensemble.residuals import ResidualKernel
@@ -32,7 +24,6 @@ from rollcast.workflows.offline.source import Source, fitted_to_logs, problem_on
 from rollcast.workflows.offline.starts import resting, starts_of
 from rollcast.workflows.offline.worlds import world_of
 
-ROOT = Path(__file__).parents[1]
 SMALL = {"memory": 4, "units": 8, "epochs": 4, "particles": 5}
 
 
@@ -190,22 +181,6 @@ def test_a_wheel_is_turned_across_the_seam_from_logs_of_its_angle_alone(tmp_path
     angles, _ = run(policy.act, 40)
     assert angles[20:] == pytest.approx(-2.6, abs=0.05)
     assert np.abs(angles).min() > 2.3
-
-
-def test_the_tutorial(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples/heater", tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/rig.md").read_text(), re.DOTALL)
-    lines = [shlex.split(line) for line in "".join(blocks[1:]).splitlines()]  # the first installs
-    for program, *arguments in lines:
-        if program == "python":
-            subprocess.run([sys.executable, *arguments], check=True)
-        else:
-            assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
-    for log, target in (("log2.csv", 45), ("log3.csv", 37)):
-        errors = pd.read_csv(log).T1 - target
-        assert errors[300:].abs().max() < 1
-        assert errors.max() < 3
 
 
 def test_a_rough_residual_does_not_blow_up_the_gradient(tmp_path):

@@ -1,4 +1,4 @@
-"""A heater board, simulated by the tclab package. docs/rig.md is the tutorial that uses it.
+"""A heater board, simulated by the tclab package. docs/tutorials/logs.md uses it.
 
     python rig.py explore log1.csv
     python rig.py control policy.onnx --target 45 log2.csv

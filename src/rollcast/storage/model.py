@@ -29,6 +29,12 @@ MAX_FORECAST_VALUES = 50_000_000
 class Model:
     """NumPy in and out, in physical units. Made by `fit`, `load_model` or a `Learner`."""
 
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    history: int  # the earlier steps that a forecast needs
+    noise: Noise  # the default for forecasts
+    validation: Assessment | None  # the scores of `fit` on held-out replays
+
     def __init__(
         self, dynamics: Dynamics, noise: Noise, validation: Assessment | None = None
     ) -> None:

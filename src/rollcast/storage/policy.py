@@ -33,6 +33,10 @@ LARGEST_OBSERVATION = 1e25  # larger ones would overflow float32 and give NaN
 class Policy:
     """NumPy in and out, in physical units. Made by `load_policy`, `train` or a `Learner`."""
 
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    target_names: tuple[str, ...]  # the states whose set points `act` takes
+
     def __init__(self, policy: Any, layout: Layout, bounds: Float[np.ndarray, "2 action"]) -> None:
         self._policy, self._layout, self._bounds = policy, layout, bounds
         self.state_names = layout.state_names

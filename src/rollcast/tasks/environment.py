@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.core.errors import RollcastError, describe
+from rollcast.data.logs.limits import MAX_STATES
 from rollcast.tasks.problem import Plant, Problem, bind, by_position, plant_of_rig
 from rollcast.tasks.task import Task
 
 DEFAULT_HORIZON = 100
 LONGEST_OWN_HORIZON = 1000  # for its own reward, an episode lasts as long as the environment allows
 MAX_CHOICES = 32
-MAX_STATES = 64
 
 Observation = Float[np.ndarray, " state"]
 

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from rollcast.core.errors import validating
+from rollcast.core.fields import Number
 
 MAX_HORIZON = 5000
 
@@ -32,12 +33,6 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     if not bounds[0] < bounds[1]:
         raise ValueError(f"{list(bounds)} must be [lowest, highest]")
     return bounds
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"must be a number, not {str(value).lower()}")
-    return value
 
 
 def _reward(value: Any) -> Any:
@@ -70,7 +65,6 @@ def _in_time_order(points: tuple[tuple[float, float], ...]) -> tuple[tuple[float
     return points
 
 
-Number = BeforeValidator(_not_boolean)
 Finite = Annotated[float, Field(allow_inf_nan=False), Number]
 Count = Annotated[int, Field(ge=1), Number]
 Horizon = Annotated[Count, Field(le=MAX_HORIZON)]

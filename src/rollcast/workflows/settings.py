@@ -1,23 +1,13 @@
 """The settings of a model, which `learn` and `fit` share."""
 
-from collections.abc import Collection
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
+from rollcast.core.fields import one_of
 from rollcast.core.protocols import Noise
 from rollcast.models.options import ModelOptions
 from rollcast.models.registry import ENSEMBLES, FITTERS
-
-
-def one_of(choices: Collection[str]) -> AfterValidator:
-    def check(value: str) -> str:
-        if value not in choices:
-            raise ValueError(f"'{value}' is not one of {', '.join(choices)}")
-        return value
-
-    return AfterValidator(check)
-
 
 # The models that read an option; for another it would silently do nothing.
 _READERS = {

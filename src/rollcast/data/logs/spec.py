@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from rollcast.core.errors import validating
+from rollcast.core.fields import Number
 from rollcast.data.logs.limits import MAX_ACTIONS, MAX_HISTORY, MAX_ROWS, MAX_STATES
 
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(\[]*[)\]])")
@@ -32,15 +33,8 @@ def _one_column(given: Any) -> str | None:
     return names[0] if names else None
 
 
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"must be a number, not {value}")
-    return value
-
-
 Columns = Annotated[tuple[str, ...], BeforeValidator(_columns)]
 Column = Annotated[str | None, BeforeValidator(_one_column)]
-Number = BeforeValidator(_not_boolean)
 
 
 class LogSpec(BaseModel):

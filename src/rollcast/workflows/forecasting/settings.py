@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
+from rollcast.core.fields import one_of
 from rollcast.core.protocols import Noise
 from rollcast.models.registry import ENSEMBLES, FITTERS
-from rollcast.workflows.settings import ModelSettings, one_of
+from rollcast.workflows.settings import ModelSettings
 
 
 class FitSettings(ModelSettings):

@@ -8,11 +8,12 @@ from pydantic import Field
 from rollcast.control.mpc import Planner
 from rollcast.control.policies import NETWORKS
 from rollcast.core.errors import RollcastError, validating
+from rollcast.core.fields import one_of
 from rollcast.models.registry import ENSEMBLES
 from rollcast.propagation.registry import PROPAGATIONS
 from rollcast.tasks.problem import Problem
 from rollcast.tasks.task import MAX_HORIZON
-from rollcast.workflows.settings import ModelSettings, one_of
+from rollcast.workflows.settings import ModelSettings
 
 TRIALS = 8
 # Table I's usual column, and the authors' optimiser. A task's own `paper` table goes over it.

@@ -29,7 +29,7 @@ from rollcast.workflows.offline.starts import starts_of
 from rollcast.workflows.offline.worlds import world_of
 
 
-class _Options(BaseModel):
+class SandboxOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     num_envs: Annotated[int, Field(ge=1, le=4096)]
@@ -41,7 +41,7 @@ class _Options(BaseModel):
 class Sandbox:
     def __init__(self, folder: str | os.PathLike[str], task: TaskLike | None, **more: Any) -> None:
         with validating("settings"):
-            options = _Options(**more)
+            options = SandboxOptions(**more)
         source, task = Source.load(Path(folder)), None if task is None else load_task(task)
         logs, dynamics, noise = source.episodes, source.dynamics, source.manifest.noise
         opened = closing(Environment(task)) if task and task.env else nullcontext()

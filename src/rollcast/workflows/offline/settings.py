@@ -15,13 +15,13 @@ from rollcast.control.recurrent import new_recurrent
 from rollcast.control.sac.trainer import Sac, SacSizes
 from rollcast.control.world import World
 from rollcast.core.errors import RollcastError, validating
+from rollcast.core.fields import one_of
 from rollcast.core.protocols import Noise, Policy
 from rollcast.core.seeds import key_from
 from rollcast.data.episode import Episode
 from rollcast.tasks.problem import Problem
 from rollcast.tasks.task import MAX_HORIZON
 from rollcast.workflows.learning.settings import MAX_PLANNED_STEPS
-from rollcast.workflows.settings import one_of
 
 GRADIENT = {"epochs": 16, "updates": 50, "learning_rate": 0.005, "memory": 16, "units": 32}
 SAC = {"epochs": 40, "updates": 500, "learning_rate": 1e-3, "memory": 32, "units": 64}

@@ -1,0 +1,41 @@
+site_name: rollcast
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+hooks: [docs/hooks.py]
+exclude_docs: hooks.py
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Tutorials: [tutorials/trials.md, tutorials/logs.md]
+  - Guides:
+      - choosing.md
+      - learning.md
+      - forecasting.md
+      - training.md
+      - deploying.md
+      - environments.md
+      - sweeps.md
+  - Reference: [tasks.md, logs.md, saved-runs.md, api.md]
+  - Background: [methods.md, results.md, reproducing.md, architecture.md]

@@ -1,0 +1,69 @@
+"""Installs rollcast with no extras, away from the checkout, and follows the README there.
+
+python tests/check_wheel.py [--python python3.12] [--git]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from snippets import ROOT, follow, in_a_process
+
+WITHOUT_EXTRAS = {
+    "mujoco": "learn double-pendulum --out refused",
+    "bullet": "learn swing-up --out refused",
+    "minari": "fit minari:some/data-v0 --out refused",
+    "onnx": "export runs/pendulum --out policy.onnx",
+    "cluster": "reproduce calibration --out runs/calibration",
+    "cuda": "evaluate runs/tank logs/check.csv --device gpu",
+}
+SHIPPED = """
+import importlib.resources, sys, rollcast
+package = importlib.resources.files(rollcast)
+assert str(package).startswith(sys.prefix) and (package / "py.typed").is_file()
+assert rollcast.collect("fusion", "ood", "expert.npz").mean_return > 85  # needs the agents' weights
+"""
+REPORTS = ("pendulum/report", "tank/report", "tank/evaluation", "pump/report")
+
+
+def install(python, from_git):
+    source = f"git+{ROOT.as_uri()}"
+    if not from_git:
+        subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT], check=True)
+        (source,) = Path().glob("rollcast-*.whl")
+    subprocess.run([python, "-m", "venv", "venv"], check=True)
+    programs, pins = Path("venv/bin").absolute(), ROOT / "constraints.txt"
+    in_a_process(["pip", "install", "-q", "--no-compile", "-c", pins, source], programs)
+    return programs
+
+
+def check(programs):
+    def run(words):
+        if words[0] not in ("pip", "make"):  # the one is done, and the other is the rest of CI
+            in_a_process(words, programs)
+
+    run(["python", "-c", SHIPPED])
+    follow("README.md", run)
+    for name in REPORTS:
+        assert "<img" in Path(f"runs/{name}.html").read_text(), name
+    for extra, line in WITHOUT_EXTRAS.items():
+        command = [programs / "rollcast", *line.split()]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 2, result.stderr
+        assert f"rollcast[{extra}]" in result.stderr, result.stderr
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--git", action="store_true", help="install the last commit by its URL")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ.pop("PYTHONPATH", None)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{folder}/compiled"
+        check(install(options.python, options.git))
+    print("The installed package works.")

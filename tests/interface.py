@@ -1,0 +1,113 @@
+"""Lists all that a released program or a saved run may rely on, one fact to a line.
+
+    python tests/interface.py > tests/interface.txt
+
+A line of that file may be added, and never changed or taken away.
+"""
+
+import dataclasses
+import inspect
+import typing
+
+import gymnasium as gym
+from pydantic import BaseModel
+from typer.main import get_command
+
+import rollcast
+import rollcast.storage.weights
+from rollcast.calibration.assessment import Assessment
+from rollcast.cli.app import app
+from rollcast.control.policies import NETWORKS
+from rollcast.core.storable import STORABLE
+from rollcast.data.logs.spec import LogSpec
+from rollcast.models.registry import FITTERS
+from rollcast.propagation.registry import PROPAGATIONS
+from rollcast.storage.export import Exported
+from rollcast.storage.ledger import Entry
+from rollcast.storage.manifest import Manifest
+from rollcast.tasks.loading import BUILT_IN
+from rollcast.workflows.collecting.collect import Collected
+from rollcast.workflows.forecasting.settings import FitSettings
+from rollcast.workflows.learning.settings import LearnSettings
+from rollcast.workflows.offline.sandbox import SandboxOptions
+from rollcast.workflows.offline.settings import TrainSettings
+from rollcast.workflows.offline.train import Training
+from rollcast.workflows.sweeps.grid import SweepFile
+
+MADE_BY_ROLLCAST = (rollcast.Model, rollcast.Policy)
+KEYWORDS = {
+    "learn": LearnSettings,
+    "fit": FitSettings,
+    "logs": LogSpec,
+    "train": TrainSettings,
+    "ModelEnv": SandboxOptions,
+    "Task": rollcast.Task,
+    "sweep": SweepFile,
+}
+RESULTS = (Assessment, Collected, Exported, Manifest, Entry)
+
+
+def arguments(name, function):
+    yield f"call {name}"
+    for place, one in enumerate(inspect.signature(function).parameters.values()):
+        if one.name != "self" and one.kind is not one.VAR_KEYWORD:
+            where = "keyword" if one.kind is one.KEYWORD_ONLY else f"argument {place}"
+            yield f"call {name} {where} {one.name}{' required' * (one.default is one.empty)}"
+
+
+def library():
+    for name in rollcast.__all__:
+        if not inspect.isclass(found := getattr(rollcast, name)):
+            yield from arguments(name, found)
+            continue
+        yield f"class {name}"
+        if "__init__" in vars(found) and found not in MADE_BY_ROLLCAST:
+            yield from arguments(name, found.__init__)
+        for key, member in (inspect.get_annotations(found) | dict(vars(found))).items():
+            if inspect.isfunction(member) and not key.startswith("_"):
+                yield from arguments(f"{name}.{key}", member)
+            elif not key.startswith(("_", "model_")) and not issubclass(found, BaseModel):
+                yield f"attribute {name}.{key}"
+    yield from (f"attribute Training.{one.name}" for one in dataclasses.fields(Training))
+    for name, settings in KEYWORDS.items():
+        for key, field in settings.model_fields.items():
+            yield f"setting {name} {key}"
+            if typing.get_origin(field.annotation) is typing.Literal:
+                yield from (f"setting {name} {key} {v}" for v in typing.get_args(field.annotation))
+
+
+def fields(annotation):
+    if inspect.isclass(annotation) and issubclass(annotation, BaseModel):
+        for key, field in annotation.model_fields.items():
+            yield f"field {annotation.__name__}.{key}"
+            yield from fields(field.annotation)
+    for inner in typing.get_args(annotation):
+        yield from fields(inner)
+
+
+def command_line():
+    program = get_command(app)
+    for name, command in {"rollcast": program, **program.commands}.items():
+        for one in command.params:
+            for flag in (*one.opts, *one.secondary_opts):
+                yield f"command {name} {flag}{' required' * one.required}"
+
+
+def names():
+    ids = [name for name in gym.registry if name.startswith("rollcast/")]
+    groups = {"task": BUILT_IN, "environment": ids, "model": FITTERS, "controller": NETWORKS}
+    for kind, group in (groups | {"propagation": PROPAGATIONS}).items():
+        yield from (f"name {kind} {one}" for one in group)
+    for name, saved in STORABLE.items():
+        yield f"saved {name}"
+        for one in dataclasses.fields(saved):
+            yield f"saved {name}.{one.name}{' required' * (one.default is dataclasses.MISSING)}"
+
+
+def interface():
+    results = (line for result in RESULTS for line in fields(result))
+    return sorted({*library(), *results, *command_line(), *names()})
+
+
+if __name__ == "__main__":
+    print(*interface(), sep="\n")
