@@ -34,7 +34,10 @@ def test_the_distance_to_an_angles_target_goes_the_short_way():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TOP + "[target\n", "not valid TOML"),
+        (TOP + "[target\n", r"not valid TOML.*'\[target'$"),
+        (TOP + "[target]\n0 =\u00a01\n", "Retype its no-break space"),
+        ("env = \u201cPendulum-v1\u201d\n", "Retype its left double quotation mark"),
+        (TOP + "[target]\n0 = \u22121\n", "Retype its minus sign"),
         (TOP, r"a \[target\] is needed"),
         (TOP + "horizen = 3\n" + TABLES, "unknown key 'horizen'"),
         (TABLES + TOP, r"'env' is inside \[weights\]"),

@@ -1,6 +1,8 @@
 """The TOML files that users write."""
 
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,21 @@ from rollcast.core.errors import RollcastError
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise RollcastError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise RollcastError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise RollcastError(f"{path} is not valid TOML: {error}") from None
+        raise RollcastError(f"{path} is not valid TOML: {error}{_quoted(text, error)}") from None
+
+
+def _quoted(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """The line at fault, and the name of a character there that only looks right."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    found = line[int(place[2]) - 1 :][:1]
+    name = "" if found.isascii() else unicodedata.name(found, "").lower()
+    return f": {line[:80]!r}" + (f". Retype its {name}" if name else "")
