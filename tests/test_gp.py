@@ -98,10 +98,11 @@ def test_fourier_features_estimate_the_kernel(kernel):
     np.testing.assert_allclose(features @ features.T, REFERENCES[kernel](x), atol=tolerance)
 
 
-def test_polynomial_cosine_is_as_good_as_float32():
-    turns = np.linspace(-20, 20, 10_001, dtype=np.float32)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float64, 1e-13)])
+def test_polynomial_cosine_is_as_good_as_its_precision(dtype, tolerance):
+    turns = np.linspace(-20, 20, 10_001, dtype=dtype)
     exact = np.cos(2 * np.pi * turns.astype(float))
-    np.testing.assert_allclose(cosine_of_turns(jnp.array(turns)), exact, atol=1e-6)
+    np.testing.assert_allclose(cosine_of_turns(jnp.array(turns)), exact, atol=tolerance, rtol=0)
 
 
 def function_values(model, x, bases=100, count=40):

@@ -12,13 +12,11 @@ from rollcast.models.kernels import KERNELS, NORMALS, KernelName
 
 @jax.custom_jvp
 def cosine_of_turns(turns: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
-    """cos(2π × turns). In float32 a polynomial, which vectorises where the library's does not."""
-    if turns.dtype == jnp.float64:
-        return jnp.cos(2 * jnp.pi * turns)
+    """cos(2π × turns), as a polynomial, which vectorises where the library's does not."""
     # cos x = sin(π/2 − |x|), whose argument lies within ±π/2.
     angle = 2 * jnp.pi * (0.25 - jnp.abs(turns - jnp.floor(turns + 0.5)))
     series = jnp.zeros_like(angle)
-    for order in range(11, 0, -2):
+    for order in range(21 if turns.dtype == jnp.float64 else 11, 0, -2):
         series = 1 / math.factorial(order) - angle**2 * series
     return angle * series
 
