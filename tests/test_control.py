@@ -271,6 +271,7 @@ def test_ends_are_learned_as_walls_where_they_are_and_as_a_hole_where_they_are_n
     assert jax.grad(lambda x: ending.log_survival(x, True))(jnp.array([0.5, 0.9]))[0] < -0.1
 
 
+@pytest.mark.slow
 def test_a_stop_is_neither_fitted_nor_the_end_of_a_trial(tmp_path):
     class Overflowing(Tank):
         def step(self, action):

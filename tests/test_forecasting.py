@@ -80,6 +80,7 @@ def test_the_papers_preset_has_its_architecture_and_kernel(tmp_path):
     assert model.forecast([[0.0]], [[0.5]]).mean() == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.slow
 def test_on_a_linear_system_the_default_is_no_worse_than_the_linear_model(tmp_path):
     system = {"keep": 0.9, "noise": 0.3}
     said = warnings_of(rollcast.fit, first_order(0, **system), tmp_path)
@@ -124,7 +125,10 @@ def test_fit_asks_for_the_history_that_a_delay_needs(tmp_path):
     assert not warnings_of(rollcast.fit, logs, tmp_path / "b", model="linear", history=2)
 
 
-@pytest.mark.parametrize(("model", "rows"), [("ensemble", 300), ("linear", 300), ("linear", 301)])
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [pytest.param("ensemble", 300, marks=pytest.mark.slow), ("linear", 300), ("linear", 301)],
+)
 def test_an_exact_integrator_has_gain_one_and_counts_as_calibrated(tmp_path, model, rows):
     states, actions = first_order(0)
     paths = rollcast.fit((states[:rows], actions), tmp_path, model=model).forecast([[0]], [[0.5]])
@@ -245,6 +249,7 @@ def test_named_arrays_in_another_order_are_matched_by_name(tmp_path):
     assert swapped == same
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_forecasts(fitted, tmp_path):
     program = (
         "import sys, numpy, rollcast; model = rollcast.load_model(sys.argv[1]); "
@@ -281,6 +286,7 @@ def test_what_cannot_be_fitted_is_refused_at_once(tmp_path, monkeypatch, logs, o
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not real_logs.PRESENT, reason=real_logs.ABSENT)
 @pytest.mark.parametrize(
     ("name", "windows", "linear"),

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from snippets import ROOT, blocks, follow
+from snippets import BRIEF, ROOT, blocks, follow
 
 import rollcast
 from rollcast.core.storable import STORABLE
@@ -16,6 +16,9 @@ from rollcast.models.registry import FITTERS
 from rollcast.workflows.sweeps.running import Runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
+
+# The default model takes half a minute to compile for each new shape of data.
+LINEAR = BRIEF | {"rollcast fit": "--model=linear"}
 
 
 @pytest.fixture(autouse=True)
@@ -36,12 +39,18 @@ def test_the_tutorial_on_trials():
     assert Path("runs/rig/report.html").exists()
 
 
-def test_the_tutorial_on_logs_at_full_size_and_the_pages_that_use_its_runs():
+@pytest.mark.slow
+def test_the_tutorial_on_logs_at_full_size_holds_the_heater():
     follow("docs/tutorials/logs.md", flags={})
     for log, target in (("log2.csv", 45), ("log3.csv", 37)):
         errors = pd.read_csv(log).T1 - target
         assert errors[300:].abs().max() < 1
         assert errors.max() < 3
+
+
+def test_the_tutorial_on_logs_and_the_pages_that_use_its_runs():
+    follow("docs/tutorials/logs.md", flags=LINEAR)
+    assert pd.read_csv("log3.csv").T1.iloc[-1] > 30
     follow("docs/deploying.md")
     follow("docs/environments.md")
     follow("docs/logs.md")
@@ -49,13 +58,13 @@ def test_the_tutorial_on_logs_at_full_size_and_the_pages_that_use_its_runs():
 
 
 def test_forecasting():
-    follow("docs/forecasting.md")
+    follow("docs/forecasting.md", flags=LINEAR)
     assert len(pd.read_csv("forecast.csv")) == 30
 
 
 @pytest.mark.usefixtures("unoptimised")
 def test_training():
-    follow("docs/training.md")
+    follow("docs/training.md", flags=LINEAR)
     assert "On the true system it returns" in Path("runs/policy/report.html").read_text()
 
 

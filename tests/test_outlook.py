@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from systems import RIG, TANK, Integrator, fit_tank, playing, run_tank
@@ -112,6 +113,21 @@ def test_a_log_that_began_at_rest_starts_episodes_at_its_first_row(tmp_path, war
     assert len(starts) == np.sum((states >= 9) & (states <= 10))
 
 
+def test_episodes_start_where_runs_begin_and_not_where_a_fault_splits_one(tmp_path):
+    rng, rows = np.random.default_rng(0), np.arange(60.0)
+    log = pd.DataFrame({"t": rows, "x": rows + rng.uniform(0, 0.1, 60), "u": rng.uniform(size=60)})
+    log["run"] = ["a"] * 40 + [None] + ["b"] * 19
+    log.loc[10, "x"] = log.loc[50, "u"] = np.nan
+    log.loc[20:29, "t"] += 100  # a gap, and then the clock starts again
+    columns = {"time": "t", "state": ["x"], "action": ["u"], "episode": "run"}
+    with pytest.warns(RollcastWarning, match="split there"):
+        source = fit_linear(tmp_path, log, **columns)
+    problem = on(source, horizon=9, actions=[(0, 1)], target=[5])
+    starts = starts_of(problem, source.dynamics, None, source.episodes, 0)
+    assert len(source.episodes) == 6
+    assert starts.states.ravel().astype(int).tolist() == [0, 30, 41]
+
+
 def test_a_limit_is_as_sharp_in_kelvin_as_in_celsius(tmp_path):
     states, actions = run_tank(playing(np.random.default_rng(0).uniform(0, 100, (20, 1))))
     source = fit_linear(tmp_path, [(states + 273, actions)])
@@ -136,6 +152,7 @@ def test_mpc_holds_a_set_point_under_a_relative_limit_and_comes_back_from_past_o
     assert "over 1 above its target" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unoptimised")
 def test_a_reference_is_followed_while_an_unexplored_action_is_held(tmp_path):
     states, actions = run_tank(playing(np.random.default_rng(0).uniform(0, 100, (80, 1))), steps=80)

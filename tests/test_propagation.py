@@ -150,7 +150,9 @@ def test_moment_matching_agrees_with_monte_carlo_cross_covariances_included(nonl
     features, states = np.asarray(features), draw(state)
     check(unrolled, jnp.column_stack([states, jnp.cos(states[:, 0]), jnp.sin(states[:, 0])]))
 
-    acted, action = compiled(moments._with_action, features)(unrolled, policy, step)
+    acted, action = compiled(moments._with_action, features)(
+        unrolled, moments._Blurred(policy), step
+    )
     action, inputs = np.asarray(action), draw(unrolled)
     z = policy.inputs.scaler.standardise(inputs[:, features])
     raw = policy.network(jnp.column_stack([z, jnp.full(count, policy.inputs.clock(step, z.dtype))]))

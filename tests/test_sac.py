@@ -154,6 +154,7 @@ def test_sac_solves_a_task_that_no_policy_without_memory_can():
     assert world.rate(forgetful, KEY).returns.mean() == pytest.approx(0, abs=0.2)
 
 
+@pytest.mark.slow
 def test_sac_reaches_the_experts_return_on_the_true_cart_pole():
     world, problem = true_world("cart-pole", stream(0, "")), true_problem("cart-pole")
     sac, state = sac_in(world, problem, Part("", at_random).run("cart-pole", 0))

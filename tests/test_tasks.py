@@ -1,3 +1,5 @@
+import sys
+
 import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
@@ -39,7 +41,7 @@ def test_the_distance_to_an_angles_target_goes_the_short_way():
         ("env = \u201cPendulum-v1\u201d\n", "Retype its left double quotation mark"),
         (TOP + "[target]\n0 = \u22121\n", "Retype its minus sign"),
         (TOP, r"a \[target\] is needed"),
-        (TOP + "horizen = 3\n" + TABLES, "unknown key 'horizen'"),
+        (TOP + "horizen = 3\n" + TABLES, r"unknown key 'horizen' \(did you mean 'horizon'"),
         (TABLES + TOP, r"'env' is inside \[weights\]"),
         ("horizon = 60\n" + TABLES, "names no environment"),
         ('env = "Pendulam-v1"\n' + TABLES, "cannot make the environment"),
@@ -113,6 +115,27 @@ def test_a_bad_environment_or_function_is_refused_before_any_step(tmp_path, chan
 def test_a_task_that_cannot_be_found_says_why(name, message):
     with pytest.raises(RollcastError, match=message):
         load_task(name)
+
+
+def test_an_id_is_found_through_a_module_in_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [one for one in sys.path if one])
+    monkeypatch.setattr(gym.envs.registration, "registry", {})
+    (tmp_path / "my_rigs.py").write_text(
+        "import gymnasium\ngymnasium.register('My-v0', 'systems:Tank')"
+    )
+    with pytest.raises(RollcastError, match="give the id as module:Name-v0"):
+        problem_of(Task(**TANK | {"env": "My-v0"}))
+    assert problem_of(Task(**TANK | {"env": "my_rigs:My-v0"})).layout.n_state == 1
+
+
+def test_a_tables_keys_are_matched_as_a_logs_columns_are():
+    rig = {"state": ["v", "V", "oil_temp"], "actions": {"u": (0, 1)}, "horizon": 5}
+    assert problem_of(Task(**rig, target={"Oil temp": 1, "V": 2})).aimed == {1: 1, 2: 1}
+    with pytest.raises(RollcastError, match="gives 'oil_temp' twice"):
+        problem_of(Task(**rig, target={"Oil temp": 1, "oil_temp": 2}))
+    with pytest.raises(RollcastError, match="names '-1'"):
+        problem_of(Task(**rig | {"state": ["0", "1"]}, target={"-1": 1}))
 
 
 def test_pendulum_steps_gymnasiums_own_twice_from_a_hanging_start():

@@ -290,6 +290,7 @@ def test_training_starts_from_the_best_logs_where_their_mean_is_no_good():
     assert run_episodes(world, policy)[0].states[-1] == pytest.approx(4, abs=0.5)
 
 
+@pytest.mark.slow
 def test_cart_pole_from_its_data_set_through_the_command_line(tmp_path, monkeypatch):
     def run(line):
         result = CliRunner().invoke(app, [*line.split(), "--json"], catch_exceptions=False)

@@ -85,7 +85,8 @@ def learn(
         history = [entry.model_dump(mode="json") for entry in entries]
         print_json({"out": str(out), "report": str(report), "best_trial": best, "trials": history})
     else:
-        print(f"Saved the policy of trial {best} in {out}. Report: {report}")
+        print(f"Saved the policy of trial {best}, the best in the final model, in {out}.")
+        print(f"Report: {report}")
 
 
 def _say_trial(entry: "Trial") -> None:

@@ -119,7 +119,8 @@ def export(
         for name, port in ports.items():
             print(f"  {title:6} {name} [batch, {port.size}]: {port.holds}")
     if result.step_time is not None:
-        print(f"Call it every {result.step_time:g}, in the units of the logs' time column.")
+        units = "in the units of the logs' time column, or seconds if it held dates"
+        print(f"Call it every {result.step_time:g}, {units}.")
 
 
 def _summary(outlook: "Outlook") -> list[str]:

@@ -1,8 +1,9 @@
 """What rollcast raises and warns about on purpose."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 from pydantic import ValidationError
 
@@ -25,8 +26,8 @@ def describe(error: BaseException) -> str:
 
 
 @contextmanager
-def validating(subject: str) -> Iterator[None]:
-    """Turn pydantic's findings into one message about `subject`."""
+def validating(subject: str, keys: Collection[str] = ()) -> Iterator[None]:
+    """Turn pydantic's findings into one message about `subject`, whose `keys` may be misspelt."""
     try:
         yield
     except ValidationError as error:
@@ -34,7 +35,8 @@ def validating(subject: str) -> Iterator[None]:
         for finding in error.errors():
             place = ".".join(str(part) for part in finding["loc"])
             if finding["type"] == "extra_forbidden":
-                findings.append(f"unknown key '{place}'")
+                meant = [f" (did you mean '{key}'?)" for key in get_close_matches(place, keys, 1)]
+                findings.append("".join([f"unknown key '{place}'", *meant]))
             elif finding["type"] == "missing":
                 findings.append(f"'{place}' is missing")
             elif finding["type"] == "value_error":

@@ -17,6 +17,7 @@ class Episode:
     actions: Float[np.ndarray, "steps action"]
     terminated: bool = False  # the system ended it; running out of time is not termination
     rewards: Float[np.ndarray, " steps"] | None = None  # the system's own, where they are learned
+    continues: bool = False  # the run of the episode before, after a fault in its log
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -28,14 +29,13 @@ def as_table(values: ArrayLike, name: str) -> Float[np.ndarray, "rows columns"]:
         table = np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise RollcastError(f"{name} must be a table of numbers: {error}") from None
-    if table.ndim < 2:
-        table = table.reshape(-1, 1)
-    if table.ndim != 2:
+    if table.ndim > 2:
         raise RollcastError(f"{name} must have rows and columns, not shape {table.shape}")
-    if not np.isfinite(table).all():
-        row, column = np.argwhere(~np.isfinite(table))[0]
-        raise RollcastError(f"{name}[{row}, {column}] is {table[row, column]}; it must be finite")
-    return table
+    table = np.atleast_1d(table)
+    if len(strays := np.argwhere(~np.isfinite(table))):
+        place = strays[0].tolist()
+        raise RollcastError(f"{name}{place} is {table[tuple(place)]}; it must be finite")
+    return table[:, None] if table.ndim == 1 else table
 
 
 def make_episode(

@@ -24,7 +24,10 @@ def load_arrays(path: Path, *names: str) -> list[np.ndarray]:
 
 
 def save_episode(path: Path, episode: Episode) -> None:
-    save_arrays(path, **{name: value for name, value in vars(episode).items() if value is not None})
+    arrays = {
+        name: getattr(episode, name) for name in ("states", "actions", "terminated", "rewards")
+    }
+    save_arrays(path, **{name: value for name, value in arrays.items() if value is not None})
 
 
 def load_episode(path: Path) -> Episode:
@@ -42,13 +45,18 @@ def save_episodes(path: Path, episodes: Sequence[Episode]) -> None:
         actions=np.concatenate([episode.actions for episode in episodes]),
         steps=[len(episode) for episode in episodes],
         terminated=[episode.terminated for episode in episodes],
+        continues=[episode.continues for episode in episodes],
     )
 
 
 def load_episodes(path: Path) -> list[Episode]:
-    states, actions, steps, ended = load_arrays(path, "states", "actions", "steps", "terminated")
-    parts = np.split(states, np.cumsum(steps + 1)[:-1]), np.split(actions, np.cumsum(steps)[:-1])
-    return [Episode(*fields) for fields in zip(*parts, ended.tolist(), strict=True)]
+    with reading(path), np.load(path, allow_pickle=False) as file:
+        steps, ended = file["steps"], file["terminated"]
+        states = np.split(file["states"], np.cumsum(steps + 1)[:-1])
+        actions = np.split(file["actions"], np.cumsum(steps)[:-1])
+        continues = file.get("continues", np.zeros_like(ended))
+    fields = states, actions, ended.tolist(), [None] * len(steps), continues.tolist()
+    return [Episode(*one) for one in zip(*fields, strict=True)]
 
 
 def save_transitions(path: Path, layout: Layout, episodes: Sequence[Episode], **more: Any) -> None:

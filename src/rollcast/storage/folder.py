@@ -84,7 +84,7 @@ class RunFolder:
         if changes:
             raise RollcastError(
                 f"{self.path} holds a run with other settings ({'; '.join(changes)}). "
-                "Repeat its settings to resume it, or give another folder"
+                "Give another folder, or repeat its settings to keep using this one"
             )
         if not same_reward(saved.reward_probe, asked.reward_probe):
             raise RollcastError(

@@ -1,7 +1,9 @@
 """A Gymnasium environment as a plant: made, checked, and stepped at the model's rate."""
 
 import math
+import sys
 from contextlib import closing
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -96,6 +98,12 @@ def problem_of(task: Task) -> Problem:
         return bind(task, environment.plant)
 
 
+def import_from_working_directory() -> None:
+    """A console script, unlike `python -m`, does not look there."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+
+
 def _make(task: Task) -> gym.Env:
     if task.env is None:
         raise RollcastError(
@@ -103,8 +111,15 @@ def _make(task: Task) -> gym.Env:
             "[table]. To learn on a rig, use rollcast.Learner"
         )
     options: dict[str, Any] = task.env_options
+    if isinstance(task.env, str) and ":" in task.env:
+        import_from_working_directory()
     try:
         env = gym.make(task.env, **options) if isinstance(task.env, str) else task.env(**options)
+    except gym.error.NameNotFound as error:
+        raise RollcastError(
+            f"cannot make the environment: {error} If a file of yours registers it, "
+            "give the id as module:Name-v0"
+        ) from error
     except Exception as error:
         cause = error if isinstance(error, RollcastError) else describe(error)
         raise RollcastError(f"cannot make the environment: {cause}") from error

@@ -3,7 +3,6 @@
 import importlib
 import os
 import re
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,6 +11,7 @@ from rollcast.core.errors import RollcastError, describe
 from rollcast.core.toml import read_toml
 from rollcast.tasks.classic import MOUNTAIN_CAR, PENDULUM
 from rollcast.tasks.engines import DOUBLE_PENDULUM, SWING_UP
+from rollcast.tasks.environment import import_from_working_directory
 from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.tasks.task import Task
 
@@ -60,9 +60,7 @@ def _read(path: Path) -> Task:
 
 def _import(name: str) -> Task:
     module_name, attribute = name.split(":")
-    # A console script, unlike `python -m`, does not search the working directory.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+    import_from_working_directory()
     try:
         found = getattr(importlib.import_module(module_name.removesuffix(".py")), attribute)
         task = found() if callable(found) else found

@@ -13,6 +13,7 @@ from rollcast.core.protocols import Reward
 from rollcast.core.storable import STORABLE
 from rollcast.core.trees import cast
 from rollcast.data.layout import Layout
+from rollcast.data.logs.columns import matches
 from rollcast.tasks.functions import check_margin, check_reward
 from rollcast.tasks.goal import Goal, new_goal
 from rollcast.tasks.objective import Limit, Objective
@@ -120,6 +121,8 @@ def by_position(table: Mapping[str, Value], names: Sequence[str], title: str) ->
     positions |= {name: index for index, name in enumerate(names)}
     found: dict[int, Value] = {}
     for key, value in table.items():
+        if not key.startswith("-") and len(alike := matches(key, names)) == 1:  # −1 is not 1
+            positions.setdefault(key, alike[0])
         if key not in positions:
             raise RollcastError(
                 f"[{title}] names '{key}', but the columns are {', '.join(names)} "

@@ -123,7 +123,7 @@ class Task(BaseModel):
     paper: dict[str, JsonValue] = {}
 
     def __init__(self, /, **fields: Any) -> None:
-        with validating("the task"):
+        with validating("the task", Task.model_fields):
             super().__init__(**fields)
 
     @model_validator(mode="after")

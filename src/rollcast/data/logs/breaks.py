@@ -30,6 +30,14 @@ class Breaks:
         edges = np.diff(self.transitions.astype(np.int8), prepend=0, append=0)
         return np.flatnonzero(edges > 0), np.flatnonzero(edges < 0)
 
+    def continuing(self, first: Int[np.ndarray, " stretches"]) -> Bool[np.ndarray, " stretches"]:
+        """Whether each stretch is of the same run as the one before. A new id or clock is not."""
+        run = np.cumsum(np.append(False, ~self.joined | self.clock.backwards))[first]
+        same = np.diff(run, prepend=-1) == 0
+        if (ids := self.table.episodes) is not None:
+            same[1:] &= ids[first[1:]] == ids[first[:-1]]
+        return same
+
     def faults(self) -> Int[np.ndarray, " faults"]:
         """The first row of each break that is not simply an episode's end."""
         faulty = ~self.observed

@@ -97,11 +97,10 @@ def _cut(breaks: Breaks, spec: LogSpec, steps_so_far: int) -> tuple[list[Episode
     terminated = np.zeros(len(last), bool)
     if table.terminal is not None:  # unless the stride passes over the terminal state
         terminated = table.terminal[last] & (grid[ends - 1] == axis[last])
+    facts = np.column_stack([ends - sizes, ends, terminated, breaks.continuing(first)])
     episodes = [
-        Episode(states[start:end], actions[start : end - 1], flag)
-        for start, end, flag in zip(
-            (ends - sizes).tolist(), ends.tolist(), terminated.tolist(), strict=True
-        )
+        Episode(states[start:end], actions[start : end - 1], bool(ended), None, bool(continues))
+        for start, end, ended, continues in facts.tolist()
     ]
     return episodes, _labels(table, first, last)
 

@@ -103,7 +103,7 @@ def fit_model(
         held_out = hold_out(transitions, folds, fit, settings.seed)
         yardstick = hold_out(transitions, folds, fit_linear, settings.seed)
     found = _recalibrate(held_out, settings) if settings.recalibration else None
-    # A GP knows where its data ends. A network does not.
+    # A GP's variance grows where its data ends. A network's does not.
     if found is not None and float(found.trust) and isinstance(dynamics.regressor, Ensemble):
         pairs = zip(held_out.models, folds, strict=True)
         models = [with_forecast_drift(model, transitions[~fold.held]) for model, fold in pairs]

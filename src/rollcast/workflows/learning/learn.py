@@ -18,7 +18,7 @@ from rollcast.tasks.scoring import objective_given, within_limits
 from rollcast.workflows.episodes import Controller, Recording, evaluate_policy, reset_seed
 from rollcast.workflows.learning.learner import Learner
 from rollcast.workflows.learning.settings import default_trials, settings_for
-from rollcast.workflows.progress import progress_bar
+from rollcast.workflows.progress import STDERR, progress_bar
 
 BUILT_IN_EVALUATIONS = 20
 MAX_INITIAL_EPISODES = 20
@@ -95,6 +95,8 @@ class _Loop:
         if not journal.trials:
             self.observe_resets()
             self.explore()
+            if self.progress:
+                STDERR.print("random steps taken; the first trial compiles, so it is the slowest")
         for entry in journal.trials[:-1]:
             self.on_trial(entry)
         for trial in range(max(1, len(journal.trials)), self.budget.trials + 1):

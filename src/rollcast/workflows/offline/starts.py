@@ -84,7 +84,8 @@ def _beginnings(problem: Problem, dynamics: Dynamics, episodes: Sequence[Episode
     """
     history = problem.layout.history
     windows = cut_windows(episodes, history)
-    logged = windows[np.unique(windows.episode, return_index=True)[1]]
+    run = np.cumsum([not episode.continues for episode in episodes])
+    logged = windows[np.unique(run[windows.episode], return_index=True)[1]]
     if not history:
         return logged
     logged = evenly(logged, STARTS)
