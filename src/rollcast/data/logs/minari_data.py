@@ -20,7 +20,8 @@ def locate_minari(dataset_id: str) -> Path:
     if minari_folder(root / dataset_id) is None:
         raise RollcastError(
             f"there is no Minari data set '{dataset_id}' in {root}; "
-            f"get it first, with `minari download {dataset_id}`"
+            f"get it first, with `minari download {dataset_id}`, which comes with "
+            "`pip install 'rollcast[minari]'`"
         )
     return root / dataset_id
 
