@@ -32,6 +32,17 @@ def on_accuracy(
     return [f"{message}; consider --model linear"] if losses else []
 
 
+def on_coverage(assessment: Assessment) -> str:
+    step, horizon = assessment.trusted_steps, assessment.horizon
+    if step == horizon:
+        return f"The intervals hold for {horizon} of {horizon} steps."
+    covered, name = min((one[step], name) for name, one in assessment.by_step["coverage"].items())
+    return (
+        f"The intervals first fall short at step {step + 1} of {horizon}, where the 90% "
+        f"interval of {name} covers {covered:.0%}."
+    )
+
+
 def on_trust(assessment: Assessment) -> list[str]:
     advice = []
     if assessment.trusted_steps < assessment.horizon:

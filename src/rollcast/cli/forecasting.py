@@ -148,6 +148,8 @@ def predict(
 
 
 def _print_assessment(result: "Assessment", subject: str) -> None:
+    from rollcast.calibration.advice import on_coverage  # late, so that --help stays quick
+
     def means(metric: str) -> list[float]:
         return [sum(steps) / len(steps) for steps in result.by_step[metric].values()]
 
@@ -162,7 +164,6 @@ def _print_assessment(result: "Assessment", subject: str) -> None:
     print(
         f"{result.windows} {subject}, {result.noise} noise: miscalibration "
         f"{result.miscalibration:.3f} (floor {result.floor:.3f}), overconfidence "
-        f"{result.overconfidence:.3f}.\nThe intervals hold for {result.trusted_steps} of "
-        f"{result.horizon} steps. "
+        f"{result.overconfidence:.3f}.\n{on_coverage(result)}\n"
         f"{result.outside.share:.0%} of the data is unlike the training data."
     )

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from rollcast.calibration.advice import on_coverage
 from rollcast.calibration.assessment import Assessment
 from rollcast.calibration.metrics import LEVELS, Scores
 from rollcast.calibration.replays import Replays
@@ -52,6 +53,7 @@ def forecast_report(
         settings=settings,
         advice=advice,
         result=assessment,
+        coverage=assessment and on_coverage(assessment),
         figures=figures,
         cross_validated=cross_validated,
         states_drawn=MAX_STATES_DRAWN,
