@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 
+# Modules are compiled on first use, not all at install, so their bytecode must be kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup test test-all lint docs wheel bench pins
 
 setup: .venv/installed
@@ -9,7 +12,7 @@ setup: .venv/installed
 # Every extra that runs without a GPU.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bullet,cluster,minari,mujoco,onnx]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,bullet,cluster,minari,mujoco,onnx]'
 	touch $@
 
 test: setup
@@ -27,8 +30,8 @@ lint: setup
 docs: setup
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-wheel: setup
-	$(BIN)/python tests/check_wheel.py
+wheel:
+	$(PYTHON) tests/check_wheel.py
 
 $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)

@@ -30,12 +30,12 @@ REPORTS = ("pendulum/report", "tank/report", "tank/evaluation", "pump/report")
 
 
 def install(python, from_git):
-    source = f"git+{ROOT.as_uri()}"
-    if not from_git:
-        subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT], check=True)
-        (source,) = Path().glob("rollcast-*.whl")
     subprocess.run([python, "-m", "venv", "venv"], check=True)
     programs, pins = Path("venv/bin").absolute(), ROOT / "constraints.txt"
+    source = f"git+{ROOT.as_uri()}"
+    if not from_git:
+        in_a_process(["pip", "wheel", "-q", "--no-deps", ROOT], programs)
+        (source,) = Path().glob("rollcast-*.whl")
     in_a_process(["pip", "install", "-q", "--no-compile", "-c", pins, source], programs)
     return programs
 
@@ -63,7 +63,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        os.environ.pop("PYTHONPATH", None)
+        for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+            os.environ.pop(name, None)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{folder}/compiled"
         check(install(options.python, options.git))
     print("The installed package works.")

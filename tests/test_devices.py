@@ -1,5 +1,7 @@
 """The choice of device, and the batching for a GPU, which is run here on whatever there is."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +12,9 @@ from test_search import LINE, best_for, scenario_of
 import rollcast
 from rollcast.core.devices import in_threads, on_accelerator, on_device
 from rollcast.models.ensemble.network import new_networks
-from rollcast.models.ensemble.recipes import PETS
+from rollcast.models.ensemble.recipes import PETS, Schedule
 from rollcast.models.ensemble.regressor import Members
+from rollcast.models.ensemble.training import Split, train
 from rollcast.tasks.environment import problem_of
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -63,3 +66,18 @@ def test_wide_members_give_the_same_together_as_in_turn(monkeypatch):
         monkeypatch.setattr(name, lambda on=batched: on)
         found.append(jax.jit(lambda x: (members._each(x, 0), members._each(x[0], None)))(x))
     np.testing.assert_allclose(*found, atol=1e-3)
+
+
+def test_members_stop_at_the_same_weights_together_as_in_turn():
+    rng, recipe = np.random.default_rng(0), replace(PETS, hidden=(8,))
+    first = new_networks(recipe, 3, np.ones(2, bool), 1, True, rng)
+    x, y = (jnp.array(rng.normal(size=(96, width)), jnp.float32) for width in (2, 1))
+    rows = jnp.array([rng.permutation(96) for _ in range(3)])
+    splits = Split(rows[:, :64], jnp.full(3, 64), rows[:, 64:])
+    schedule = jax.tree.map(jnp.asarray, Schedule(0.01, 1.0, 0.0, 2, checks=50, patience=2))
+    together, in_turn = (
+        train(first, x, y, jnp.eye(2), splits, recipe, schedule, one).mean.weight
+        for one in (False, True)
+    )
+    np.testing.assert_allclose(together, in_turn, atol=1e-5)
+    assert np.abs(together - first.mean.weight).max(axis=(1, 2)).min() > 0.005

@@ -14,7 +14,7 @@ from rollcast.core.trees import cast
 from rollcast.data.folds import assign_folds
 from rollcast.models.ensemble.network import Network, new_networks
 from rollcast.models.ensemble.recipes import plan_training
-from rollcast.models.ensemble.regressor import Ensemble, Members
+from rollcast.models.ensemble.regressor import Ensemble, Members, go_in_turn
 from rollcast.models.ensemble.residuals import fit_residual_kernel
 from rollcast.models.ensemble.training import Split, train
 from rollcast.models.linear import whitening_of
@@ -95,6 +95,7 @@ def _train(
             Split(*jax.device_put(splits)),
             recipe,
             jax.device_put(jax.tree.map(np.asarray, schedule)),
+            go_in_turn(recipe.hidden[-1]),
         )
     return networks, held_out
 

@@ -12,9 +12,14 @@ from rollcast.models.ensemble.network import Network
 from rollcast.models.ensemble.residuals import ResidualFunctions, ResidualKernel
 from rollcast.models.regressor import Draw, Marginal
 
-WIDE = 128  # units. From here a CPU is quicker with one member at a time, which fits its cache
+WIDE = 128  # units
 
 ByMember = Float[Array, "member batch output"]
+
+
+def go_in_turn(units: int) -> bool:
+    """A CPU is quicker with one wide member at a time, which fits its cache."""
+    return units >= WIDE and not on_accelerator()
 
 
 @storable("members")
@@ -31,11 +36,11 @@ class Members(eqx.Module):
 
     def _each(self, x: Float[Array, "*rows input"], axis: int | None) -> tuple[ByMember, ByMember]:
         x, networks = x.astype(self.factors.dtype), self.networks
-        if networks.mean.weight.shape[1] < WIDE or on_accelerator():
-            mean, log_variance = jax.vmap(Network.__call__, (0, axis))(networks, x)
-        else:
+        if go_in_turn(networks.mean.weight.shape[1]):
             inputs = jnp.broadcast_to(x, (len(self.factors), *x.shape[-2:]))
             mean, log_variance = jax.lax.map(lambda one: one[0](one[1]), (networks, inputs))
+        else:
+            mean, log_variance = jax.vmap(Network.__call__, (0, axis))(networks, x)
         return mean, self.factors[:, None] * jnp.exp(0.5 * log_variance)
 
 

@@ -41,10 +41,12 @@ def train(
     splits: Split,
     recipe: Recipe,
     schedule: Any,
+    in_turn: bool,
 ) -> Network:
     """A member stops once its squared error stalls, and keeps its best weights.
 
-    `schedule` is a Schedule of arrays, so that more data compiles nothing.
+    `schedule` is a Schedule of arrays, so that more data compiles nothing. Members that train
+    `in_turn` do not wait for the last one to stall.
     """
     adam = optax.scale_by_adam(*recipe.momenta)
 
@@ -103,13 +105,15 @@ def train(
             )
 
         def unfinished(carry: tuple[Array, _Progress]) -> Array:
-            stalled = jax.lax.pmin(carry[1].stalled, "member")
+            stalled = carry[1].stalled if in_turn else jax.lax.pmin(carry[1].stalled, "member")
             return (carry[0] < schedule.checks) & (stalled < schedule.patience)
 
         worst, zero = jnp.float32(jnp.inf), jnp.int32(0)
         start = _Progress(network, adam.init(network), network, worst, worst, zero)
         return jax.lax.while_loop(unfinished, check, (zero, start))[1].best
 
+    if in_turn:
+        return jax.lax.map(lambda one: run(*one), (networks, splits))
     return jax.vmap(run, axis_name="member")(networks, splits)
 
 
