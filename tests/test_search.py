@@ -112,7 +112,8 @@ def test_policy_gradients_agree_with_finite_differences(model, noise, controller
     @jax.value_and_grad
     def value(network):
         changed = eqx.tree_at(lambda policy: policy.network, policy, network)
-        return Sampling(noise, particles).returns(scenario, changed, KEY, exact).mean()
+        outcome = Sampling(noise, particles).practise(scenario, changed, KEY, exact)
+        return outcome.rewards.sum(axis=1).mean()
 
     direction = jax.tree.map(lambda leaf: jnp.asarray(rng.normal(size=leaf.shape)), policy.network)
     ahead, behind = (
@@ -143,6 +144,23 @@ def test_search_keeps_clear_of_a_limit_that_only_survival_tells_of():
     ).trajectories.states
     assert np.mean(states[:, :-1].max(axis=1) > 2) < 0.05
     assert states[:, 5].mean() > 1.6
+
+
+@pytest.mark.parametrize(("spread", "felt"), [(0.4, True), (0.0, False)])
+def test_a_limit_is_felt_from_as_far_as_the_particles_spread(spread, felt):
+    task = Task(**LINE, reward=lambda state, action, after, step: 1.0, limits=[(-2, 2)])
+    problem = problem_of(task)
+    objective = objective_given(problem, [Episode(np.zeros((2, 1)), np.zeros((1, 1)))])
+    starts = 0.9 + spread * np.linspace(-1, 1, 16)[:, None]
+    scenario = scenario_of(problem, starts, Integrator(0.0), objective)
+
+    class Steady(OpenLoop):
+        def act(self, memory, past, step):
+            return self.actions[0, step] + 0 * past.state, None
+
+    exact = Smoothing(jnp.array(1.0), jnp.array(0.0))
+    push = SAMPLING.ascent(scenario, Steady(jnp.zeros((1, 10, 1))), KEY, exact).actions[0, 0, 0]
+    assert push < -0.1 if felt else abs(push) < 1e-4
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from rollcast.core.protocols import Noise, Past, Policy, System
 from rollcast.core.rollout import rollout
 from rollcast.propagation.scenario import SOFTNESS, Outcome, Scenario, Smoothing
+from rollcast.tasks.objective import BARRIER_WIDTH, Objective
 
 CLIP = 1.5  # a particle's gradient counts for at most this many times the upper quartile
 
@@ -24,10 +25,10 @@ class Sampling(eqx.Module):
         system = scenario.model.draw(draw_key, len(scenario.starts.states), self.noise)
         return _run(scenario, system, policy, scenario.starts, noise_key, 0.0)
 
-    def returns(
+    def practise(
         self, scenario: Scenario, policy: Policy, key: PRNGKeyArray, smoothing: Smoothing
-    ) -> Float[Array, " particles"]:
-        """Differentiable returns of `particles` trajectories from random starts."""
+    ) -> Outcome:
+        """`particles` differentiable trajectories from random starts."""
         start_key, draw_key, jitter_key, noise_key = jax.random.split(key, 4)
         count = len(scenario.starts.states)
         # Evenly spaced from a random offset: a stratified sample, and cheaper than a shuffle.
@@ -36,7 +37,7 @@ class Sampling(eqx.Module):
         starts = jax.tree.map(lambda leaf: leaf[rows], scenario.starts)
         system = _Fading(scenario.model.draw(draw_key, self.particles, self.noise), smoothing)
         shaken = shake(scenario, policy, smoothing.jitter, jitter_key, self.particles)
-        return _run(scenario, system, shaken, starts, noise_key, SOFTNESS).rewards.sum(axis=1)
+        return _run(scenario, system, shaken, starts, noise_key, SOFTNESS)
 
     def ascent(
         self, scenario: Scenario, policy: Policy, key: PRNGKeyArray, smoothing: Smoothing
@@ -46,16 +47,33 @@ class Sampling(eqx.Module):
         Near an unstable equilibrium a few particles have gradients thousands of times the rest,
         and a plain mean would follow only them.
         """
+
+        def value(copies: Policy) -> Array:
+            outcome = self.practise(scenario, _Each(copies), key, smoothing)
+            return (outcome.rewards - _fence(scenario.objective, outcome)).sum()
+
         copies = jax.tree.map(lambda leaf: jnp.repeat(leaf[None], self.particles, axis=0), policy)
-        gradients = jax.grad(
-            lambda copies: self.returns(scenario, _Each(copies), key, smoothing).sum()
-        )(copies)
+        gradients = jax.grad(value)(copies)
         flat = [leaf.reshape(self.particles, -1) for leaf in jax.tree.leaves(gradients)]
         norms = jnp.linalg.norm(jnp.concatenate(flat, axis=1), axis=1)
         norms = jnp.where(jnp.isfinite(norms), norms, jnp.inf)
         ceiling = CLIP * jnp.sort(norms)[self.particles * 3 // 4]
         shares = jnp.where(norms > ceiling, ceiling / norms, jnp.isfinite(norms)) / self.particles
         return jax.tree.map(lambda leaf: jnp.tensordot(shares, jnp.nan_to_num(leaf), 1), gradients)
+
+
+def _fence(objective: Objective, outcome: Outcome) -> Float[Array, "batch horizon"] | float:
+    """A cost near each limit, as wide as the particles' spread and as high as what ending loses.
+
+    Survival alone has a slope only for the rare particle that grazes a limit.
+    """
+    margins = objective.margins_along(outcome.trajectories)[:, 1:]
+    if not margins.shape[-1]:
+        return 0.0
+    fixed, rewards = jax.lax.stop_gradient((margins, outcome.rewards))
+    width = jnp.clip(jnp.minimum(fixed, 1).std(axis=0), SOFTNESS, BARRIER_WIDTH)
+    stake = jnp.maximum(rewards - objective.after_end(rewards), 0)
+    return stake * jax.nn.softplus(-margins / width).sum(axis=-1)
 
 
 def _run(
