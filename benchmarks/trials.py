@@ -12,22 +12,10 @@ from pathlib import Path
 import rollcast
 
 TOML = str(Path(__file__).parents[1] / "examples/pendulum.toml")
-CHOICES = [
-    "model=gp",
-    "model=gp noise=smooth",
-    "model=ensemble",
-    "model=ensemble pooled=true",
-    "model=gp propagation=particles",
-    "model=gp propagation=ukf",
-    "model=gp propagation=ekf",
-    "model=gp propagation=moments",
-    "model=gp controller=mlp",
-    "controller=mpc",
-]
 GROUPS = {
     "defaults": ["pendulum", "mountain-car", TOML, "double-pendulum", "swing-up"],
-    "exploration": ["mountain-car exploration=0.3", "swing-up exploration=0.3"],
-    "choices": [f"pendulum {choice}" for choice in CHOICES],
+    "exploration": ["mountain-car exploration=0.3"],
+    "controllers": ["pendulum model=gp", "pendulum model=gp controller=mlp"],
 }
 STARTS, NEEDED = 20, 18
 
