@@ -40,6 +40,7 @@ def test_a_mistake_exits_2_with_one_line(tmp_path, arguments):
     assert result.stderr.startswith("error: ")
 
 
+@pytest.mark.slow
 def test_a_killed_program_resumes_to_the_same_result_and_prints_only_json(tank_run, tmp_path):
     (tmp_path / "plant.py").write_text(PLANT)
     (tmp_path / "systems.py").write_text(Path(__file__).with_name("systems.py").read_text())

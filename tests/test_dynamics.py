@@ -96,6 +96,7 @@ def test_a_long_forecast_far_outside_the_data_is_finite_and_flagged(pendulum, no
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("samples", [1, 7, 101])
+@pytest.mark.slow
 def test_forecasts_follow_their_seed(pendulum, samples):
     episode = pendulum_episodes(1, 0)[0]
     first, again, other = (

@@ -39,6 +39,7 @@ def test_the_heads_find_the_mean_and_the_uneven_noise(ensemble):
     assert ((quiet > 0.05) & (quiet < 0.11)).all()
 
 
+@pytest.mark.slow
 def test_an_input_that_never_varied_has_no_effect():
     sine = noisy_sine(200)
     samples = Samples(np.hstack([sine.x, 0 * sine.x]), sine.y, sine.episode)
@@ -72,6 +73,7 @@ def test_smooth_draws_keep_the_marginals_of_the_pnn(ensemble, white_share):
     assert float(drawn.var()) == pytest.approx(marginal.variance.item(), rel=0.04)
 
 
+@pytest.mark.slow
 def test_residual_functions_have_their_kernels_covariance():
     kernel, count = ResidualKernel(jnp.array([[0.5, 2.0]]), jnp.array([0.25])), 500
     points = np.array([[0.0, 0.0], [0.0, 0.0], [0.3, 0.0], [0.0, 1.2], [3.0, 0.0]])

@@ -122,6 +122,7 @@ def test_ample_data_without_noise_gets_the_supple_network(tmp_path, noise, activ
     assert model._dynamics.regressor.members.networks.activation == activation
 
 
+@pytest.mark.slow
 def test_fit_says_when_it_loses_to_the_linear_model(tmp_path):
     logs = first_order(0, keep=0.99, noise=0.001)
     said = warnings_of(rollcast.fit, logs, tmp_path, model="point", linear_base=False)
@@ -156,6 +157,7 @@ def test_a_wrapping_angle_is_forecast_without_a_jump(tmp_path):
     assert rollcast.evaluate(tmp_path, spinning(1)).rmse["a"] < 0.05
 
 
+@pytest.mark.slow
 def test_smooth_noise_is_calibrated_at_step_10_where_independent_noise_is_overconfident(tmp_path):
     def episode(seed, steps=32):
         """Each run has a residual function of its own, with a length scale of 1 in the action."""

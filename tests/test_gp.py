@@ -118,6 +118,7 @@ def function_values(model, x, bases=100, count=40):
 
 
 @pytest.mark.parametrize("kernel", ["squared-exponential", "matern-3/2", "rational-quadratic"])
+@pytest.mark.slow
 def test_function_draws_have_the_joint_posterior(kernel):
     x, y = wave(15)
     new = np.vstack([wave(5, seed=1)[0], [[2.5, 2.5], [2.6, 2.5]]])
@@ -152,6 +153,7 @@ def test_dgcn_beats_the_gp_on_a_nonstationary_heteroscedastic_function(chirp):
         assert log_density(dgcn, *held_out) > log_density(plain, *held_out) + 0.3
 
 
+@pytest.mark.slow
 def test_dgcn_draws_have_its_marginals(chirp):
     x = jnp.array([[-2.5], [-0.5], [1.0], [2.0]])
     marginal, values = predict(chirp[0], x), function_values(chirp[0], x, bases=400, count=10)
@@ -164,6 +166,7 @@ def test_dgcn_draws_have_its_marginals(chirp):
 
 
 @pytest.mark.parametrize("noise", ["independent", "smooth"])
+@pytest.mark.slow
 def test_a_draw_adds_the_white_noise(chirp, noise):
     x, model = jnp.array([[1.5]]), chirp[0]
     marginal, function = predict(model, x), model.draw(jax.random.key(0), 1, noise)

@@ -135,6 +135,7 @@ def test_a_limit_is_as_sharp_in_kelvin_as_in_celsius(tmp_path):
     assert problem.objective.margins[0].width == pytest.approx(-2 * (50 - states.min()))
 
 
+@pytest.mark.slow
 def test_mpc_holds_a_set_point_under_a_relative_limit_and_comes_back_from_past_one(model, tmp_path):
     tables = {"target": {"level": (30, 45)}, "relative_limits": {"level": (-np.inf, 1)}}
     task = Task(**RIG | tables, rate_costs=[1e-5], limits=[(0, 50)])

@@ -128,6 +128,7 @@ def nonlinear():
         return Scenario(model, objective, starts, bounds, 3), policy
 
 
+@pytest.mark.slow
 def test_moment_matching_agrees_with_monte_carlo_cross_covariances_included(nonlinear):
     """PILCO takes each stage's output as Gaussian, so each stage is sampled from its own input."""
     (scenario, policy), rng, count = nonlinear, np.random.default_rng(0), 100_000
@@ -202,6 +203,7 @@ def test_the_rewards_closed_form_agrees_with_monte_carlo(nonlinear):
 
 @pytest.mark.parametrize("name", GAUSSIAN)
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_gradients_agree_with_finite_differences(nonlinear, name):
     (scenario, policy), rng = nonlinear, np.random.default_rng(0)
     propagation = PROPAGATIONS[name]("independent", 16)

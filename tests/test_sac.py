@@ -137,6 +137,7 @@ class Cue(eqx.Module):
         return jnp.stack([time + 1, cue, paid], axis=1)
 
 
+@pytest.mark.slow
 def test_sac_solves_a_task_that_no_policy_without_memory_can():
     seen = [[0, -1, -1], [5, 1, 1], [2, 0, 0]]
     task = {"state": ["time", "cue", "paid"], "limits": {"time": (-1, 4.5)}, "horizon": 5}

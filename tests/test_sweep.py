@@ -63,6 +63,7 @@ def until(condition):
         time.sleep(0.1)
 
 
+@pytest.mark.slow
 def test_a_local_sweep_records_a_failure_and_reruns_nothing_else(tmp_path):
     cases = '[cases."=<b>"]\nhistory = 1\n[cases.typo]\naction = "flow"\n'
     file, out = written(tmp_path, FIT + cases), tmp_path / "out"

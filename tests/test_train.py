@@ -198,6 +198,7 @@ def test_the_preset_is_table_3():
 
 
 @pytest.mark.parametrize("kind", ["ensemble", "point"])
+@pytest.mark.slow
 def test_the_penalty_is_appendix_es_and_sac_trains_under_it(tmp_path, kind):
     folder = fit_tank(tmp_path / "model", model=kind)
     dynamics = cast(load_weights(folder / "model.safetensors"), np.float32)
