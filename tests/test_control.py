@@ -1,6 +1,7 @@
 """MPC, learned rewards and ends, exploration, and every combination of `learn`."""
 
 import itertools
+import re
 
 import gymnasium as gym
 import jax
@@ -315,6 +316,13 @@ def test_the_report_shows_each_propagation_that_applies(tank_run):
     assert "distribution under each propagation" in page
     assert "Left out" not in page
     assert page.count("<img") == 1 + 4 + 2
+
+
+def test_the_report_lists_only_the_settings_that_apply(tank_run):
+    page = (tank_run[0] / "report.html").read_text()
+    listed = set(re.findall(r"<tr><td>(\w+)</td>", page))
+    assert listed >= {"model", "restarts", "horizon"}
+    assert not listed & {"members", "population"}
 
 
 def test_the_horizon_grows_after_the_first_trials(tmp_path):

@@ -51,7 +51,10 @@ def fitted(tmp_path_factory):
 
 def test_the_report_names_the_step_and_state_at_which_intervals_first_fall_short(tmp_path):
     rollcast.fit(first_order(0, keep=0.5, noise=0.01), tmp_path, model="linear")
-    assert "The intervals hold for 10 of 10 steps." in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "The intervals hold for 10 of 10 steps." in page
+    assert "<td>model</td>" in page
+    assert "<td>members</td>" not in page
     result = rollcast.evaluate(tmp_path, first_order(1, keep=0.5, noise=0.1))
     covered = result.by_step["coverage"]["s0"][0]
     said = f"short at step 1 of 10, where the 90% interval of s0 covers {covered:.0%}."

@@ -159,6 +159,12 @@ def test_a_header_of_column_numbers_is_not_a_row(write):
         assert values(read(path, state=0, action=1)) == [(X, U)]
 
 
+def test_a_warning_points_at_the_users_own_line(write):
+    with pytest.warns(RollcastWarning, match="'x' is empty") as caught:
+        read(write("x,u\n1,0\n2,1\n3,0\nnan,1\n4,1\n5,0\n"), **XU)
+    assert {one.filename for one in caught} == {__file__}
+
+
 def test_without_time_a_blank_line_is_doubted_and_a_row_of_nan_splits(write):
     with pytest.warns(RollcastWarning, match=r"row 2 \(line 5\) is taken to follow"):
         assert values(read(write(CLEAN.replace("-2\n", "-2\n,,\n")), **XU)) == [(X, U)]

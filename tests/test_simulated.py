@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from overconfidence import overconfidence
 from scipy import stats
 
 import rollcast
@@ -126,10 +125,18 @@ def test_fusions_data_is_five_runs_well_under_the_limit_and_fit_needs_no_flags(t
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
-def test_one_smooth_pnn_is_less_overconfident_on_fusion():
+def test_one_smooth_pnn_is_less_overconfident_on_fusion(tmp_path):
     jax.config.update("jax_disable_most_optimizations", False)
-    gaps = -np.diff([overconfidence(seed) for seed in range(5)])[:, 0]
-    assert gaps.mean() > stats.sem(gaps)
+    gaps = []
+    for seed in range(5):
+        train, test, model = (tmp_path / f"{seed}{name}" for name in ("a.npz", "b.npz", "model"))
+        rollcast.collect("fusion", "train", train, seed=seed)
+        rollcast.collect("fusion", "test", test, seed=seed)
+        # Recalibration on replays would tune the spread to one kind of noise.
+        rollcast.fit(train, model, members=1, validation=False, seed=seed)
+        scores = rollcast.evaluate(model, test, seed=seed).by_noise
+        gaps.append(scores["independent"].overconfidence - scores["smooth"].overconfidence)
+    assert np.mean(gaps) > stats.sem(gaps)
 
 
 def test_cart_poles_data_is_250_steps_that_the_environment_repeats(tmp_path):

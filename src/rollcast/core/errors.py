@@ -1,9 +1,11 @@
 """What rollcast raises and warns about on purpose."""
 
+import sys
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from traceback import walk_stack
 
 from pydantic import ValidationError
 
@@ -17,7 +19,10 @@ class RollcastWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, RollcastWarning, stacklevel=3)
+    """Python shows the line where the user called rollcast, however deep this is."""
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    ours = [depth for depth, name in enumerate(callers, 1) if name.startswith("rollcast.")]
+    warnings.warn(message, RollcastWarning, stacklevel=ours[-1] + 1)
 
 
 def describe(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """`manifest.json`: what a saved run is, and which of its files are current."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -52,6 +53,9 @@ class Manifest(BaseModel):
         """All that the user chose."""
         reading = self.logs.model_dump(mode="json") if self.logs and self.kind == "fit" else {}
         return reading | self.settings | self.task
+
+    def options_without(self, unread: Collection[str]) -> dict[str, Any]:
+        return {name: value for name, value in self.options.items() if name not in unread}
 
     @property
     def step_time(self) -> float | None:

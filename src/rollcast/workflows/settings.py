@@ -23,6 +23,10 @@ class ModelSettings(ModelOptions):
     model: Annotated[str, one_of(FITTERS)] = "dgcn"
     noise: Noise = "independent"
 
+    def unread(self) -> set[str]:
+        """The settings that do nothing beside the choices made."""
+        return {name for name, models in _READERS.items() if self.model not in models}
+
     @model_validator(mode="after")
     def _options_suit_the_model(self) -> Self:
         for name, models in _READERS.items():

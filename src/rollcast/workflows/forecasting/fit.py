@@ -62,13 +62,15 @@ def fit(
         else:
             with jax.enable_x64(True), progress_bar("fitting", STAGES, progress) as advance:
                 fitted = fit_model(data.layout, data.episodes, settings, advance)
-            saved = _save(folder, manifest, data, fitted)
+            saved = _save(folder, manifest, data, fitted, settings.unread())
     for sentence in saved.advice:
         warn(sentence)
     return load_model(out)
 
 
-def _save(folder: RunFolder, manifest: Manifest, data: Logs, fitted: Fitted) -> Manifest:
+def _save(
+    folder: RunFolder, manifest: Manifest, data: Logs, fitted: Fitted, unread: set[str]
+) -> Manifest:
     # A manifest with no model marks the folder as ours, should the writing be cut short.
     save_manifest(folder.path, manifest)
     save_episodes(folder.path / DATA, data.episodes)
@@ -77,7 +79,7 @@ def _save(folder: RunFolder, manifest: Manifest, data: Logs, fitted: Fitted) -> 
     validated = fitted.validated
     page = forecast_report(
         folder.path.resolve().name,
-        manifest.options,
+        manifest.options_without(unread),
         fitted.advice,
         validated.assessment if validated else None,
         validated.replays if validated else None,

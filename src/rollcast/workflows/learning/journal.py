@@ -33,7 +33,7 @@ FITTED = ("model", "objective")
 class Journal:
     def __init__(self, path: Path, problem: Problem, settings: LearnSettings) -> None:
         self.folder = RunFolder(path)
-        self._problem = problem
+        self._problem, self._unread = problem, settings.unread()
         self._pictures: list[TrialPicture] = []
         asked = Manifest(
             kind="learn",
@@ -153,7 +153,7 @@ class Journal:
             )
         page = learning_report(
             self.folder.path.resolve().name,
-            self._manifest.options,
+            self._manifest.options_without(self._unread),
             [entry.model_dump() for entry in tried],
             self._pictures,
             distributions,

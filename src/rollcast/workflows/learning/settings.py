@@ -47,6 +47,9 @@ class LearnSettings(ModelSettings):
     population: Annotated[int, Field(ge=4, le=10_000)] = 128
     iterations: Annotated[int, Field(ge=1, le=100)] = 3
 
+    def unread(self) -> set[str]:
+        return super().unread() | set(_OF_SEARCH if self.controller == "mpc" else _OF_MPC)
+
     def horizon_of(self, problem: Problem, trial: int) -> int:
         early = self.first_horizon if trial <= self.first_trials else None
         return min(early or problem.horizon, problem.horizon)
