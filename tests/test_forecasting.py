@@ -58,7 +58,10 @@ def test_the_report_names_the_step_and_state_at_which_intervals_first_fall_short
     result = rollcast.evaluate(tmp_path, first_order(1, keep=0.5, noise=0.1))
     covered = result.by_step["coverage"]["s0"][0]
     said = f"short at step 1 of 10, where the 90% interval of s0 covers {covered:.0%}."
-    assert said in (tmp_path / "evaluation.html").read_text()
+    page = (tmp_path / "evaluation.html").read_text()
+    assert said in page
+    assert "<td>model</td><td>linear</td>" in page
+    assert "members" not in page
 
 
 def test_the_default_beats_the_linear_model_and_is_calibrated(fitted):

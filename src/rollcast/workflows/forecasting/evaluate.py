@@ -86,11 +86,10 @@ def evaluate(
         residuals = Residuals([(dynamics, _transitions(data.episodes, manifest.layout.history))])
     assessment = assess(replays, scores, options.noise, linear, residuals, len(windows))
     notes = advice.on_trust(assessment)
-    if manifest.settings.get("model") != "linear":
+    model = manifest.settings.get("model")
+    if model != "linear":
         notes += advice.on_accuracy(assessment, replays.tolerance, "these logs")
-    shown = (
-        {"logs": ", ".join(data.labels[:20])} | options.model_dump() | {"fit": manifest.settings}
-    )
+    shown = {"model": model, "logs": ", ".join(data.labels[:20])} | options.model_dump()
     page = forecast_report(path.resolve().name, shown, notes, assessment, replays, scores)
     write_atomically(path / REPORT if report is None else Path(report), page.encode())
     for sentence in notes:
