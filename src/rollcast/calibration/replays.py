@@ -61,7 +61,7 @@ def replay_windows(
     # Diverged paths stay far off, but finite.
     joined = np.nan_to_num(np.concatenate(paths), nan=1e100).clip(-1e100, 1e100)
     starts = windows.states[:, history]
-    changes = wrap(np.diff(windows.states[:, history:], axis=1), dynamics.layout.angles)
+    changes = wrap(np.diff(windows.states[:, history:], axis=1), dynamics.layout.turns)
     return Replays(
         starts,
         joined.reshape(-1, samples, *joined.shape[1:])[: len(windows)],
@@ -81,5 +81,5 @@ def one_step_residuals(
         means.append(marginal.mean)
         variances.append(np.add(np.asarray(marginal.epistemic), np.asarray(marginal.aleatoric)))
     mean, variance = (np.concatenate(parts)[: len(transitions)] for parts in (means, variances))
-    residuals = wrap(transitions.states[:, -1] - mean, dynamics.layout.angles)
+    residuals = wrap(transitions.states[:, -1] - mean, dynamics.layout.turns)
     return np.asarray(residuals), np.sqrt(variance)

@@ -1,6 +1,7 @@
 """What a network sees: the state and, as the task needs, its history, targets and the time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rollcast.core.protocols import Past
-from rollcast.core.scaling import Scaler, fit_scaler, unroll, wrap
+from rollcast.core.scaling import Scaler, Turns, fit_scaler, unroll, whole_turns, wrap
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
@@ -27,8 +28,8 @@ class Lookback(eqx.Module):
     lags: int = eqx.field(static=True)
     scaler: Scaler
 
-    def __call__(self, past: Past, angles: tuple[int, ...]) -> Float[Array, "*batch input"]:
-        parts = wrap(jnp.diff(past.states, axis=-2), angles), past.actions
+    def __call__(self, past: Past, turns: Turns) -> Float[Array, "*batch input"]:
+        parts = wrap(jnp.diff(past.states, axis=-2), turns), past.actions
         flat = [part.reshape(*part.shape[:-2], -1) for part in parts]
         return self.scaler.standardise(jnp.concatenate(flat, axis=-1))
 
@@ -49,7 +50,7 @@ class Aim(eqx.Module):
         goal, parts = self.goal, []
         for lead in self.leads:
             gap = past.state - goal.targets(past.set_point, step + lead)
-            error = wrap(gap, goal.angles) @ self.picks
+            error = wrap(gap, goal.turns) @ self.picks
             parts.append(error / jnp.sqrt(1 + (error / ERROR_CAP) ** 2))
         if past.set_point is not None:
             low, high = goal.ranges
@@ -65,6 +66,12 @@ class PolicyInput(eqx.Module):
     time_span: int = eqx.field(static=True)
     lookback: Lookback | None = None
     aim: Aim | None = None
+    degrees: tuple[int, ...] = eqx.field(static=True, default=())
+
+    @property
+    def turns(self) -> Turns:
+        n_state = self.scaler.mean.shape[-1] - len(self.angles)
+        return whole_turns(n_state, self.angles, self.degrees)
 
     @property
     def lags(self) -> int:
@@ -81,11 +88,11 @@ class PolicyInput(eqx.Module):
         return self.scaler.mean.shape[-1] + bool(self.time_span) + earlier + aimed
 
     def __call__(self, past: Past, step: Int[Array, ""]) -> Float[Array, "*batch input"]:
-        parts = [z := self.scaler.standardise(unroll(past.state, self.angles))]
+        parts = [z := self.scaler.standardise(unroll(past.state, self.turns))]
         if self.time_span:
             parts.append(jnp.full_like(z[..., :1], self.clock(step, z.dtype)))
         if self.lookback is not None:
-            parts.append(self.lookback(past, self.angles))
+            parts.append(self.lookback(past, self.turns))
         if self.aim is not None:
             parts.append(self.aim(past, step))
         return jnp.concatenate(parts, axis=-1)
@@ -101,9 +108,10 @@ def new_input(
     problem: Problem, states: Float[np.ndarray, "rows state"], time_input: bool
 ) -> PolicyInput:
     """The state alone, standardised over `states`."""
-    angles = problem.layout.angles
-    scaler = cast(fit_scaler(np.asarray(unroll(states, angles))), np.float32)
-    return PolicyInput(scaler, angles, problem.horizon if time_input else 0)
+    layout = problem.layout
+    scaler = cast(fit_scaler(np.asarray(unroll(states, layout.turns))), np.float32)
+    time_span = problem.horizon if time_input else 0
+    return PolicyInput(scaler, layout.angles, time_span, degrees=layout.degrees)
 
 
 def full_input(problem: Problem, episodes: Sequence[Episode], time_input: bool) -> PolicyInput:
@@ -111,14 +119,14 @@ def full_input(problem: Problem, episodes: Sequence[Episode], time_input: bool) 
     states = np.vstack([one.states for one in episodes])
     plain = new_input(problem, states, time_input)
     lookback, aim = _lookback(problem, episodes), _aim(problem, states)
-    return PolicyInput(plain.scaler, plain.angles, plain.time_span, lookback, aim)
+    return replace(plain, lookback=lookback, aim=aim)
 
 
 def _lookback(problem: Problem, episodes: Sequence[Episode]) -> Lookback | None:
     if not (lags := problem.lags):
         return None
     changes = np.vstack([np.diff(one.states, axis=0) for one in episodes])
-    of_changes = fit_scaler(np.asarray(wrap(changes, problem.layout.angles)))
+    of_changes = fit_scaler(np.asarray(wrap(changes, problem.layout.turns)))
     of_actions = fit_scaler(problem.bounds)
     mean = np.append(np.zeros(lags * changes.shape[1]), np.tile(of_actions.mean, lags))
     scale = np.append(np.tile(of_changes.scale, lags), np.tile(of_actions.scale, lags))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from rollcast.control.world import Capped, World
 from rollcast.core.protocols import Past
 from rollcast.core.rollout import Lead, Trajectories
-from rollcast.core.scaling import wrap
+from rollcast.core.scaling import Turns, wrap
 
 
 class Running(NamedTuple):
@@ -88,10 +88,10 @@ def advance(
 
 @eqx.filter_jit
 def observed(
-    world: World, running: Running, angles: tuple[int, ...], moving: tuple[int, ...]
+    world: World, running: Running, turns: Turns, moving: tuple[int, ...]
 ) -> Float[Array, "episode value"]:
     """The state, then the next step's target for each of `moving`."""
-    state, goal = wrap(running.past.state[:, 0], angles), world.scenario.objective.goal
+    state, goal = wrap(running.past.state[:, 0], turns), world.scenario.objective.goal
     if goal is None or not moving:
         return jnp.asarray(state)
     targets = goal.targets(running.past.set_point, running.step[:, None] + 1)[:, 0]

@@ -1,5 +1,7 @@
 """Standardisation, and angles as points on a circle."""
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from rollcast.core.storable import storable
 
 Values = Array | np.ndarray
+Turns = tuple[float, ...]  # for each state, a whole turn in its own unit; 0 if it is no angle
 
 
 def is_constant(values: Float[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " columns"]:
@@ -37,20 +40,31 @@ def fit_scaler(values: Float[np.ndarray, "rows columns"]) -> Scaler:
     return Scaler(jax.device_put(values.mean(axis=0)), jax.device_put(scale))
 
 
-def wrap(values: Float[Values, "*batch state"], angles: tuple[int, ...]) -> Float[Values, "..."]:
-    """Bring the columns `angles` into [−π, π]."""
-    if not angles:
+def whole_turns(n_state: int, angles: tuple[int, ...], degrees: tuple[int, ...]) -> Turns:
+    return tuple(
+        0.0 if column not in angles else 360.0 if column in degrees else math.tau
+        for column in range(n_state)
+    )
+
+
+def radians_per_unit(turns: Turns) -> Float[np.ndarray, " state"]:
+    """1 for all but an angle in degrees."""
+    return np.array([math.tau / turn if turn else 1.0 for turn in turns])
+
+
+def wrap(values: Float[Values, "*batch state"], turns: Turns) -> Float[Values, "..."]:
+    """Bring each angle within half a turn of 0."""
+    if not any(turns):
         return values
-    xp = values.__array_namespace__()
-    turn = np.where(np.isin(np.arange(values.shape[-1]), angles), 2 * np.pi, 0)
-    return values - turn.astype(values.dtype) * xp.round(values / (2 * np.pi))
+    turn = np.array(turns, values.dtype)
+    return values - turn * values.__array_namespace__().round(values / np.where(turn, turn, 1))
 
 
-def unroll(states: Float[Values, "*batch state"], angles: tuple[int, ...]) -> Float[Values, "..."]:
+def unroll(states: Float[Values, "*batch state"], turns: Turns) -> Float[Values, "..."]:
     """Replace each angle by its cosine and sine, which come last."""
-    if not angles:
+    if not any(turns):
         return states
     xp = states.__array_namespace__()
-    plain = np.setdiff1d(np.arange(states.shape[-1]), angles)
-    turned = states[..., np.array(angles)]
+    angles, plain = np.flatnonzero(turns), np.flatnonzero(np.equal(turns, 0))
+    turned = states[..., angles] * radians_per_unit(turns)[angles].astype(states.dtype)
     return xp.concat([states[..., plain], xp.cos(turned), xp.sin(turned)], axis=-1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rollcast.core.scaling import Turns, whole_turns
 from rollcast.core.storable import storable
 
 
@@ -10,9 +11,10 @@ from rollcast.core.storable import storable
 class Layout:
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
-    angles: tuple[int, ...] = ()  # positions in the state, in radians
+    angles: tuple[int, ...] = ()  # positions in the state
     history: int = 0  # earlier states and actions in a model's input
     choices: tuple[int, ...] = ()  # if the one action is discrete, the values that it takes
+    degrees: tuple[int, ...] = ()  # those of `angles` that are in degrees, not radians
 
     @property
     def n_state(self) -> int:
@@ -21,3 +23,7 @@ class Layout:
     @property
     def n_action(self) -> int:
         return len(self.action_names)
+
+    @property
+    def turns(self) -> Turns:
+        return whole_turns(self.n_state, self.angles, self.degrees)

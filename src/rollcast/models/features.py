@@ -18,12 +18,12 @@ def features(
     Changes carry what earlier states would, without being nearly collinear with the latest.
     """
     xp, (batch, rows, n_state) = states.__array_namespace__(), states.shape
-    changes = wrap(states[:, 1:] - states[:, :-1], layout.angles)
+    changes = wrap(states[:, 1:] - states[:, :-1], layout.turns)
     if layout.choices:
         # One column for each choice but the first: their numbers imply no order.
         actions = (actions == np.array(layout.choices[1:])).astype(states.dtype)
     parts = [
-        unroll(states[:, -1], layout.angles),
+        unroll(states[:, -1], layout.turns),
         changes.reshape(batch, (rows - 1) * n_state),
         actions.reshape(batch, rows * actions.shape[-1]),
     ]
@@ -57,4 +57,4 @@ def regression_pairs(
     """Features and changes of state, from windows of `history + 1` steps."""
     states = transitions.states
     inputs = features(layout, states[:, :-1], transitions.actions)
-    return np.asarray(inputs), np.asarray(wrap(states[:, -1] - states[:, -2], layout.angles))
+    return np.asarray(inputs), np.asarray(wrap(states[:, -1] - states[:, -2], layout.turns))

@@ -77,7 +77,7 @@ def _inputs(
 ) -> Float[Values, "rows input"]:
     parts = [
         features(layout, states[:, None], actions[:, None]),
-        unroll(next_states, layout.angles),
+        unroll(next_states, layout.turns),
     ]
     return states.__array_namespace__().concat(parts, axis=-1)
 

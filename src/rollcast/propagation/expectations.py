@@ -46,7 +46,7 @@ def expected_rewards(
 def target_expectation(reward: TargetReward, state: Gaussian) -> Float[Array, ""]:
     """The exponential reward's closed form."""
     root = jnp.sqrt(reward.weights).astype(state.mean.dtype)
-    error = root * wrap(state.mean - reward.target, reward.angles)
+    error = root * wrap(state.mean - reward.target, reward.turns)
     factor = jnp.linalg.cholesky(jnp.eye(len(root)) + root[:, None] * state.covariance * root)
     solved = jax.scipy.linalg.solve_triangular(factor, error, lower=True)
     return jnp.expm1(-0.5 * solved @ solved - jnp.log(jnp.diagonal(factor)).sum())

@@ -133,7 +133,7 @@ def _paths(
         seen, view = logged[:, column], axes.get_ylim()
         axes.axhspan(seen.min(), seen.max(), color=REAL, alpha=0.06, lw=0, label="logged range")
         axes.set_ylim(view)
-    errors = np.asarray(wrap(rehearsal.states - rehearsal.targets, layout.angles))
+    errors = np.asarray(wrap(rehearsal.states - rehearsal.targets, layout.turns))
     for column, axes in zip(moving, grid[len(names) :], strict=True):
         draw(axes, errors[..., column], f"{names[column]} less its target")
         axes.axhline(0, color=THIRD, ls=":")

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rollcast.core.rollout import Trajectories
-from rollcast.core.scaling import wrap
+from rollcast.core.scaling import Turns, whole_turns, wrap
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
+from rollcast.data.layout import Layout
 
 BAND_WIDTH = 4  # a relative limit's margin is in units of this many times its distance
 
@@ -32,6 +33,11 @@ class Goal(eqx.Module):
     ranged: tuple[int, ...] = eqx.field(static=True)  # the columns that take a set point
     angles: tuple[int, ...] = eqx.field(static=True)
     bands: tuple[Band, ...] = eqx.field(static=True)
+    degrees: tuple[int, ...] = eqx.field(static=True, default=())
+
+    @property
+    def turns(self) -> Turns:
+        return whole_turns(self.path.shape[-1], self.angles, self.degrees)
 
     @property
     def is_plain(self) -> bool:
@@ -67,9 +73,9 @@ class Goal(eqx.Module):
         columns = np.array([band.column for band in self.bands], int)
         offsets = np.array([band.offset for band in self.bands], paths.states.dtype)
         targets, sides = self.along(paths, first_step), np.sign(offsets)
-        beyond = sides * wrap(paths.states - targets, self.angles)[..., columns]
+        beyond = sides * wrap(paths.states - targets, self.turns)[..., columns]
         retreats = jnp.diff(targets, axis=1, prepend=targets[:, :1])
-        retreats = -sides * wrap(retreats, self.angles)[..., columns]
+        retreats = -sides * wrap(retreats, self.turns)[..., columns]
 
         def step(excused: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             excused = jnp.maximum(excused + row[1], 0)
@@ -85,15 +91,14 @@ class Goal(eqx.Module):
 
 
 def new_goal(
-    n_state: int,
+    layout: Layout,
     target: Mapping[int, float | tuple[float, float]],
     reference: Mapping[int, tuple[tuple[float, float], ...]],
     relative: Mapping[int, tuple[float, float]],
-    angles: tuple[int, ...],
     horizon: int,
 ) -> Goal:
     """From a task's tables, keyed by position."""
-    path = np.zeros((horizon + 1 if reference else 1, n_state))
+    path = np.zeros((horizon + 1 if reference else 1, layout.n_state))
     ranges = {column: one for column, one in sorted(target.items()) if isinstance(one, tuple)}
     for column in target.keys() - ranges.keys():
         path[:, column] = target[column]
@@ -105,7 +110,7 @@ def new_goal(
         for offset in filter(np.isfinite, offsets)
     ]
     arrays = cast((path, np.reshape([*ranges.values()], (-1, 2)).T), np.float32)
-    return Goal(arrays[0], arrays[1], tuple(ranges), angles, tuple(bands))
+    return Goal(arrays[0], arrays[1], tuple(ranges), layout.angles, tuple(bands), layout.degrees)
 
 
 def spread_out(count: int, size: int) -> Float[Array, "count size"]:

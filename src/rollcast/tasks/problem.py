@@ -167,9 +167,9 @@ def _aims(task: Task, layout: Layout, horizon: int) -> tuple[Goal, TargetReward]
                 f"the reference of '{names[index]}' runs to step {points[-1][0]:g}, past the "
                 f"horizon of {horizon}; it counts model steps, not seconds"
             )
-    goal = new_goal(len(names), target, reference, relative, layout.angles, horizon)
+    goal = new_goal(layout, target, reference, relative, horizon)
     first = cast(np.asarray(goal.path)[0], np.float32)
-    return goal, TargetReward(first, _dense(weights, len(names)), layout.angles)
+    return goal, TargetReward(first, _dense(weights, len(names)), layout.angles, layout.degrees)
 
 
 def _effort(task: Task, names: Sequence[str]) -> Effort | None:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from rollcast.core.rollout import Trajectories
-from rollcast.core.scaling import wrap
+from rollcast.core.scaling import Turns, whole_turns, wrap
 from rollcast.core.storable import storable
 
 State = Float[Array, " state"]
@@ -22,6 +22,11 @@ class TargetReward(eqx.Module):
     target: State
     weights: State
     angles: tuple[int, ...] = eqx.field(static=True, default=())
+    degrees: tuple[int, ...] = eqx.field(static=True, default=())
+
+    @property
+    def turns(self) -> Turns:
+        return whole_turns(self.target.shape[-1], self.angles, self.degrees)
 
     def __call__(
         self, state: State, action: Action, next_state: State, step: Int[Array, ""]
@@ -31,7 +36,7 @@ class TargetReward(eqx.Module):
     def miss(
         self, states: Float[Array, "*batch state"], targets: Float[Array, "... state"]
     ) -> Float[Array, "*batch"]:
-        return 0.5 * jnp.sum(self.weights * wrap(states - targets, self.angles) ** 2, axis=-1)
+        return 0.5 * jnp.sum(self.weights * wrap(states - targets, self.turns) ** 2, axis=-1)
 
 
 @storable("effort")

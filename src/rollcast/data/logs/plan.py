@@ -79,7 +79,7 @@ def read_plan(
     grid = grid.clip(axis[oldest[row]], axis[newest[row] + 1])
     past = slice(oldest[row], row + 1)
     return Plan(
-        states_at(table.states[past], axis[past], grid[: spec.history + 1], table.layout.angles),
+        states_at(table.states[past], axis[past], grid[: spec.history + 1], table.layout.turns),
         actions_over(table.actions, axis, grid),
         int(table.rows[row]),
         _forecast_times(table, row, breaks.clock.sample_time or sample_time, spec.stride, horizon),

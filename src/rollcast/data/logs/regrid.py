@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from rollcast.core.scaling import wrap
+from rollcast.core.scaling import Turns, wrap
 
 DIGITS = 8  # of a position, so that a row meant to be on the grid is on it
 SLACK = 1e-5  # of a sample, which rounded time stamps may lose
@@ -18,7 +18,7 @@ def states_at(
     states: Float[np.ndarray, "rows state"],
     axis: Float[np.ndarray, " rows"],
     grid: Float[np.ndarray, " points"],
-    angles: tuple[int, ...],
+    turns: Turns,
 ) -> Float[np.ndarray, "points state"]:
     """Interpolated, with angles going the short way round. Rows on the grid stay as they are."""
     rows = np.searchsorted(axis, grid, side="right") - 1
@@ -26,8 +26,10 @@ def states_at(
     between = np.flatnonzero(axis[rows] != grid)
     rows = rows[between]
     share = (grid[between] - axis[rows]) / (axis[rows + 1] - axis[rows])
-    moved = states[rows] + share[:, None] * wrap(states[rows + 1] - states[rows], angles)
-    kept_wrapped = tuple(i for i in angles if not (np.abs(states[:, i]) > np.pi).any())
+    moved = states[rows] + share[:, None] * wrap(states[rows + 1] - states[rows], turns)
+    kept_wrapped = tuple(
+        0.0 if (np.abs(states[:, i]) > turn / 2).any() else turn for i, turn in enumerate(turns)
+    )
     result[between] = wrap(moved, kept_wrapped)
     return result
 

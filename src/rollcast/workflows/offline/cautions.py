@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from rollcast.core.scaling import fit_scaler, is_constant, wrap
+from rollcast.core.scaling import fit_scaler, is_constant, radians_per_unit, wrap
 from rollcast.data.windows import cut_windows
 from rollcast.models.features import regression_pairs
 from rollcast.storage.records import Outlook
@@ -66,9 +66,11 @@ def _on_targets(problem: Problem, states: Float[np.ndarray, "rows state"]) -> li
         if column in goal.ranged:
             wanted = np.asarray(goal.ranges)[:, goal.ranged.index(column)]
         for value in sorted({wanted.min(), wanted.max()}):
-            if column in goal.angles:
-                gap = np.abs(wrap((seen - value)[:, None], (0,))).min()
-                outside, logs = gap > NEAR_ANGLE, f"come no nearer than {gap:.2f} radians"
+            if turn := goal.turns[column]:
+                gap = np.abs(wrap((seen - value)[:, None], (turn,))).min()
+                outside = gap * radians_per_unit(goal.turns)[column] > NEAR_ANGLE
+                unit = "degrees" if column in goal.degrees else "radians"
+                logs = f"come no nearer than {gap:.2f} {unit}"
             else:
                 outside = max(seen.min() - value, value - seen.max()) > SLACK * np.ptp(seen)
                 logs = f"run from {seen.min():.4g} to {seen.max():.4g}"

@@ -145,7 +145,7 @@ def _crossings(names: list[str], rehearsal: Rehearsal) -> list[Crossing]:
 
 def _final_error(problem: Problem, rehearsal: Rehearsal) -> dict[str, float]:
     last = slice(-max(problem.horizon // 10, 1), None)
-    gaps = wrap(rehearsal.states[:, last] - rehearsal.targets[:, last], problem.layout.angles)
+    gaps = wrap(rehearsal.states[:, last] - rehearsal.targets[:, last], problem.layout.turns)
     errors: Float[np.ndarray, " state"] = np.median(np.abs(gaps).mean(axis=1), axis=0)
     return {problem.layout.state_names[column]: errors[column] for column in problem.aimed}
 

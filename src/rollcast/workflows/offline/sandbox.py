@@ -88,8 +88,8 @@ class Sandbox:
 
     def observations(self) -> Float[np.ndarray, "episode value"]:
         with jax.enable_x64(False):
-            angles = self.problem.layout.angles
-            return np.array(stepping.observed(self._world, self._running, angles, self.moving))
+            turns = self.problem.layout.turns
+            return np.array(stepping.observed(self._world, self._running, turns, self.moving))
 
 
 def _own_task(source: Source) -> tuple[Problem, Objective]:

@@ -97,7 +97,7 @@ def _beginnings(problem: Problem, dynamics: Dynamics, episodes: Sequence[Episode
         now = step + history
         parts = cast((states[:, step : now + 1], actions[:, step:now], actions[:, now]), np.float32)
         marginal = _predict(model, Past(*parts[:2]), parts[2])
-        error = wrap(states[:, now + 1] - np.asarray(marginal.mean), problem.layout.angles)
+        error = wrap(states[:, now + 1] - np.asarray(marginal.mean), problem.layout.turns)
         scores.append(error**2 / (np.asarray(marginal.variance) + 1e-30))
     rested = (np.mean(scores, axis=(0, 2)) < AT_REST**2)[:, None, None]
     states = np.where(rested, rest.states, logged.states)

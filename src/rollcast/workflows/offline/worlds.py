@@ -45,7 +45,7 @@ def world_of(
     """`episodes` give the scales of the states and of their changes."""
     states = np.vstack([one.states for one in episodes])
     changes = wrap(
-        np.vstack([np.diff(one.states, axis=0) for one in episodes]), problem.layout.angles
+        np.vstack([np.diff(one.states, axis=0) for one in episodes]), problem.layout.turns
     )
     unit = np.where(is_constant(np.asarray(changes)), 1.0, changes.std(axis=0))
     caps = _caps(problem, np.vstack([states, starts.states[:, -1]]))
