@@ -1,5 +1,6 @@
 """One run of a system."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,10 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from rollcast.core.errors import RollcastError
+from rollcast.data.labels import labelled_columns
+
+# Data frames, series and structured arrays count as ArrayLike.
+Given = ArrayLike | Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +28,7 @@ class Episode:
         return len(self.actions)
 
 
-def as_table(values: ArrayLike, name: str) -> Float[np.ndarray, "rows columns"]:
+def as_table(values: Given, name: str) -> Float[np.ndarray, "rows columns"]:
     """A copy of `values` as finite rows and columns; a flat sequence is one column."""
     try:
         table = np.array(values, dtype=np.float64)
@@ -36,6 +41,23 @@ def as_table(values: ArrayLike, name: str) -> Float[np.ndarray, "rows columns"]:
         place = strays[0].tolist()
         raise RollcastError(f"{name}{place} is {table[tuple(place)]}; it must be finite")
     return table[:, None] if table.ndim == 1 else table
+
+
+def as_columns(
+    values: Given, name: str, columns: tuple[str, ...]
+) -> Float[np.ndarray, "rows columns"]:
+    """`as_table`, with whatever has labels, be it the whole or its rows, matched to `columns`."""
+    found = labelled_columns(values, columns, name)
+    if found is None:
+        rows = values if isinstance(values, Sequence) and not isinstance(values, str) else ()
+        if any(labelled_columns(row, columns, name) is not None for row in rows):
+            return np.array([as_vector(row, f"{name}[{i}]", columns) for i, row in enumerate(rows)])
+        return as_table(values, name)
+    parts = [as_table(one, f"{name}['{key}']") for key, one in zip(columns, found, strict=True)]
+    if any(part.shape != (len(parts[0]), 1) for part in parts):
+        sizes = ", ".join(f"{p.size} for {key}" for key, p in zip(columns, parts, strict=True))
+        raise RollcastError(f"{name} needs one value a row under each label, but has {sizes}")
+    return np.hstack(parts)
 
 
 def make_episode(
@@ -60,11 +82,9 @@ def make_episode(
     return Episode(states, actions[:steps], bool(terminated), earned[:steps, 0])
 
 
-def as_vector(
-    values: ArrayLike, name: str, columns: tuple[str, ...]
-) -> Float[np.ndarray, " columns"]:
+def as_vector(values: Given, name: str, columns: tuple[str, ...]) -> Float[np.ndarray, " columns"]:
     """One finite value for each of `columns`."""
-    table = as_table(values, name)
+    table = as_columns(values, name, columns)
     if table.size != len(columns):
         raise RollcastError(
             f"{name} has {table.size} values, but needs {len(columns)}: {', '.join(columns)}"

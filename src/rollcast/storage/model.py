@@ -7,13 +7,12 @@ from typing import get_args
 import jax
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 
 from rollcast.calibration.assessment import Assessment
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import Noise, Past
 from rollcast.core.seeds import key_from, stream
-from rollcast.data.episode import Episode, as_table, check_choices, check_columns
+from rollcast.data.episode import Episode, Given, as_columns, check_choices, check_columns
 from rollcast.data.windows import cut_windows
 from rollcast.models.dynamics import Dynamics
 from rollcast.models.features import feature_names
@@ -47,8 +46,8 @@ class Model:
 
     def forecast(
         self,
-        states: ArrayLike,
-        actions: ArrayLike,
+        states: Given,
+        actions: Given,
         samples: int = 200,
         seed: int = 0,
         noise: Noise | None = None,
@@ -56,7 +55,8 @@ class Model:
         """Sampled paths after `states`, the latest `history + 1` observed.
 
         `actions` has `history + horizon` rows, aligned with `states` from their first row.
-        Angles continue from the last observed value, without wrapping.
+        Data frames, series and dicts are matched by name; arrays are in the model's order.
+        Angles continue from the last observed value, in their own unit and without wrapping.
         """
         states, actions = self._checked(states, actions)
         kind = self.noise if noise is None else noise
@@ -80,9 +80,10 @@ class Model:
         return paths
 
     def _checked(
-        self, states: ArrayLike, actions: ArrayLike
+        self, states: Given, actions: Given
     ) -> tuple[Float[np.ndarray, "rows state"], Float[np.ndarray, "steps action"]]:
-        states, actions = as_table(states, "states"), as_table(actions, "actions")
+        states = as_columns(states, "states", self.state_names)
+        actions = as_columns(actions, "actions", self.action_names)
         if self.history == 0 and states.shape == (len(self.state_names), 1):
             states = states.T  # one state, given flat
         check_columns(states, "states", self.state_names)

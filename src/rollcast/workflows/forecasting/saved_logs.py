@@ -3,6 +3,8 @@
 from typing import Any
 
 from rollcast.core.errors import RollcastError
+from rollcast.data.labels import find_labels, in_place
+from rollcast.data.logs.columns import matches
 from rollcast.data.logs.spec import LogSpec
 from rollcast.storage.manifest import Manifest
 
@@ -22,7 +24,28 @@ def spec_for(manifest: Manifest, changes: dict[str, Any]) -> LogSpec:
     }
     spec = LogSpec(**{**saved.model_dump(), **named, "angle": (), **changes})
     _check_widths(manifest, len(spec.state), len(spec.action))
-    return spec.model_copy(update={"angle": tuple(spec.state[i] for i in layout.angles)})
+    state = _in_order(spec.state, "state", layout.state_names, layout.action_names)
+    action = _in_order(spec.action, "action", layout.action_names, layout.state_names)
+    angle = tuple(f"{state[i]}:{'deg' if i in layout.degrees else 'rad'}" for i in layout.angles)
+    return spec.model_copy(update={"state": state, "action": action, "angle": angle})
+
+
+def _in_order(
+    given: tuple[str, ...], role: str, own: tuple[str, ...], others: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The model's own names go to their places. Other names, and positions, stand in order."""
+    names = tuple("" if name.isdecimal() else name for name in given)
+    places = find_labels(names, own, f"--{role}")
+    if None not in places:
+        return tuple(given[place] for place in places if place is not None)
+    strangers = [name for place, name in enumerate(names) if name and place not in places]
+    if in_place(places) and not any(matches(name, others) for name in strangers):
+        return given
+    raise RollcastError(
+        f"--{role} {','.join(given)} would stand for the model's {', '.join(own)} in that order, "
+        "which puts one of its own columns in another's place. Give each of its names its own "
+        "place or, if that is meant, give positions in the log"
+    )
 
 
 def _check_widths(manifest: Manifest, n_state: int, n_action: int) -> None:
