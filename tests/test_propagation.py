@@ -147,7 +147,7 @@ def test_moment_matching_agrees_with_monte_carlo_cross_covariances_included(nonl
         assert np.abs((belief.mean - samples.mean(axis=0)) / scale).max() < 0.015
         assert np.abs(error).max() < 0.025
 
-    unrolled, features = compiled(moments._unrolled)(state, (0,))
+    unrolled, features = compiled(moments._unrolled)(state, model.layout.turns)
     features, states = np.asarray(features), draw(state)
     check(unrolled, jnp.column_stack([states, jnp.cos(states[:, 0]), jnp.sin(states[:, 0])]))
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from rollcast.core.scaling import Turns, radians_per_unit
 from rollcast.propagation.belief import Gaussian
 from rollcast.propagation.closed_forms import gaussian_bases, sines
 from rollcast.propagation.scenario import Scenario
@@ -42,7 +43,7 @@ class Moments(eqx.Module):
         # Recomputed in the backward pass: a step holds a points × points matrix for each pair.
         @jax.checkpoint
         def advance(blurred: _Blurred, state: Gaussian) -> Gaussian:
-            joint, features = _unrolled(state, model.layout.angles)
+            joint, features = _unrolled(state, model.layout.turns)
             joint, action = _with_action(joint, features, blurred, step)
             joint, after = _with_next_state(joint, np.append(features, action), model)
             return joint.part(np.concatenate([np.arange(len(state.mean)), action, after]))
@@ -68,12 +69,13 @@ def _with_linear(
     return joint, _last(joint, len(offset))
 
 
-def _unrolled(state: Gaussian, angles: tuple[int, ...]) -> tuple[Gaussian, Rows]:
-    plain = np.setdiff1d(np.arange(len(state.mean)), np.array(angles, int))
-    if not angles:
+def _unrolled(state: Gaussian, turns: Turns) -> tuple[Gaussian, Rows]:
+    angles, plain = np.flatnonzero(turns), np.flatnonzero(np.equal(turns, 0))
+    if not len(angles):
         return state, plain
     phases = jnp.repeat(jnp.array([jnp.pi / 2, 0], state.mean.dtype), len(angles))
-    joint = state.joined(*sines(state, _picking(state, np.array(2 * angles)), phases))
+    radians = _picking(state, np.tile(angles, 2)) * radians_per_unit(turns).astype(phases.dtype)
+    joint = state.joined(*sines(state, radians, phases))
     return joint, np.append(plain, _last(joint, len(phases)))
 
 

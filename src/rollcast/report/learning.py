@@ -14,7 +14,8 @@ from rollcast.data.episode import Episode
 from rollcast.report.distributions import densities_figure, fans_figure
 from rollcast.report.figures import MODEL, REAL, THIRD, data_uri, fan, legend_above, panels, styled
 from rollcast.report.pages import render
-from rollcast.tasks.problem import Problem, by_position
+from rollcast.tasks.columns import by_position
+from rollcast.tasks.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,8 @@ def trial_figure(trial: TrialPicture) -> Figure:
     figure, grid = panels(layout.n_state + layout.n_action)
     targets = by_position(task.target, layout.state_names, "target")
     states = episode.states.copy()
-    states[:, layout.angles] = np.unwrap(states[:, layout.angles], axis=0)
+    for column in layout.angles:
+        states[:, column] = np.unwrap(states[:, column], period=layout.turns[column])
     for index, axes in enumerate(grid[: layout.n_state]):
         fan(axes, np.arange(trial.quantiles.shape[1]), trial.quantiles[:, :, index])
         axes.plot(states[:, index], color=REAL, label="real")

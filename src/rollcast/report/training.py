@@ -15,7 +15,8 @@ from rollcast.data.episode import Episode
 from rollcast.report import figures
 from rollcast.report.figures import MODEL, REAL, THIRD, fan, legend_above, panels
 from rollcast.report.pages import render
-from rollcast.tasks.problem import Problem, by_position
+from rollcast.tasks.columns import by_position
+from rollcast.tasks.problem import Problem
 
 REAL_PATHS = 5
 

@@ -7,7 +7,7 @@ import numpy as np
 from rollcast.control.inputs import ERROR_CAP, UNIFORM, Aim, PolicyInput
 from rollcast.control.policies import Feedback, Mlp, Rbf
 from rollcast.control.recurrent import Gru, Head, Recurrent
-from rollcast.core.scaling import Scaler
+from rollcast.core.scaling import Scaler, Turns, radians_per_unit
 from rollcast.models.ensemble.network import Layer
 from rollcast.storage.onnx_graph import Graph, Value
 from rollcast.storage.policy import LARGEST_OBSERVATION
@@ -58,7 +58,7 @@ def policy_step(
         if lags > 1:
             new["earlier actions"] = actions.columns(range(len(low), lags * len(low)))
         history = new["earlier states"] - states.columns(range(lags * n_state)), actions
-    x = _policy_input(policy.inputs, n_state, state, history, set_point, old.get("step"))
+    x = _policy_input(policy.inputs, state, history, set_point, old.get("step"))
     if isinstance(policy, Recurrent):
         last = (old["last action"] * 2 - low - high) / np.where(high > low, high - low, 1)
         new["hidden"] = _gru(policy.gru, old["hidden"], graph.join([x, once_begun(last, 0.0)]))
@@ -77,32 +77,29 @@ def policy_step(
 
 def _policy_input(
     inputs: PolicyInput,
-    n_state: int,
     state: Value,
     history: tuple[Value, Value] | None,
     set_point: Value | None,
     step: Value | None,
 ) -> Value:
-    graph, angles, unrolled = state.graph, inputs.angles, state
-    is_angle = np.isin(np.arange(n_state), angles)
+    graph, angles, turns, unrolled = state.graph, inputs.angles, inputs.turns, state
+    is_angle = np.not_equal(turns, 0)
     if angles:
         plain = [] if is_angle.all() else [state.columns(np.flatnonzero(~is_angle))]
-        turned = state.columns(angles)
+        turned = state.columns(angles) * radians_per_unit(turns)[is_angle]
         unrolled = graph.join([*plain, turned.then("Cos"), turned.then("Sin")])
     parts = [_standardised(inputs.scaler, unrolled)]
     if inputs.time_span and step is not None:
         parts.append(((step / inputs.time_span).then("Min", 1.0) - 0.5) * UNIFORM)
     if inputs.lookback is not None and history is not None:
-        changes = _wrapped(history[0], np.tile(is_angle, inputs.lags))
+        changes = _wrapped(history[0], inputs.lags * turns)
         parts.append(_standardised(inputs.lookback.scaler, graph.join([changes, history[1]])))
     if inputs.aim is not None:
-        parts += _aim(inputs.aim, is_angle, state, set_point, step)
+        parts += _aim(inputs.aim, state, set_point, step)
     return graph.join(parts)
 
 
-def _aim(
-    aim: Aim, is_angle: np.ndarray, state: Value, set_point: Value | None, step: Value | None
-) -> list[Value]:
+def _aim(aim: Aim, state: Value, set_point: Value | None, step: Value | None) -> list[Value]:
     goal, path, parts = aim.goal, np.asarray(aim.goal.path), []
     for lead in aim.leads:
         target = path[0]
@@ -110,8 +107,8 @@ def _aim(
             row = (step + lead).columns(np.array(0)).then("Min", len(path) - 1.0)
             target = state.graph.apply("Gather", path, row.then("Cast", to=7))  # 7 is int64
         if set_point is not None:
-            target = set_point @ np.eye(len(is_angle))[list(goal.ranged)] + target
-        parts.append((_wrapped(state - target, is_angle) @ aim.picks).softened(ERROR_CAP))
+            target = set_point @ np.eye(path.shape[1])[list(goal.ranged)] + target
+        parts.append((_wrapped(state - target, goal.turns) @ aim.picks).softened(ERROR_CAP))
     if set_point is not None:
         low, high = np.asarray(goal.ranges)
         parts.append(((set_point - low) / (high - low) - 0.5) * UNIFORM)
@@ -122,8 +119,9 @@ def _standardised(scaler: Scaler, x: Value) -> Value:
     return (x - scaler.mean) / scaler.scale
 
 
-def _wrapped(x: Value, is_angle: np.ndarray) -> Value:
-    return x - (x / (2 * np.pi)).then("Round") * (2 * np.pi * is_angle) if is_angle.any() else x
+def _wrapped(x: Value, turns: Turns) -> Value:
+    turn = np.array(turns)
+    return x - (x / np.where(turn, turn, 1)).then("Round") * turn if any(turns) else x
 
 
 def _layer(layer: Layer, x: Value) -> Value:

@@ -1,8 +1,9 @@
 """A task bound to a system's columns: checked, and in the form that numerical code takes."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,14 +14,12 @@ from rollcast.core.protocols import Reward
 from rollcast.core.storable import STORABLE
 from rollcast.core.trees import cast
 from rollcast.data.layout import Layout
-from rollcast.data.logs.columns import matches
+from rollcast.tasks.columns import by_position, stated_angles, unit_by_name
 from rollcast.tasks.functions import check_margin, check_reward
 from rollcast.tasks.goal import Goal, new_goal
 from rollcast.tasks.objective import Limit, Objective
 from rollcast.tasks.rewards import Effort, FunctionReward, TargetReward
 from rollcast.tasks.task import Task
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +78,10 @@ def bind(task: Task, plant: Plant) -> Problem:
     names = plant.state_names
     if len(set(names)) < len(names) or not names:
         raise RollcastError(f"state needs a distinct name for each column, not {list(names)}")
-    angles = tuple(sorted(by_position(dict.fromkeys(map(str, task.angles)), names, "angles")))
-    layout = Layout(names, plant.action_names, angles, choices=plant.choices)
-    margins: list[Callable[..., Any]] = [*_limits(task.limits, names, "limits")]
+    units = stated_angles(task.angles, names)
+    degrees = tuple(i for i, unit in units.items() if (unit or unit_by_name(names[i])) == "deg")
+    layout = Layout(names, plant.action_names, tuple(units), choices=plant.choices, degrees=degrees)
+    margins: list[Callable[..., Any]] = [*_limits(task.limits, layout, "limits")]
     if task.margin is not None:
         check_margin(task.margin, layout)
         margins.append(task.margin)
@@ -109,29 +109,10 @@ def bind(task: Task, plant: Plant) -> Problem:
     )
     by_position(task.caps, names, "caps")
     by_position(task.start, names, "start")
-    stops = tuple(_limits(task.stops, names, "stops"))
+    stops = tuple(_limits(task.stops, layout, "stops"))
     return Problem(
         task, layout, plant.bounds, plant.horizon, objective, depends_on_time, stops, goal
     )
-
-
-def by_position(table: Mapping[str, Value], names: Sequence[str], title: str) -> dict[int, Value]:
-    """Re-key a task's table, whose keys are names or positions, by position."""
-    positions = {str(index): index for index in range(len(names))}
-    positions |= {name: index for index, name in enumerate(names)}
-    found: dict[int, Value] = {}
-    for key, value in table.items():
-        if not key.startswith("-") and len(alike := matches(key, names)) == 1:  # −1 is not 1
-            positions.setdefault(key, alike[0])
-        if key not in positions:
-            raise RollcastError(
-                f"[{title}] names '{key}', but the columns are {', '.join(names)} "
-                f"(positions 0 to {len(names) - 1})"
-            )
-        if positions[key] in found:
-            raise RollcastError(f"[{title}] gives '{names[positions[key]]}' twice")
-        found[positions[key]] = value
-    return found
 
 
 def _aims(task: Task, layout: Layout, horizon: int) -> tuple[Goal, TargetReward]:
@@ -184,13 +165,12 @@ def _dense(table: Mapping[int, float], size: int) -> Float[jax.Array, " size"]:
     return cast(np.array([table.get(index, 0.0) for index in range(size)]), np.float32)
 
 
-def _limits(
-    table: Mapping[str, tuple[float, float]], names: Sequence[str], title: str
-) -> list[Limit]:
+def _limits(table: Mapping[str, tuple[float, float]], layout: Layout, title: str) -> list[Limit]:
     limits = []
-    for column, (low, high) in by_position(table, names, title).items():
+    for column, (low, high) in by_position(table, layout.state_names, title).items():
+        unit = math.degrees(1) if column in layout.degrees else 1.0
         for bound, side in ((low, 1), (high, -1)):
             if np.isfinite(bound):
-                width = high - low if np.isfinite(high - low) else abs(bound) or 1.0
+                width = high - low if np.isfinite(high - low) else abs(bound) or unit
                 limits.append(Limit(column, bound, side * width))
     return limits

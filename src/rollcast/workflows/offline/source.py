@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.errors import RollcastError, warn
+from rollcast.core.errors import RollcastError
 from rollcast.core.scaling import is_constant
 from rollcast.data.episode import Episode
+from rollcast.data.labels import are_generic
 from rollcast.data.layout import Layout
 from rollcast.models.dynamics import Dynamics
 from rollcast.storage.arrays import load_episodes
 from rollcast.storage.folder import RunFolder
 from rollcast.storage.manifest import Manifest, load_manifest
 from rollcast.storage.model import load_dynamics
+from rollcast.tasks.columns import by_position
 from rollcast.tasks.environment import Environment
 from rollcast.tasks.objective import Limit
-from rollcast.tasks.problem import Plant, Problem, bind, by_position
+from rollcast.tasks.on_model import check_pairing, on_model
+from rollcast.tasks.problem import Plant, Problem, bind
 from rollcast.tasks.task import Task
 from rollcast.workflows.forecasting.fit import DATA
 
@@ -57,13 +60,11 @@ def problem_on(layout: Layout, task: Task, environment: Environment | None) -> P
             f"{', '.join(layout.action_names)}, but the task has {', '.join(plant.state_names)} "
             f"and {', '.join(plant.action_names)}"
         )
-    if task.state is None:
-        plant = replace(plant, state_names=layout.state_names)
-    _check_order(layout.state_names, plant.state_names, "state")
-    _check_order(layout.action_names, plant.action_names, "action")
-    own = by_position(dict.fromkeys(map(str, task.angles)), plant.state_names, "angles")
-    angles = tuple(plant.state_names[column] for column in sorted({*own, *layout.angles}))
-    problem = bind(task.model_copy(update={"angles": angles}), plant)
+    task = on_model(task, layout)
+    plant = replace(plant, state_names=task.state or layout.state_names)
+    check_pairing(layout.state_names, plant.state_names, "state")
+    check_pairing(layout.action_names, plant.action_names, "action")
+    problem = bind(task, plant)
     return replace(problem, layout=replace(problem.layout, history=layout.history))
 
 
@@ -90,25 +91,10 @@ def _plant_of_logs(layout: Layout, task: Task) -> Plant:
     if task.horizon is None:
         raise RollcastError("a task with no env needs a horizon, in model steps")
     names = layout.action_names
-    if _is_unnamed(names, "action") and not {*names, *map(str, range(len(names)))} & {
-        *task.actions
-    }:
+    if are_generic(names) and not {*names, *map(str, range(len(names)))} & {*task.actions}:
         names = tuple(task.actions) or names
     bounds = by_position(task.actions, names, "actions")
     if missing := [name for column, name in enumerate(names) if column not in bounds]:
         raise RollcastError(f"give the range of '{missing[0]}' under [actions]")
     ranges = np.array([bounds[column] for column in range(len(names))]).T
     return Plant(task.state or layout.state_names, names, ranges, task.horizon)
-
-
-def _is_unnamed(names: tuple[str, ...], role: str) -> bool:
-    return all(name.removeprefix(role[0]).isdecimal() for name in names)
-
-
-def _check_order(model: tuple[str, ...], task: tuple[str, ...], role: str) -> None:
-    if model == task or _is_unnamed(model, role) or _is_unnamed(task, role):
-        return
-    both = f"the model's {role}s are {', '.join(model)}, and the task's are {', '.join(task)}"
-    if any(name in model and name != other for name, other in zip(task, model, strict=True)):
-        raise RollcastError(f"{both}; fit the model with its columns in the task's order")
-    warn(f"{both}; they are paired in that order")

@@ -13,8 +13,9 @@ from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.data.windows import Windows, cut_windows, evenly
 from rollcast.models.dynamics import Dynamics
+from rollcast.tasks.columns import by_position
 from rollcast.tasks.environment import Environment
-from rollcast.tasks.problem import Problem, by_position
+from rollcast.tasks.problem import Problem
 from rollcast.tasks.scoring import within_limits
 from rollcast.workflows.episodes import reset_seed
 

@@ -19,8 +19,9 @@ from rollcast.data.windows import Windows, cut_windows, evenly
 from rollcast.models.drift_fitting import drift_of
 from rollcast.models.dynamics import Dynamics
 from rollcast.propagation.scenario import SOFTNESS, Scenario
+from rollcast.tasks.columns import by_position
 from rollcast.tasks.objective import Objective
-from rollcast.tasks.problem import Problem, bind, by_position, plant_of_rig
+from rollcast.tasks.problem import Problem, bind, plant_of_rig
 from rollcast.tasks.scoring import alive_along, rewards_along
 from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.workflows.offline.starts import STARTS, resting

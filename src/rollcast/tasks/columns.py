@@ -1,0 +1,56 @@
+"""The columns that a task's keys stand for, and the units of its angles."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from rollcast.core.errors import RollcastError
+from rollcast.data.labels import split_unit
+from rollcast.data.logs.columns import matches
+
+Value = TypeVar("Value")
+
+_DEGREES = re.compile(r"deg(ree)?s?|°", re.IGNORECASE)
+_WITH_UNIT = re.compile(rf"(.+?)\s*:\s*({_DEGREES.pattern}|rad(ian)?s?)", re.IGNORECASE)
+
+
+def by_position(table: Mapping[str, Value], names: Sequence[str], title: str) -> dict[int, Value]:
+    """Re-key a task's table, whose keys are names or positions, by position."""
+    positions = {str(index): index for index in range(len(names))}
+    positions |= {name: index for index, name in enumerate(names)}
+    found: dict[int, Value] = {}
+    for key, value in table.items():
+        if not key.startswith("-") and len(alike := matches(key, names)) == 1:  # −1 is not 1
+            positions.setdefault(key, alike[0])
+        if key not in positions:
+            raise RollcastError(
+                f"[{title}] names '{key}', but the columns are {', '.join(names)} "
+                f"(positions 0 to {len(names) - 1})"
+            )
+        if positions[key] in found:
+            raise RollcastError(f"[{title}] gives '{names[positions[key]]}' twice")
+        found[positions[key]] = value
+    return found
+
+
+def stated_angles(angles: Sequence[str | int], names: Sequence[str]) -> dict[int, str | None]:
+    """Each angle's position, and "deg" or "rad" where it is written as in th:deg."""
+    units: dict[int, str | None] = {}
+    for key in map(str, angles):
+        unit = None
+        if key not in names and (found := _WITH_UNIT.fullmatch(key)):
+            key, unit = found[1], _unit(found[2])
+        (column,) = by_position({key: None}, names, "angles")
+        if unit and units.get(column) not in (None, unit):
+            raise RollcastError(f"angles gives '{names[column]}' in both degrees and radians")
+        units[column] = unit or units.get(column)
+    return dict(sorted(units.items()))
+
+
+def unit_by_name(name: str) -> str:
+    """Of an angle with no stated unit: "deg" for th [deg], and otherwise "rad"."""
+    return _unit(split_unit(name)[1])
+
+
+def _unit(text: str) -> str:
+    return "deg" if _DEGREES.fullmatch(text) else "rad"
