@@ -71,6 +71,14 @@ def test_a_bad_task_file_gets_one_message_and_no_run(tmp_path, text, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_a_task_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    text = '# Kühler\nstate = ["T [°C]"]\n[target]\n"T [°C]" = 45.5\n'
+    (tmp_path / "task.toml").write_text(text, encoding, newline=newline)
+    assert load_task(tmp_path / "task.toml") == Task(state=["T [°C]"], target={"T [°C]": 45.5})
+
+
 def tank_with(**attributes):
     return {"env": type("Odd", (Tank,), attributes)}
 

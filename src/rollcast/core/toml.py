@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import RollcastError
+from rollcast.core.text import decode
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = re.sub(r"\r\n?", "\n", decode(path.read_bytes()))
         return tomllib.loads(text)
     except OSError as error:
         raise RollcastError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise RollcastError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise RollcastError(f"{path} is not valid TOML: {error}{_quoted(text, error)}") from None
 
