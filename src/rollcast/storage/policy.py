@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
 
 from rollcast.control.mpc import Mpc, Planner
 from rollcast.control.policies import Feedback
@@ -16,13 +15,14 @@ from rollcast.control.recall import Recall, act_on_recall, first_recall
 from rollcast.control.recurrent import Recurrent
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.trees import cast
-from rollcast.data.episode import as_vector
+from rollcast.data.episode import Given, as_vector
 from rollcast.data.layout import Layout
 from rollcast.storage.manifest import Manifest, load_manifest, member
 from rollcast.storage.model import load_dynamics
 from rollcast.storage.weights import load_weights
 from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objective import Objective
+from rollcast.tasks.on_model import on_model
 from rollcast.tasks.problem import Plant, bind
 from rollcast.tasks.scoring import probe_reward, same_reward
 from rollcast.tasks.task import task_as_data
@@ -54,9 +54,9 @@ class Policy:
 
     def act(
         self,
-        observation: ArrayLike,
-        target: ArrayLike | None = None,
-        applied: ArrayLike | None = None,
+        observation: Given,
+        target: Given | None = None,
+        applied: Given | None = None,
     ) -> Float[np.ndarray, " action"] | np.int64:
         """The action for this model step, within its bounds; a whole number if it is discrete.
 
@@ -80,7 +80,7 @@ class Policy:
             return np.int64(np.asarray(action)[0])
         return np.clip(np.asarray(action, np.float64), *self._bounds)
 
-    def _take(self, target: ArrayLike | None) -> None:
+    def _take(self, target: Given | None) -> None:
         names = self.target_names
         if target is None:
             if names and self._set_point is None:
@@ -142,9 +142,9 @@ def _own_objective(path: Path, manifest: Manifest, task: TaskLike | None) -> Obj
             f"{path} plans with functions written in Python, which are not saved: "
             "use load_policy(folder, task=...)"
         )
-    task, layout = load_task(task), manifest.layout
-    names, horizon = (layout.state_names, layout.action_names), manifest.horizon
-    task = task.model_copy(update={"angles": layout.angles})
+    layout, horizon = manifest.layout, manifest.horizon
+    task = on_model(load_task(task), layout)
+    names = task.state or layout.state_names, layout.action_names
     problem = bind(task, Plant(*names, np.array(manifest.bounds), horizon, layout.choices))
     given = task_as_data(task)
     if any(given[key] != manifest.task[key] for key in ("reward", "margin", "limits")):

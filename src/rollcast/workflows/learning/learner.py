@@ -18,7 +18,7 @@ from rollcast.core import protocols
 from rollcast.core.errors import RollcastError
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
-from rollcast.data.episode import as_table, check_choices, check_columns, make_episode
+from rollcast.data.episode import Given, as_columns, check_choices, check_columns, make_episode
 from rollcast.models.dynamics import Dynamics
 from rollcast.propagation.registry import NEED_FLOAT64, PROPAGATIONS
 from rollcast.propagation.scenario import Scenario
@@ -102,8 +102,8 @@ class Learner:
 
     def add_episode(
         self,
-        states: ArrayLike,
-        actions: ArrayLike,
+        states: Given,
+        actions: Given,
         terminated: bool = False,
         rewards: ArrayLike | None = None,
     ) -> None:
@@ -112,6 +112,8 @@ class Learner:
         The first episode after `improve` counts as the trial of its policy. Set `terminated` if
         the system failed, not if time ran out. Give `rewards` if the task learns them.
         """
+        states = as_columns(states, "states", self._problem.layout.state_names)
+        actions = as_columns(actions, "actions", self._problem.layout.action_names)
         episode = make_episode(states, actions, terminated, rewards)
         if self._problem.learns_reward != (rewards is not None):
             raise RollcastError('give rewards if, and only if, the task has reward = "learned"')
@@ -121,9 +123,9 @@ class Learner:
         with self._working():
             self._journal.add_episode(episode)
 
-    def add_starts(self, states: ArrayLike) -> None:
+    def add_starts(self, states: Given) -> None:
         """Tell of states that an episode may start in, beside those that episodes did start in."""
-        table = as_table(states, "states")
+        table = as_columns(states, "states", self._problem.layout.state_names)
         check_columns(table, "states", self._problem.layout.state_names)
         with self._working():
             self._journal.add_starts(table)

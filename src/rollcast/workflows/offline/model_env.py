@@ -8,10 +8,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 
 from rollcast.core.errors import RollcastError
-from rollcast.data.episode import as_table, check_choices
+from rollcast.data.episode import Given, as_columns, check_choices
 from rollcast.tasks.loading import TaskLike
 from rollcast.workflows.offline.sandbox import Sandbox
 
@@ -38,7 +37,7 @@ class ModelEnv(gym.Env):
         self._sandbox.begin(np.ones(1, bool), self.np_random)
         return self._sandbox.observations()[0], {}
 
-    def step(self, action: ArrayLike) -> tuple[Any, float, bool, bool, Info]:
+    def step(self, action: Given) -> tuple[Any, float, bool, bool, Info]:
         sandbox = self._sandbox
         rewards, terminated, truncated = sandbox.advance(_checked(sandbox, action), self.np_random)
         ends = bool(terminated[0]), bool(truncated[0])
@@ -71,7 +70,7 @@ class ModelVectorEnv(VectorEnv):
         self._ended &= ~which
         return self._sandbox.observations(), {}
 
-    def step(self, actions: ArrayLike) -> tuple[Any, Any, Any, Any, Info]:
+    def step(self, actions: Given) -> tuple[Any, Any, Any, Any, Info]:
         sandbox, resetting = self._sandbox, self._ended
         rewards, terminated, truncated = sandbox.advance(_checked(sandbox, actions), self.np_random)
         if resetting.any():
@@ -91,10 +90,11 @@ def _spaces(sandbox: Sandbox) -> tuple[gym.Space, gym.Space]:
     return observations, gym.spaces.Box(low, np.where(high > low, high, low + 1 + np.abs(low)))
 
 
-def _checked(sandbox: Sandbox, actions: ArrayLike) -> Float[np.ndarray, "episode action"]:
+def _checked(sandbox: Sandbox, actions: Given) -> Float[np.ndarray, "episode action"]:
     if not sandbox.has_begun:
         raise gym.error.ResetNeeded("call reset() before step()")
-    layout, table = sandbox.problem.layout, as_table(actions, "action")
+    layout = sandbox.problem.layout
+    table = as_columns(actions, "action", layout.action_names)
     if table.size != sandbox.count * layout.n_action:
         raise RollcastError(
             f"step got {table.size} values, but needs {sandbox.count * layout.n_action}: "

@@ -110,7 +110,8 @@ def _own_task(source: Source) -> tuple[Problem, Objective]:
             )
         fields: dict[str, Any] = manifest.task | {"env": None, "margin": None}
         task = Task(**fields | ({"reward": _no_reward} if fields["reward"] else {}))
-    task = task.model_copy(update={"angles": layout.angles})
+    angles = tuple(f"{i}:{'deg' if i in layout.degrees else 'rad'}" for i in layout.angles)
+    task = task.model_copy(update={"angles": angles})
     names = task.state or layout.state_names, layout.action_names
     problem = bind(task, Plant(*names, bounds, horizon, layout.choices))
     return replace(problem, layout=layout), saved or problem.objective
