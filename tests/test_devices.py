@@ -1,12 +1,14 @@
 """The choice of device, and the batching for a GPU, which is run here on whatever there is."""
 
+import re
+from contextlib import contextmanager
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from systems import TANK, fit_tank
+from systems import RIG, TANK, fit_tank, run_tank
 from test_search import LINE, best_for, scenario_of
 
 import rollcast
@@ -16,6 +18,7 @@ from rollcast.models.ensemble.recipes import PETS, Schedule
 from rollcast.models.ensemble.regressor import Members
 from rollcast.models.ensemble.training import Split, train
 from rollcast.tasks.environment import problem_of
+from rollcast.workflows.sweeps.cell import Cell, run_cell
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -31,7 +34,7 @@ def test_a_device_that_is_not_there_is_refused_before_anything_is_written(comman
         "predict": (model, log, 3, out),
         "train": (model, task, out),
     }[command]
-    absent = {"tpu": "cpu or gpu"} | ({} if on_accelerator() else {"gpu": r"rollcast\[cuda\]"})
+    absent = {"tpu": "cpu or gpu"} | ({} if on_accelerator() else {"gpu": r"jax\[cuda13\]"})
     for device, message in absent.items():
         with pytest.raises(rollcast.RollcastError, match=message):
             getattr(rollcast, command)(*arguments, device=device)
@@ -45,6 +48,64 @@ def test_threads_keep_their_order_and_the_callers_precision_and_device():
     assert [(len(one), one.dtype, device) for one, device in found] == [
         (n, np.float64, cpu) for n in range(5)
     ]
+
+
+@contextmanager
+def configured(name, value):
+    """For every thread, as JAX's own defaults are."""
+    kept = jax.config.values[name]
+    jax.config.update(name, value)
+    try:
+        yield
+    finally:
+        jax.config.update(name, kept)
+
+
+@pytest.fixture
+def strict(tmp_path):
+    """The default device is a GPU, so a stray array fails here. Each compiled product is read."""
+    with (
+        configured("jax_default_device", "gpu"),
+        configured("jax_dump_ir_to", str(tmp_path / "ir")),
+    ):
+        yield
+    code = "".join(path.read_text() for path in (tmp_path / "ir").iterdir())
+    products = re.findall(r"stablehlo\.dot_general.*xf32>", code)
+    assert products
+    assert [one for one in products if "precision = [HIGHEST, HIGHEST]" not in one] == []
+    assert jax.default_matmul_precision.value is None
+
+
+def new_reward():
+    """A product in a function that no other test has compiled."""
+    return lambda state, action, after, step: -(after - 40) @ jnp.full((1, 1), 0.02) @ (after - 40)
+
+
+@pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
+@pytest.mark.usefixtures("strict")
+class TestEveryCallKeepsToItsDeviceInFullFloat32:
+    def test_learn_and_its_learner(self, tmp_path):
+        task = rollcast.Task(env=TANK["env"], horizon=5, reward=new_reward())
+        sizes = {"controller": "mpc", "model": "linear", "population": 16, "iterations": 1}
+        learner = rollcast.learn(task, tmp_path / "run", trials=1, device="cpu", **sizes)
+        learner.add_episode(*run_tank(learner.policy.act, steps=5))
+        learner.improve().act([20.0])
+        rollcast.load_policy(tmp_path / "run", task).act([20.0])
+
+    def test_train_and_its_policy(self, tmp_path):
+        task = rollcast.Task(horizon=5, reward=new_reward(), actions=RIG["actions"])
+        sizes = {"controller": "mlp", "units": 3, "epochs": 1, "updates": 1, "episodes": 20}
+        with on_device("cpu"):
+            model = fit_tank(tmp_path / "model")
+        rollcast.train(model, task, tmp_path / "run", device="cpu", **sizes).policy.act([20.0])
+
+    def test_a_cell_and_its_threads(self):
+        def job(cell, scratch):
+            in_threads(lambda n: jax.jit(new_reward())(0, 0, jnp.ones(1), 0), range(2))
+            return {}
+
+        cell = Cell(job, None, {"device": "cpu"}, 0)
+        assert run_cell(cell, False, rollcast.__version__).entry.error is None
 
 
 def test_restarts_find_the_same_in_one_batch_as_in_threads(monkeypatch):

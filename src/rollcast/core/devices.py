@@ -1,4 +1,4 @@
-"""Where JAX computes, and how work is shared out there."""
+"""Where JAX computes, how exactly, and how work is shared out there."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -17,26 +17,26 @@ DEVICES = ("cpu", "gpu")
 
 @contextmanager
 def on_device(kind: str | None) -> Iterator[None]:
-    """None leaves JAX's own choice, which is a GPU if it has one."""
-    if kind is None:
+    """Every public call computes inside this. None leaves JAX's choice, a GPU if it has one.
+
+    One array made outside it is enough for JAX to claim three quarters of a GPU's memory.
+    """
+    device = jax.default_device.value if kind in (None, chosen_device()) else _first(kind)
+    # Recent GPUs multiply float32 to three digits by default. A GP's variance, which is a small
+    # difference of such products, does not survive that.
+    with jax.default_device(device), jax.default_matmul_precision("highest"):
         yield
-        return
-    if kind not in DEVICES:
-        raise RollcastError(f"device must be cpu or gpu, not {kind!r}")
-    try:
-        device = jax.devices(kind)[0]
-    except RuntimeError:
-        raise RollcastError(
-            f"JAX finds no {kind}. An NVIDIA card needs `pip install 'rollcast[cuda]'`"
-        ) from None
-    with jax.default_device(device):
-        yield
+
+
+def chosen_device() -> str | None:
+    """The kind that was asked for here. An object keeps it, to compute where it was made."""
+    chosen = jax.default_device.value
+    return getattr(chosen, "platform", chosen)
 
 
 def on_accelerator() -> bool:
     """One wants a few large batches. A CPU wants small ones, which fit its cache, on every core."""
-    chosen = jax.default_device.value or jax.default_backend()
-    return getattr(chosen, "platform", chosen) != "cpu"
+    return (chosen_device() or jax.default_backend()) != "cpu"
 
 
 def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
@@ -45,8 +45,19 @@ def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Resu
     x64, device = jax.enable_x64.value, jax.default_device.value
 
     def scoped(item: Any) -> Result:
-        with jax.enable_x64(x64), jax.default_device(device):
+        with jax.enable_x64(x64), jax.default_device(device), on_device(None):
             return jax.block_until_ready(work(item))
 
     with ThreadPoolExecutor(2 * (os.cpu_count() or 1)) as pool:
         return list(pool.map(scoped, items))
+
+
+def _first(kind: str | None) -> Any:
+    if kind not in DEVICES:
+        raise RollcastError(f"device must be cpu or gpu, not {kind!r}")
+    try:
+        return jax.devices(kind)[0]
+    except RuntimeError:
+        raise RollcastError(
+            f"JAX finds no {kind}. An NVIDIA card needs `pip install 'jax[cuda13]'`"
+        ) from None

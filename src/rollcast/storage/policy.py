@@ -14,6 +14,7 @@ from rollcast.control.mpc import Mpc, Planner
 from rollcast.control.policies import Feedback
 from rollcast.control.recall import Recall, act_on_recall, first_recall
 from rollcast.control.recurrent import Recurrent
+from rollcast.core.devices import chosen_device, on_device
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.trees import cast
 from rollcast.data.episode import as_vector
@@ -39,6 +40,7 @@ class Policy:
 
     def __init__(self, policy: Any, layout: Layout, bounds: Float[np.ndarray, "2 action"]) -> None:
         self._policy, self._layout, self._bounds = policy, layout, bounds
+        self._device = chosen_device()
         self.state_names = layout.state_names
         self.action_names = layout.action_names
         goal = policy.objective.goal if isinstance(policy, Mpc) else policy.inputs.goal
@@ -67,7 +69,7 @@ class Policy:
         state = np.clip(state, -LARGEST_OBSERVATION, LARGEST_OBSERVATION).astype(np.float32)
         last = None if applied is None else as_vector(applied, "applied", self.action_names)
         self._take(target)
-        with jax.enable_x64(False):
+        with on_device(self._device), jax.enable_x64(False):
             if not self._step:
                 self._recall = _first_recall(self._policy, jax.device_put(state))
             elif last is not None:
@@ -111,22 +113,25 @@ def _corrected(policy: Any, recall: Recall, applied: Float[Array, " action"]) ->
     return recall._replace(actions=recall.actions.at[-1:].set(applied))
 
 
-def load_policy(folder: str | os.PathLike[str], task: TaskLike | None = None) -> Policy:
+def load_policy(
+    folder: str | os.PathLike[str], task: TaskLike | None = None, *, device: str | None = "cpu"
+) -> Policy:
     """The policy of a saved run. Nothing that the run names is imported or executed.
 
-    MPC on a reward or a margin written in Python needs its `task` again.
+    MPC on a reward or a margin written in Python needs its `task` again. A policy acts on one
+    state at a time, so it stays on the CPU; MPC with many plans may gain from `device="gpu"`.
     """
     path = Path(folder)
     manifest = load_manifest(path)
-    policy, bounds = load_controller(path, manifest), np.array(manifest.bounds)
-    if isinstance(policy, Planner):
-        with jax.enable_x64(False):
+    with on_device(device), jax.enable_x64(False):
+        policy, bounds = load_controller(path, manifest), np.array(manifest.bounds)
+        if isinstance(policy, Planner):
             objective = load_weights(member(path, str(manifest.objective)), Objective)
             if objective.reward is None or None in objective.margins:
                 objective = objective.with_functions(_own_objective(path, manifest, task))
             parts = load_dynamics(path, manifest), objective, bounds
             policy = Mpc(policy, *cast(parts, np.float32))
-    return Policy(policy, manifest.layout, bounds)
+        return Policy(policy, manifest.layout, bounds)
 
 
 def load_controller(folder: Path, manifest: Manifest) -> Any:

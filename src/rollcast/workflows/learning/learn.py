@@ -46,10 +46,9 @@ def learn(
     `evaluation_episodes` are extra real ones after each trial, for the report only: none unless
     asked for, but 20 on the built-in tasks, which are simulations.
     """
-    task = load_task(task)
-    if evaluation_episodes is None:
-        evaluation_episodes = BUILT_IN_EVALUATIONS if task in BUILT_IN.values() else 0
-    with on_device(device), closing(Environment(task)) as environment:
+    with on_device(device), closing(Environment(task := load_task(task))) as environment:
+        if evaluation_episodes is None:
+            evaluation_episodes = BUILT_IN_EVALUATIONS if task in BUILT_IN.values() else 0
         problem = bind(task, environment.plant)
         if trials is None:
             trials = default_trials(problem, settings_for(problem, settings))

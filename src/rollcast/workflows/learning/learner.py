@@ -15,6 +15,7 @@ from rollcast.control.mpc import Mpc
 from rollcast.control.policies import new_policy
 from rollcast.control.search import Rated, rate, search
 from rollcast.core import protocols
+from rollcast.core.devices import chosen_device, on_device
 from rollcast.core.errors import RollcastError
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
@@ -60,8 +61,8 @@ class Learner:
         progress: bool = False,
         **settings: Any,
     ) -> None:
-        self._progress = progress
-        with jax.enable_x64(False):
+        self._progress, self._device = progress, chosen_device()
+        with on_device(self._device), jax.enable_x64(False):
             self._problem = task if isinstance(task, Problem) else problem_of(load_task(task))
             chosen = self._settings = settings_for(self._problem, settings)
             self._journal = Journal(Path(out), self._problem, chosen)
@@ -88,7 +89,8 @@ class Learner:
     @property
     def model(self) -> Model:
         """The model of all the data so far."""
-        return Model(self._current_model(), self._settings.noise)
+        with on_device(self._device):
+            return Model(self._current_model(), self._settings.noise)
 
     def random_actions(self) -> Float[np.ndarray, "horizon action"]:
         """Actions for a first, exploring episode: uniform in their bounds, each held a while."""
@@ -157,7 +159,7 @@ class Learner:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with self._journal.writing(), jax.enable_x64(False):
+        with self._journal.writing(), on_device(self._device), jax.enable_x64(False):
             yield
 
     def _current_model(self) -> Dynamics:
@@ -180,14 +182,14 @@ class Learner:
             journal.set_model(dynamics, objective, self._best_trial(dynamics, objective), reviewed)
 
     def _policy(self, exploration: float) -> Policy:
-        dynamics, problem, journal = self._current_model(), self._problem, self._journal
-        policy = journal.best_policy()
-        if self._plans:
-            with jax.enable_x64(False):
+        with on_device(self._device), jax.enable_x64(False):
+            dynamics, problem, journal = self._current_model(), self._problem, self._journal
+            policy = journal.best_policy()
+            if self._plans:
                 objective = curious(journal.objective(), dynamics, journal.episodes, exploration)
                 parts = cast((dynamics, objective, problem.bounds), np.float32)
-            policy = Mpc(self._settings.planner(problem), *parts)
-        return Policy(policy, problem.layout, problem.bounds)
+                policy = Mpc(self._settings.planner(problem), *parts)
+            return Policy(policy, problem.layout, problem.bounds)
 
     def _search(self, trial: int) -> Rated:
         settings, journal = self._settings, self._journal

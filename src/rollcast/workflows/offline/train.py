@@ -99,10 +99,11 @@ def train(
                         on_epoch(epoch)
             with progress_bar("predicting", None, progress):
                 outlook = course.manifest.outlook or trainer.conclude(early)
+        policy = load_policy(out, task, device=device)
     for sentence in outlook.warnings[len(early) :]:
         warn(sentence)
     manifest = course.manifest
-    return Training(load_policy(out, task), manifest.epochs, manifest.best_epoch or 0, outlook)
+    return Training(policy, manifest.epochs, manifest.best_epoch or 0, outlook)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ import jax
 import pandas as pd
 
 import rollcast
+from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, RollcastWarning, describe
 from rollcast.storage.ledger import Entry
 
@@ -95,7 +96,7 @@ def _run(cell: Cell, scratch: Path, keep_run: bool) -> Outcome:
         path.parent.mkdir()
         path.write_bytes(attachment.content)
     began, cpu_began = time.perf_counter(), time.process_time()
-    with warnings.catch_warnings(record=True) as caught:
+    with on_device(cell.settings.get("device")), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RollcastWarning)
         tables = cell.job(cell, scratch)
     said = (str(one.message) for one in caught if one.category is RollcastWarning)
