@@ -1,5 +1,7 @@
 """The `rollcast` program. Commands import JAX only once they run, so that help is instant."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -8,6 +10,7 @@ import rollcast
 from rollcast.cli.forecasting import evaluate, fit, predict
 from rollcast.cli.learn import learn
 from rollcast.cli.offline import collect, export, train
+from rollcast.cli.session import PlainText
 from rollcast.cli.sweeps import reproduce, sweep
 
 app = typer.Typer(
@@ -28,6 +31,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def root(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
@@ -35,6 +39,7 @@ def root(
 ) -> None:
     """Dynamics models whose multi-step uncertainty can be trusted, and controllers learned in
     them, from a few trials."""
+    context.with_resource(redirect_stdout(PlainText(sys.stdout)))
 
 
 def main() -> None:

@@ -1,17 +1,21 @@
 """What every command does round its work: errors, warnings, the compilation cache, output."""
 
+import io
 import json
 import os
 import sys
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
+import platformdirs
 import typer
 
 from rollcast.core.errors import RollcastError, RollcastWarning
+from rollcast.core.visible import visible
+
+CACHE_BYTES = 256 * 2**20
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 Seed = Annotated[int | None, typer.Option(help="Seeds every random choice.  [default: 0]")]
@@ -42,8 +46,23 @@ def session() -> Iterator[None]:
             raise typer.Exit(130) from None
 
 
+class PlainText(io.TextIOBase):
+    """Stands before stdout, so that no name in a result drives the terminal or fails to encode."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        encoding = self._stream.encoding or "utf-8"
+        self._stream.write(visible(text).encode(encoding, "backslashreplace").decode(encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+
 def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    print(visible(line), file=sys.stderr, flush=True)
 
 
 def given(arguments: dict[str, Any], but: Collection[str]) -> dict[str, Any]:
@@ -62,7 +81,18 @@ def print_json(result: Any) -> None:
 def print_table(columns: Mapping[str, object]) -> None:
     import pandas as pd
 
-    print(pd.DataFrame(columns).to_string(index=False, float_format="{:.3g}".format))
+    # Spelt out before the widths are measured, so that the columns line up.
+    table = pd.DataFrame(columns).map(lambda cell: visible(cell) if isinstance(cell, str) else cell)
+    print(table.to_string(index=False, float_format="{:.3g}".format))
+
+
+def keep_to(device: str | None) -> str | None:
+    """Merely opening a GPU takes some of its memory. Only a whole process can leave it shut."""
+    if device == "cpu":
+        import jax
+
+        jax.config.update("jax_platforms", "cpu")
+    return device
 
 
 @contextmanager
@@ -81,6 +111,9 @@ def _cache_compilations() -> None:
     import jax
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "rollcast"))
+        # A folder of its own: JAX cannot add to one that holds entries written with no limit.
+        folder = platformdirs.user_cache_path("rollcast", appauthor=False) / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")  # these have no limit
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
