@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
+
+from rollcast.core.visible import visible
 
 MODEL, REAL, THIRD = "#2a6fb0", "#1a1a1a", "#d1701c"
 WIDTH = 9.6  # inches
@@ -33,8 +36,8 @@ _STYLE: Any = {
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Make and save figures inside this; the user's own Matplotlib settings are left alone."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    """Make and save figures inside this. The user's own settings neither count nor change."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # The browser draws the text, in fonts that Matplotlib need not have.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
@@ -64,6 +67,11 @@ def fan(axes: Axes, steps: np.ndarray, quantiles: Float[np.ndarray, "5 steps"]) 
 
 
 def data_uri(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+    for axes in figure.axes:
+        for axis, scale in ((axes.xaxis, axes.get_xscale()), (axes.yaxis, axes.get_yscale())):
+            if scale == "log":  # its usual labels are TeX, which the style leaves unparsed
+                axis.set_major_formatter(LogFormatter())
+                axis.set_minor_formatter(LogFormatter())
+    figure.savefig(buffer := io.StringIO(), format="svg", metadata={"Date": None})
+    svg = visible(buffer.getvalue()).encode()
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
