@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from systems import QUICK, playing, run_tank
 from typer.testing import CliRunner
@@ -22,6 +23,7 @@ from rollcast.cli.app import app
 from rollcast.storage.folder import RunFolder
 from rollcast.storage.ledger import LEDGER, Entry, Ledger
 from rollcast.workflows.sweeps.cell import run_cell
+from rollcast.workflows.sweeps.cluster import connected
 from rollcast.workflows.sweeps.grid import read_sweep
 
 FIT = """
@@ -92,6 +94,22 @@ def test_a_local_sweep_records_a_failure_and_reruns_nothing_else(tmp_path):
     with (tmp_path / "a/log.csv").open("a") as log:
         log.write("20,50\n")
     assert set(rollcast.sweep(file, out, dry_run=True).status) == {"pending"}
+
+
+def test_a_local_cluster_listens_only_for_its_work_and_opens_no_gpu_for_the_cpu(tmp_path):
+    def listening():
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = (one for process in processes for one in process.net_connections())
+        return {
+            f"tcp://{one.laddr.ip}:{one.laddr.port}" for one in sockets if one.status == "LISTEN"
+        }
+
+    before, cells = listening(), read_sweep(written(tmp_path, FIT + 'device = "cpu"'))[1]
+    with connected(None, None, cells) as client:
+        ((address, worker),) = client.scheduler_info()["workers"].items()
+        assert listening() - before == {client.scheduler.address, address, worker["nanny"]}
+        assert all(one.startswith("tcp://127.0.0.1:") for one in listening() - before)
+        assert client.run(os.getenv, "JAX_PLATFORMS") == {address: "cpu"}
 
 
 def test_the_cell_of_a_killed_worker_goes_to_the_other(tmp_path):
@@ -214,7 +232,7 @@ def test_a_foreign_folder_a_busy_one_and_a_missing_extra_are_named(tmp_path, mon
     monkeypatch.setitem(sys.modules, "distributed", None)
     result = CliRunner().invoke(app, ["sweep", str(file), "--out", str(out)])
     assert result.exit_code == 2
-    assert "rollcast[cluster]" in result.stderr
+    assert "pip install 'dask[distributed]'" in result.stderr
 
 
 def test_a_line_cut_short_costs_only_its_own_cell(tmp_path):

@@ -13,17 +13,29 @@ from distributed import Client, Future, KilledWorker, LocalCluster, wait
 
 import rollcast
 from rollcast.core.errors import RollcastError, describe, warn
+from rollcast.workflows.sweeps import no_http
 from rollcast.workflows.sweeps.cell import Cell, Outcome, run_cell
+from rollcast.workflows.sweeps.jobs import OF_FIT
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 1
+LOOPBACK = "127.0.0.1"
+CACHE_SETTINGS = (
+    "jax_compilation_cache_dir",
+    "jax_compilation_cache_max_size",
+    "jax_persistent_cache_enable_xla_caches",
+    "jax_persistent_cache_min_compile_time_secs",
+)
 
 
 @contextmanager
-def connected(scheduler: str | None, workers: int | None, cells: int) -> Iterator[Client]:
+def connected(
+    scheduler: str | None, workers: int | None, cells: Sequence[Cell]
+) -> Iterator[Client]:
     with ExitStack() as stack:
         try:
-            address = scheduler or stack.enter_context(_local(workers or min(CPU_COUNT, cells)))
+            count = workers or min(CPU_COUNT, len(cells))
+            address = scheduler or stack.enter_context(_local(count, cells))
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:
             if scheduler:
@@ -68,21 +80,30 @@ def _outcome(future: Future, cell: Cell) -> Outcome:
         return cell.failure(describe(error))
 
 
-def _local(workers: int) -> LocalCluster:
+def _local(workers: int, cells: Sequence[Cell]) -> LocalCluster:
     # Left alone, each worker's XLA would take every core, and most of a GPU's memory.
     environment = {
         "PJRT_NPROC": str(max(CPU_COUNT // workers, 1)),
         "XLA_PYTHON_CLIENT_PREALLOCATE": os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
     }
-    for name in ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"):
+    if all(map(_keeps_to_the_cpu, cells)):
+        environment["JAX_PLATFORMS"] = "cpu"  # merely opening a GPU takes some of its memory
+    for name in CACHE_SETTINGS:
         if (value := getattr(jax.config, name)) is not None:
             environment[name.upper()] = str(value)
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
-        host="127.0.0.1",
+        host=LOOPBACK,
         dashboard_address=None,
+        # Until the preload closes it, the scheduler's web server would have port 8787.
+        scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0", "preload": [no_http.__name__]},
+        preload=[no_http.__name__],
         memory_limit=None,
         silence_logs=logging.CRITICAL,
         env=environment,
     )
+
+
+def _keeps_to_the_cpu(cell: Cell) -> bool:
+    return cell.settings.get("device") == cell.settings.get(f"{OF_FIT}device", "cpu") == "cpu"

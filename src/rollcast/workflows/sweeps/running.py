@@ -11,6 +11,7 @@ import pandas as pd
 from pydantic import BaseModel, Field
 
 from rollcast.core.errors import RollcastError, validating
+from rollcast.core.visible import visible
 from rollcast.data.logs.writing import table_bytes
 from rollcast.storage.files import write_atomically
 from rollcast.storage.folder import RunFolder
@@ -67,10 +68,11 @@ class Runner:
         try:
             from rollcast.workflows.sweeps.cluster import connected, outcomes
         except ImportError:
-            raise RollcastError("a sweep needs Dask: pip install 'rollcast[cluster]'") from None
+            raise RollcastError("a sweep needs Dask: pip install 'dask[distributed]'") from None
+        cells = list(due.values())
         with (
-            connected(self.scheduler, self.workers, len(due)) as client,
-            closing(outcomes(client, list(due.values()), keep_runs)) as ended,
+            connected(self.scheduler, self.workers, cells) as client,
+            closing(outcomes(client, cells, keep_runs)) as ended,
         ):
             for count, (entry, files) in enumerate(ended, 1):
                 for name, content in files.items():
@@ -83,7 +85,7 @@ class Runner:
 
     def _say(self, line: str) -> None:
         if self.progress:
-            STDERR.print(line)
+            STDERR.print(visible(line))
 
 
 def label(settings: Mapping[str, Any]) -> str:
