@@ -13,12 +13,12 @@ from pathlib import Path
 from snippets import ROOT, follow, in_a_process
 
 WITHOUT_EXTRAS = {
-    "mujoco": "learn double-pendulum --out refused",
-    "bullet": "learn swing-up --out refused",
-    "minari": "fit minari:some/data-v0 --out refused",
-    "onnx": "export runs/pendulum --out policy.onnx",
-    "cluster": "reproduce calibration --out runs/calibration",
-    "cuda": "evaluate runs/tank logs/check.csv --device gpu",
+    "'gymnasium[mujoco]'": "learn double-pendulum --out refused",
+    "'pybullet-envs-gymnasium'": "learn swing-up --out refused",
+    "'minari[hdf5,hf]'": "fit minari:some/data-v0 --out refused",
+    "onnx onnxruntime": "export runs/pendulum --out policy.onnx",
+    "'dask[distributed]'": "reproduce calibration --out runs/calibration",
+    "'jax[cuda13]'": "evaluate runs/tank logs/check.csv --device gpu",
 }
 SHIPPED = """
 import importlib.resources, sys, rollcast
@@ -49,11 +49,11 @@ def check(programs):
     follow("README.md", run)
     for name in REPORTS:
         assert "<img" in Path(f"runs/{name}.html").read_text(), name
-    for extra, line in WITHOUT_EXTRAS.items():
+    for packages, line in WITHOUT_EXTRAS.items():
         command = [programs / "rollcast", *line.split()]
         result = subprocess.run(command, capture_output=True, text=True)
         assert result.returncode == 2, result.stderr
-        assert f"rollcast[{extra}]" in result.stderr, result.stderr
+        assert f"pip install {packages}" in result.stderr, result.stderr
 
 
 if __name__ == "__main__":

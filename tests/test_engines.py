@@ -94,7 +94,7 @@ def test_a_round_runs_on_each_engine_and_its_planner_loads_alone(tmp_path, name)
     assert learner.trials[0].real_steps > 54
 
 
-def test_a_missing_engine_names_its_extra(tmp_path, monkeypatch):
+def test_a_missing_engine_names_its_package(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(rollcast.RollcastError, match=r"pip install 'rollcast\[bullet\]'"):
+    with pytest.raises(rollcast.RollcastError, match=r"pip install 'pybullet-envs-gymnasium'"):
         rollcast.learn("swing-up", tmp_path / "run")

@@ -19,9 +19,9 @@ LOWEST_TIP = 0.9
 RAIL = {"x": (-0.95, 0.95)}
 
 
-def _require(module: str, extra: str, where: str = "") -> None:
+def _require(module: str, package: str, where: str = "") -> None:
     if importlib.util.find_spec(module) is None:
-        raise RollcastError(f"it needs {module}: pip install 'rollcast[{extra}]'{where}")
+        raise RollcastError(f"it needs {module}: pip install '{package}'{where}")
 
 
 @storable("tip-margin")
@@ -51,12 +51,13 @@ class JointState(gym.Wrapper):
 
 
 def make_double_pendulum() -> gym.Env:
-    _require("mujoco", "mujoco")
+    _require("mujoco", "gymnasium[mujoco]")
     return JointState(gym.make("InvertedDoublePendulum-v5"))
 
 
 def make_swing_up() -> gym.Env:
-    _require("pybullet_envs_gymnasium", "bullet", " on Python 3.11, for which PyBullet has a wheel")
+    where = " on Python 3.11, for which PyBullet has a wheel"
+    _require("pybullet_envs_gymnasium", "pybullet-envs-gymnasium", where)
     env = gym.make(
         "pybullet_envs_gymnasium:InvertedPendulumSwingupBulletEnv-v0", disable_env_checker=True
     )
