@@ -15,6 +15,7 @@ from rollcast.data.episode import Episode
 from rollcast.tasks.environment import problem_of
 from rollcast.tasks.loading import load_task
 from rollcast.tasks.scoring import episode_rewards
+from rollcast.tasks.simulated.catalogue import SIMULATED
 from rollcast.workflows.collecting.datasets import references
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -35,6 +36,25 @@ def test_each_passes_the_checker_and_lasts_as_long_as_its_task(name):
     env = make(name)
     check_env(env.unwrapped)
     assert env.spec.max_episode_steps == problem_of(load_task(name)).horizon
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("name", IDS)
+def test_forked_workers_step_as_the_equations_do_in_jax(name):
+    problem, simulator = problem_of(load_task(name)), SIMULATED[name][1]  # JAX has now started
+    envs = gym.make_vec(f"rollcast/{IDS[name]}-v0", 2, "async", {"context": "fork"})
+    actions = np.random.default_rng(0).uniform(-1, 1, envs.action_space.shape).astype(np.float32)
+    try:
+        envs.reset_async(seed=0)
+        states, _ = envs.reset_wait(timeout=60)
+        envs.step_async(actions)
+        after, rewards, *_ = envs.step_wait(timeout=60)
+    finally:
+        envs.close(terminate=True)
+    expected = jax.jit(simulator.advance)(list(states.T), list(actions.T))
+    assert after == pytest.approx(np.transpose(expected), rel=1e-5, abs=1e-6)
+    episode = Episode(np.array([states[0], after[0]]), actions[:1])
+    assert rewards[:1] == pytest.approx(episode_rewards(problem.objective, episode, 1), abs=1e-6)
 
 
 def test_fusion_follows_its_equations():

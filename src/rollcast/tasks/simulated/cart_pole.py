@@ -1,7 +1,6 @@
 """Barto, Sutton and Anderson's cart pole, with a continuous force."""
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -20,8 +19,9 @@ class CartPole(Simulator):
         return rng.uniform(-0.05, 0.05, (count, 4))
 
     def advance(self, state: Columns, action: Columns) -> Columns:
+        xp = state[0].__array_namespace__()
         _, speed, angle, spin = state
-        sin, cos, share = jnp.sin(angle), jnp.cos(angle), POLE_MASS / TOTAL_MASS
+        sin, cos, share = xp.sin(angle), xp.cos(angle), POLE_MASS / TOTAL_MASS
         push = FORCE * action[0] / TOTAL_MASS + share * HALF_LENGTH * spin**2 * sin
         spin_rate = (GRAVITY * sin - push * cos) / (HALF_LENGTH * (4 / 3 - share * cos**2))
         rates = speed, push - share * HALF_LENGTH * spin_rate * cos, spin, spin_rate
@@ -33,7 +33,8 @@ class SurvivalReward(eqx.Module):
     def __call__(
         self, state: State, action: Action, next_state: State, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        return jnp.ones((), state.dtype)
+        xp = state.__array_namespace__()
+        return xp.ones((), state.dtype)
 
 
 CART_POLE = Task(

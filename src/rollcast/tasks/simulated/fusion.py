@@ -1,7 +1,6 @@
 """A tokamak's stored energy, to be held just under a pressure limit."""
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -24,11 +23,12 @@ class Fusion(Simulator):
         return drawn * [BETA_PER_JOULE, BETA_PER_JOULE, 1 / MEGA]
 
     def advance(self, state: Columns, action: Columns) -> Columns:
+        xp = state[0].__array_namespace__()
         energy, rate, power = state[0] / BETA_PER_JOULE, state[1] / BETA_PER_JOULE, state[2] * MEGA
-        next_power = jnp.clip(power + 1.05585e6 * action[0], 5e5, 1.2e7)
+        next_power = xp.clip(power + 1.05585e6 * action[0], 5e5, 1.2e7)
         balance = next_power - LOSS * energy * power**0.69
-        next_rate = jnp.clip(0.5 * rate + 0.5 * balance, -8.5e5, 8.5e5)
-        next_energy = jnp.clip(energy + STEP * rate, 0, 5e5)
+        next_rate = xp.clip(0.5 * rate + 0.5 * balance, -8.5e5, 8.5e5)
+        next_energy = xp.clip(energy + STEP * rate, 0, 5e5)
         return [next_energy * BETA_PER_JOULE, next_rate * BETA_PER_JOULE, next_power / MEGA]
 
 
@@ -37,9 +37,10 @@ class FusionReward(eqx.Module):
     def __call__(
         self, state: State, action: Action, next_state: State, step: Int[Array, ""]
     ) -> Float[Array, ""]:
+        xp = state.__array_namespace__()
         # No real β reaches the floor, but without it a model's wild one would earn a fortune.
-        closeness = jnp.maximum(1 - jnp.abs(next_state[0] - LIMIT) / 2.5, 0)
-        return closeness**2 - jnp.abs(action[0]) / 10
+        closeness = xp.maximum(1 - xp.abs(next_state[0] - LIMIT) / 2.5, 0)
+        return closeness**2 - xp.abs(action[0]) / 10
 
 
 FUSION = Task(

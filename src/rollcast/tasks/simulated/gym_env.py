@@ -1,21 +1,17 @@
-"""A simulated task as a Gymnasium environment."""
+"""A simulated task as a Gymnasium environment.
+
+It computes in NumPy alone, since Gymnasium forks its workers and JAX hangs after a fork.
+"""
 
 from typing import Any
 
-import equinox as eqx
 import gymnasium as gym
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Float
 
-from rollcast.core.protocols import past_of
-from rollcast.core.rollout import Trajectories
-from rollcast.core.trees import cast
 from rollcast.data.episode import as_vector
-from rollcast.tasks.objective import Objective
-from rollcast.tasks.problem import bind, plant_of_rig
+from rollcast.tasks.problem import plant_of_rig
 from rollcast.tasks.simulated.catalogue import SIMULATED
-from rollcast.tasks.simulated.simulator import Simulator
 
 EXTENT = 100.0  # no state comes near it before its episode ends
 
@@ -23,10 +19,14 @@ EXTENT = 100.0  # no state comes near it before its episode ends
 class SimulatedEnv(gym.Env):
     def __init__(self, name: str, render_mode: None = None) -> None:
         task, self._simulator = SIMULATED[name]
-        self._problem = bind(task, plant_of_rig(task))
-        self._bounds = self._problem.bounds.astype(np.float32)
+        plant = plant_of_rig(task)
+        self._reward: Any = task.reward
+        self._crash, self._action_names = task.crash_reward, plant.action_names
+        self._bounds = plant.bounds.astype(np.float32)
+        limits = [task.limits.get(one, (-np.inf, np.inf)) for one in plant.state_names]
+        self._lowest, self._highest = np.array(limits, np.float32).T
         self.action_space = gym.spaces.Box(*self._bounds)
-        self.observation_space = gym.spaces.Box(-EXTENT, EXTENT, (self._problem.layout.n_state,))
+        self.observation_space = gym.spaces.Box(-EXTENT, EXTENT, (len(plant.state_names),))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -38,20 +38,11 @@ class SimulatedEnv(gym.Env):
     def step(
         self, action: Any
     ) -> tuple[Float[np.ndarray, " state"], float, bool, bool, dict[str, Any]]:
-        action = as_vector(action, "action", self._problem.layout.action_names)
-        inputs = cast((self.state, np.clip(action, *self._bounds)), np.float32)
-        state, reward, ended = _step(self._simulator, self._problem.objective, *inputs)
-        self.state = np.array(state)
-        return self.state.copy(), float(reward), bool(ended), False, {}
-
-
-@eqx.filter_jit
-def _step(
-    simulator: Simulator,
-    objective: Objective,
-    state: Float[Array, " state"],
-    action: Float[Array, " action"],
-) -> tuple[Float[Array, " state"], Float[Array, ""], Bool[Array, ""]]:
-    (after,) = simulator.predict(past_of(state[None], len(action)), action[None])
-    rewards = objective.rewards(Trajectories(jnp.stack([state, after])[None], action[None, None]))
-    return after, rewards[0, 0], objective.margin(after) < 0
+        action = np.clip(as_vector(action, "action", self._action_names), *self._bounds)
+        before, action = self.state.astype(np.float32), action.astype(np.float32)
+        self.state = np.array(self._simulator.advance(list(before), list(action)), np.float32)
+        ended = bool(np.any((self.state < self._lowest) | (self.state > self._highest)))
+        reward = self._reward(before, action, self.state, 0)
+        if ended and self._crash is not None:
+            reward = self._crash
+        return self.state.copy(), float(reward), ended, False, {}

@@ -1,8 +1,6 @@
 """A craft with one steerable thruster, on a ridge that falls away to both sides and ahead."""
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -19,14 +17,15 @@ class MountainRidge(Simulator):
         return rng.uniform([-0.1, 0, -4.1, 0, 0], [0.1, 0, -3.9, 0, 0], (count, 5))
 
     def advance(self, state: Columns, action: Columns) -> Columns:
+        xp = state[0].__array_namespace__()
         (x, x_speed, y, y_speed, angle), (thrust, turn) = state, action
-        swing = jnp.sign(turn) * jax.nn.sigmoid(12.5 * (jnp.abs(turn) - 0.5))
+        swing = xp.sign(turn) / (1 + xp.exp(-12.5 * (xp.abs(turn) - 0.5)))
         return [
             x + STEP * x_speed,
-            x_speed + STEP * (x * jnp.abs(x) + thrust * jnp.sin(angle)),
+            x_speed + STEP * (x * xp.abs(x) + thrust * xp.sin(angle)),
             y + STEP * y_speed,
-            y_speed + STEP * (thrust * jnp.cos(angle) + 0.05 * jnp.exp(y)),
-            jnp.clip(angle + jnp.pi / 6 * swing, -jnp.pi, jnp.pi),
+            y_speed + STEP * (thrust * xp.cos(angle) + 0.05 * xp.exp(y)),
+            xp.clip(angle + xp.pi / 6 * swing, -xp.pi, xp.pi),
         ]
 
 
@@ -35,7 +34,8 @@ class RidgeReward(eqx.Module):
     def __call__(
         self, state: State, action: Action, next_state: State, step: Int[Array, ""]
     ) -> Float[Array, ""]:
-        return (6 + next_state[2] - jnp.abs(action[0])) / 10
+        xp = state.__array_namespace__()
+        return (6 + next_state[2] - xp.abs(action[0])) / 10
 
 
 MOUNTAIN_RIDGE = Task(

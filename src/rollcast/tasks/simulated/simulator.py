@@ -20,7 +20,8 @@ class Simulator(eqx.Module):
     def starts(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "count state"]: ...
 
     @abstractmethod
-    def advance(self, state: Columns, action: Columns) -> Columns: ...
+    def advance(self, state: Columns, action: Columns) -> Columns:
+        """One that is also a Gymnasium environment is given NumPy's numbers, and keeps to them."""
 
     def step(
         self, past: Past, action: Float[Array, "batch action"], white: Float[Array, "batch state"]
