@@ -4,6 +4,7 @@ import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
 from systems import QUICK, TANK, Tank
 
 import rollcast
@@ -85,7 +86,9 @@ def own(reward):
         (tank_with(action_space=gym.spaces.MultiDiscrete([2, 2])), "Box of floats, or Discrete"),
         (tank_with(action_space=gym.spaces.Box(-np.inf, np.inf, (1,))), "unbounded"),
         (tank_with(observation_space=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)), "flat Box"),
-        (tank_with(observation_space=gym.spaces.Dict(a=gym.spaces.Box(0, 1))), "flat Box"),
+        (tank_with(observation_space=gym.spaces.Dict(a=gym.spaces.Text(3))), "flat Box"),
+        (tank_with(observation_space=gym.spaces.Dict(a=gym.spaces.Box(0, 1, (9, 9)))), "81 values"),
+        (tank_with(observation_space=gym.spaces.Dict(a=gym.spaces.Box(0, 1))), "promises 1"),
         (tank_with(reset=lambda self: np.zeros(1)), "reset"),
         (tank_with(reset=lambda self, seed: (np.zeros(2), {})), "promises 1 numbers"),
         (tank_with(reset=lambda self, seed: ([np.nan], {})), "NaN"),
@@ -136,6 +139,53 @@ def test_a_tables_keys_are_matched_as_a_logs_columns_are():
         problem_of(Task(**rig, target={"Oil temp": 1, "oil_temp": 2}))
     with pytest.raises(RollcastError, match="names '-1'"):
         problem_of(Task(**rig | {"state": ["0", "1"]}, target={"-1": 1}))
+
+
+@pytest.mark.parametrize(
+    ("env", "changes", "horizon"),
+    [
+        (lambda: TimeLimit(Tank(), 30), {}, 30),
+        (lambda: RecordEpisodeStatistics(TimeLimit(Tank(), 30)), {"action_repeat": 2}, 15),
+        (lambda: TimeLimit(TimeLimit(Tank(), 30), 50), {}, 30),
+        (lambda: TimeLimit(Tank(), 300), {}, 100),
+        (lambda: TimeLimit(Tank(), 300), own("learned"), 300),
+    ],
+)
+def test_a_time_limit_sets_the_horizon_with_no_registration(env, changes, horizon):
+    assert problem_of(Task(**TANK | {"env": env, "horizon": None} | changes)).horizon == horizon
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "Pendulum-v1",
+        lambda: gym.make("Pendulum-v1"),
+        lambda **options: gym.make("Pendulum-v1", **options),
+        lambda **options: TimeLimit(Tank(**options), 200),
+        lambda max_episode_steps=200: TimeLimit(Tank(), max_episode_steps),
+    ],
+)
+def test_the_advice_for_a_horizon_past_the_time_limit_works(env):
+    task = TANK | {"env": env, "horizon": 250}
+    with pytest.raises(RollcastError, match=r"200 steps.*set max_episode_steps"):
+        Environment(Task(**task))
+    environment = Environment(Task(**task, env_options={"max_episode_steps": 250}))
+    environment.reset(0)
+    assert [environment.step(np.ones(1)).truncated for _ in range(250)].index(True) == 249
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("bounds", [(-0.1, 0.1), (-100.3, 100.3), (273.15, 373.15), (0.7, 6000.1)])
+def test_an_actions_own_range_is_allowed_and_no_wider_one(dtype, bounds):
+    space = gym.spaces.Box(*np.array(bounds, dtype)[:, None], dtype=dtype)
+    task = TANK | tank_with(action_space=space)
+    environment = Environment(Task(**task, actions=[bounds]))
+    assert environment.plant.bounds[:, 0].tolist() == list(bounds)
+    environment.reset(0)
+    for action in environment.plant.bounds:
+        environment.step(action)  # the tank checks that its space holds it
+    with pytest.raises(RollcastError, match="allows only"):
+        Environment(Task(**task, actions=[(bounds[0], 1.01 * bounds[1])]))
 
 
 def test_pendulum_steps_gymnasiums_own_twice_from_a_hanging_start():

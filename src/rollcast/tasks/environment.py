@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.core.errors import RollcastError, describe
-from rollcast.data.logs.limits import MAX_STATES
+from rollcast.tasks.observations import name_states
 from rollcast.tasks.problem import Plant, Problem, bind, by_position, plant_of_rig
 from rollcast.tasks.task import Task
 
@@ -34,7 +35,9 @@ class Environment:
         self._repeat, self._reads_reward = task.action_repeat, task.reward == "learned"
         self._env = _make(task)
         try:
-            self.plant = _describe(self._env, task)
+            self._space: Any = getattr(self._env, "observation_space", None)
+            names, self._order = name_states(self._space, task.state)
+            self.plant = _describe(self._env, task, names)
         except RollcastError:
             self.close()
             raise
@@ -79,8 +82,10 @@ class Environment:
     def _checked(self, observation: Any) -> Observation:
         count = len(self.plant.state_names)
         try:
-            state = np.array(observation, dtype=np.float64).reshape(count)
-        except (TypeError, ValueError):
+            is_flat = isinstance(self._space, gym.spaces.Box)  # flatten would round it to its dtype
+            values = observation if is_flat else gym.spaces.flatten(self._space, observation)
+            state = np.array(values, dtype=np.float64).reshape(count)[self._order]
+        except (TypeError, ValueError, LookupError):
             raise RollcastError(
                 f"the environment returned {observation!r}, but its observation space "
                 f"promises {count} numbers"
@@ -114,7 +119,9 @@ def _make(task: Task) -> gym.Env:
     if isinstance(task.env, str) and ":" in task.env:
         import_from_working_directory()
     try:
-        env = gym.make(task.env, **options) if isinstance(task.env, str) else task.env(**options)
+        env = (
+            gym.make(task.env, **options) if isinstance(task.env, str) else _call(task.env, options)
+        )
     except gym.error.NameNotFound as error:
         raise RollcastError(
             f"cannot make the environment: {error} If a file of yours registers it, "
@@ -128,19 +135,27 @@ def _make(task: Task) -> gym.Env:
     return env
 
 
-def _describe(env: gym.Env, task: Task) -> Plant:
-    observations = getattr(env, "observation_space", None)
-    if not isinstance(observations, gym.spaces.Box) or len(observations.shape) > 1:
-        raise RollcastError(
-            f"observations must be a flat Box of numbers, not {observations}; wrap the environment "
-            "so that it reports its state (gymnasium.wrappers.FlattenObservation flattens a Dict)"
-        )
-    n_state = math.prod(observations.shape)
-    if n_state > MAX_STATES:
-        raise RollcastError(f"observations have {n_state} values; the limit is {MAX_STATES}")
-    names = task.state or tuple(f"s{index}" for index in range(n_state))
-    if len(names) != n_state:
-        raise RollcastError(f"state lists {len(names)} names for {n_state} observed values")
+def _call(maker: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """As with `gym.make`, `max_episode_steps` is the time limit; unless `maker` takes it."""
+    try:
+        return maker(**options)
+    except TypeError:
+        if "max_episode_steps" not in options:
+            raise
+    others = dict(options)
+    steps = others.pop("max_episode_steps")
+    env = gym.wrappers.TimeLimit(maker(**others), steps)
+    for limit in _time_limits(env):  # an inner one would still cut the episode short
+        limit._max_episode_steps = steps
+    return env
+
+
+def _time_limits(env: gym.Env) -> list[gym.wrappers.TimeLimit]:
+    inner = _time_limits(env.env) if isinstance(env, gym.Wrapper) else []
+    return [env, *inner] if isinstance(env, gym.wrappers.TimeLimit) else inner
+
+
+def _describe(env: gym.Env, task: Task, names: tuple[str, ...]) -> Plant:
     if isinstance(space := getattr(env, "action_space", None), gym.spaces.Discrete):
         if task.actions:
             raise RollcastError(f"[actions] gives a range, but the action is {space}")
@@ -164,12 +179,12 @@ def _actions(env: gym.Env, task: Task) -> tuple[tuple[str, ...], Float[np.ndarra
     positions = {*names, *map(str, range(len(names)))}
     if len(task.actions) == len(names) and not positions & set(task.actions):
         names = tuple(task.actions)  # listing every action names them, in order
+    # The space holds its range rounded to its dtype, or to float32 on the way there.
+    rounding = max(float(np.finfo(one).eps) for one in (np.dtype(space.dtype), np.float32))
     bounds = allowed.copy()
     for index, (low, high) in by_position(task.actions, names, "actions").items():
-        if (
-            np.float32(low) < allowed[0, index] - 1e-6
-            or np.float32(high) > allowed[1, index] + 1e-6
-        ):
+        slack = 1e-6 + rounding * np.abs([low, high])
+        if low + slack[0] < allowed[0, index] or high - slack[1] > allowed[1, index]:
             raise RollcastError(
                 f"[actions] gives '{names[index]}' the range {[low, high]}, but the environment "
                 f"allows only {allowed[:, index].tolist()}"
@@ -182,7 +197,9 @@ def _actions(env: gym.Env, task: Task) -> tuple[tuple[str, ...], Float[np.ndarra
 
 
 def _horizon(env: gym.Env, task: Task) -> int:
-    limit = env.spec.max_episode_steps if env.spec else None
+    # Only a registered environment has a spec, and that knows only the outermost limit.
+    stated = env.spec.max_episode_steps if env.spec else None
+    limit = min((one._max_episode_steps for one in _time_limits(env)), default=stated)
     longest = math.inf if limit is None else max(1, limit // task.action_repeat)
     for key, horizon in (
         ("horizon", task.horizon),
