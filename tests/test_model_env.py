@@ -11,7 +11,7 @@ from rollcast import RollcastError, Task
 
 pytestmark = [
     pytest.mark.usefixtures("unoptimised"),
-    pytest.mark.filterwarnings("ignore:.*(symmetric and normalized|render modes)"),
+    pytest.mark.filterwarnings("ignore:.*(symmetric and normalized|render modes|infinity)"),
 ]
 
 
@@ -73,6 +73,58 @@ def test_each_reset_draws_a_system_that_lasts_the_episode(tmp_path, kind):
     assert np.array_equal(first, errors(0))
     assert np.corrcoef(first[:, 0], first[:, 2])[0, 1] > 0.8
     assert abs(np.corrcoef(first[:, 0], second[:, 0])[0, 1]) < 0.6
+
+
+def test_observations_are_unbounded_so_rescaling_keeps_them_apart(model):
+    env = rollcast.ModelEnv(model, Task(**RIG))
+    assert env.observation_space == gym.spaces.Box(-np.inf, np.inf, (1,))
+    level, _ = env.reset(seed=0)
+    rescaled = gym.wrappers.RescaleObservation(env, *np.float32([[-np.inf], [np.inf]]))
+    assert rescaled.reset(seed=0)[0] == pytest.approx(level)
+
+
+@pytest.mark.parametrize("seed", [5, [1, 7], [3, 3]])
+def test_seeds_give_what_they_give_in_gymnasiums_vector_environment(model, seed):
+    # The first ends early, over and over, and the second lasts past the noise drawn ahead.
+    task = Task(**RIG | {"target": {"level": (30, 50)}, "horizon": 64}, limits={"level": (0, 60)})
+    ours, theirs = (
+        gym.make_vec("rollcast/Model-v0", 2, mode, folder=model, task=task)
+        for mode in (None, "sync")
+    )
+    for seeds, mask in ((seed, None), ([None, 4], None), ([8, 9], np.array([False, True]))):
+        options = {} if mask is None else {"reset_mask": mask}
+        found, expected = (
+            one.reset(seed=seeds, options=dict(options))[0] for one in (ours, theirs)
+        )
+        assert found == pytest.approx(expected, abs=1e-4)
+        for _ in range(70):
+            found, expected = (
+                np.column_stack(one.step([[100], [45]])[:4]) for one in (ours, theirs)
+            )
+            assert found == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(RollcastError, match="3 seeds for 2"):
+        ours.reset(seed=[1, 2, 3])
+
+
+def first_observation(model, context):
+    envs = gym.make_vec("rollcast/Model-v0", 1, "async", {"context": context}, folder=model)
+    try:
+        envs.reset_async(seed=0)
+        return envs.reset_wait(timeout=120)[0][0]
+    finally:
+        envs.close(terminate=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|ERROR)")
+def test_forked_workers_are_refused_with_the_remedy(model):
+    with pytest.raises(RollcastError, match=r'ModelVectorEnv.*"context": "spawn"'):
+        first_observation(model, "fork")
+
+
+@pytest.mark.slow
+def test_spawned_workers_run_the_model(model):
+    expected, _ = rollcast.ModelEnv(model).reset(seed=0)
+    assert first_observation(model, "spawn") == pytest.approx(expected)
 
 
 def test_with_no_task_a_run_uses_its_own_and_a_bare_model_earns_nothing(model, tank_run):

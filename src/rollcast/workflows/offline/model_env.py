@@ -1,10 +1,12 @@
 """A saved model behind Gymnasium's interfaces, so that other libraries can train in it."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from jaxtyping import Float
@@ -13,15 +15,18 @@ from numpy.typing import ArrayLike
 from rollcast.core.errors import RollcastError
 from rollcast.data.episode import as_table, check_choices
 from rollcast.tasks.loading import TaskLike
+from rollcast.workflows.offline.forks import claim_jax, is_forked
 from rollcast.workflows.offline.sandbox import Sandbox
 
-LARGEST = float(np.finfo(np.float32).max)
-
 Info = dict[str, Any]
+
+_ONE = np.ones(1, bool)
 
 
 class ModelEnv(gym.Env):
     """Each reset draws a new system from the model in `folder`. See `docs/environments.md`."""
+
+    _latest_spaces: ClassVar[tuple[gym.Space, gym.Space] | None] = None
 
     def __init__(
         self,
@@ -30,17 +35,22 @@ class ModelEnv(gym.Env):
         render_mode: None = None,
         **options: Any,
     ) -> None:
-        self._sandbox = Sandbox(folder, task, num_envs=1, **options)
-        self.observation_space, self.action_space = _spaces(self._sandbox)
+        # Gymnasium's forked worker cannot pass on an error raised here. So it poses with the spaces
+        # of the one that its parent has just made, and `reset` refuses.
+        if (spaces := ModelEnv._latest_spaces) is None or not is_forked():
+            self._sandbox = Sandbox(folder, task, num_envs=1, **options)
+            spaces = ModelEnv._latest_spaces = _spaces(self._sandbox)
+        self.observation_space, self.action_space = spaces
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        claim_jax()
         super().reset(seed=seed)
-        self._sandbox.begin(np.ones(1, bool), self.np_random)
+        self._sandbox.begin(_ONE, [self.np_random])
         return self._sandbox.observations()[0], {}
 
     def step(self, action: ArrayLike) -> tuple[Any, float, bool, bool, Info]:
-        sandbox = self._sandbox
-        rewards, terminated, truncated = sandbox.advance(_checked(sandbox, action), self.np_random)
+        sandbox, rngs = self._sandbox, [self.np_random]
+        rewards, terminated, truncated = sandbox.advance(_checked(sandbox, action), _ONE, rngs)
         ends = bool(terminated[0]), bool(truncated[0])
         return sandbox.observations()[0], float(rewards[0]), *ends, {}
 
@@ -63,19 +73,33 @@ class ModelVectorEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._ended = np.zeros(num_envs, bool)
+        self._rngs = np.random.default_rng().spawn(num_envs)
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
-        super().reset(seed=seed)
-        which = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        self._sandbox.begin(which, self.np_random)
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
+    ) -> tuple[Any, Info]:
+        """`seed` has one for each environment. A single one is the first's, and they count up."""
+        if seed is None or isinstance(seed, int):
+            super().reset(seed=seed)
+            seed = [None if seed is None else seed + index for index in range(self.num_envs)]
+        if len(seed) != self.num_envs:
+            raise RollcastError(f"reset got {len(seed)} seeds for {self.num_envs} environments")
+        which = np.ones(self.num_envs, bool)
+        if self._sandbox.has_begun:
+            which = np.asarray((options or {}).get("reset_mask", which), bool)
+        for index, own in enumerate(seed):
+            if own is not None and which[index]:
+                self._rngs[index] = seeding.np_random(int(own))[0]
+        self._sandbox.begin(which, self._rngs)
         self._ended &= ~which
         return self._sandbox.observations(), {}
 
     def step(self, actions: ArrayLike) -> tuple[Any, Any, Any, Any, Info]:
         sandbox, resetting = self._sandbox, self._ended
-        rewards, terminated, truncated = sandbox.advance(_checked(sandbox, actions), self.np_random)
+        actions = _checked(sandbox, actions)
+        rewards, terminated, truncated = sandbox.advance(actions, ~resetting, self._rngs)
         if resetting.any():
-            sandbox.begin(resetting, self.np_random)
+            sandbox.begin(resetting, self._rngs)
             rewards[resetting], terminated[resetting], truncated[resetting] = 0, False, False
         self._ended = terminated | truncated
         return sandbox.observations(), rewards, terminated, truncated, {}
@@ -84,7 +108,7 @@ class ModelVectorEnv(VectorEnv):
 def _spaces(sandbox: Sandbox) -> tuple[gym.Space, gym.Space]:
     layout = sandbox.problem.layout
     low, high = sandbox.problem.bounds.astype(np.float32)
-    observations = gym.spaces.Box(-LARGEST, LARGEST, (layout.n_state + len(sandbox.moving),))
+    observations = gym.spaces.Box(-np.inf, np.inf, (layout.n_state + len(sandbox.moving),))
     if layout.choices:
         return observations, gym.spaces.Discrete(len(layout.choices), start=layout.choices[0])
     # A held action still gets a range, since learners divide by it; every value means the same.

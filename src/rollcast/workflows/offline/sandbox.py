@@ -24,6 +24,8 @@ from rollcast.tasks.objective import Objective
 from rollcast.tasks.problem import Plant, Problem, bind
 from rollcast.tasks.task import MAX_HORIZON, Task
 from rollcast.workflows.learning.scenarios import objective_of
+from rollcast.workflows.offline.chance import Chance, Generators
+from rollcast.workflows.offline.forks import claim_jax
 from rollcast.workflows.offline.source import Source, fitted_to_logs, problem_on
 from rollcast.workflows.offline.starts import starts_of
 from rollcast.workflows.offline.worlds import world_of
@@ -40,6 +42,7 @@ class SandboxOptions(BaseModel):
 
 class Sandbox:
     def __init__(self, folder: str | os.PathLike[str], task: TaskLike | None, **more: Any) -> None:
+        claim_jax()
         with validating("settings"):
             options = SandboxOptions(**more)
         source, task = Source.load(Path(folder)), None if task is None else load_task(task)
@@ -57,7 +60,7 @@ class Sandbox:
         self.problem, self.count = problem, options.num_envs
         self._running: Any = None
         goal = objective.goal
-        self._ranged = len(goal.ranged) if goal else 0
+        self._chance = Chance(self.count, problem.layout.n_state, len(goal.ranged) if goal else 0)
         varying = np.flatnonzero(np.ptp(np.asarray(goal.path), axis=0)).tolist() if goal else []
         self.moving = tuple(sorted([*varying, *(goal.ranged if goal else ())]))
 
@@ -65,19 +68,25 @@ class Sandbox:
     def has_begun(self) -> bool:
         return self._running is not None
 
-    def begin(self, which: Bool[np.ndarray, " episode"], rng: np.random.Generator) -> None:
-        seeds = rng.integers(2**31, size=self.count, dtype=np.int32)
-        uniform = rng.random((self.count, 1 + self._ranged), np.float32)
+    def begin(self, which: Bool[np.ndarray, " episode"], rngs: Generators) -> None:
+        claim_jax()
+        seeds, uniform = self._chance.begin(which, rngs)
         with jax.enable_x64(False):
             drawn = jax.device_put((which, seeds, uniform))
             self._running = stepping.begin(self._world, self._running, *drawn)
 
     def advance(
-        self, actions: Float[np.ndarray, "episode action"], rng: np.random.Generator
+        self,
+        actions: Float[np.ndarray, "episode action"],
+        which: Bool[np.ndarray, " episode"],
+        rngs: Generators,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Rewards, and which episodes are terminated and which truncated."""
-        white = rng.normal(size=(self.count, self.problem.layout.n_state))
-        drawn = np.clip(actions, *self.problem.bounds), white, rng.random(self.count, np.float32)
+        """Rewards, and which episodes are terminated and which truncated.
+
+        All take the step, but those other than `which` draw nothing, and must begin again.
+        """
+        claim_jax()
+        drawn = np.clip(actions, *self.problem.bounds), *self._chance.step(which, rngs)
         with jax.enable_x64(False):
             running, stepped = stepping.advance(
                 self._world, self._running, *cast(drawn, np.float32)
