@@ -127,7 +127,7 @@ def test_what_cannot_be_exported_is_refused(tmp_path, monkeypatch):
         rollcast.export(tmp_path, tmp_path / "manifest.json")
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "rollcast.storage.onnx_graph", raising=False)
-    with pytest.raises(RollcastError, match=r"rollcast\[onnx\]"):
+    with pytest.raises(RollcastError, match="`pip install onnx`"):
         rollcast.export(tmp_path, tmp_path / "p.onnx")
     save_run(tmp_path, Planner(5, 8, 1, 1, "smooth", 0), Layout(("x",), ("u",)), [[0], [1]])
     with pytest.raises(RollcastError, match="holds MPC"):

@@ -112,11 +112,12 @@ def test_no_trial_is_spent_that_the_disk_could_not_hold(tmp_path, monkeypatch):
 
 
 def test_a_full_disk_leaves_the_older_file_whole(saved, tmp_path, monkeypatch):
-    (older := tmp_path / "policy.onnx").write_bytes(b"in use on the rig")
+    rollcast.export(saved / "train-recurrent", older := tmp_path / "policy.onnx")
+    in_use = older.read_bytes()
     fill_the_disk(monkeypatch)
     with pytest.raises(RollcastError, match="No space left"):
         rollcast.export(saved / "train-mlp", older)
-    assert older.read_bytes() == b"in use on the rig"
+    assert older.read_bytes() == in_use
 
 
 def test_ctrl_c_in_a_trial_keeps_its_steps_and_says_how_to_go_on(tmp_path):

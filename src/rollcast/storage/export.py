@@ -9,6 +9,7 @@ from rollcast.control.mpc import Planner
 from rollcast.core.errors import RollcastError
 from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest
+from rollcast.storage.outputs import EXPORTED_POLICY, destination
 from rollcast.storage.policy import load_controller
 
 
@@ -37,11 +38,12 @@ def export(folder: str | os.PathLike[str], out: str | os.PathLike[str]) -> Expor
         )
     if file.suffix.lower() != ".onnx":
         raise RollcastError(f"the file's name must end in .onnx, and {file} does not")
+    file = destination(file, EXPORTED_POLICY)
     try:
         from rollcast.storage.onnx_graph import Graph
         from rollcast.storage.onnx_policy import memory_sizes, policy_step
     except ImportError as error:
-        raise RollcastError(f"export needs `pip install 'rollcast[onnx]'` ({error})") from None
+        raise RollcastError(f"export needs `pip install onnx` ({error})") from None
 
     inputs = {"observation": Port(size=layout.n_state, holds=", ".join(layout.state_names))}
     ranges = zip(layout.action_names, *manifest.bounds, strict=True)

@@ -40,7 +40,7 @@ class Graph:
             helper.make_graph(self._nodes + named, "policy", self._inputs, ports, self._constants),
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
-            producer_name="rollcast",
+            producer_name="rollcast",  # by which export knows a file as its own
         )
         helper.set_model_props(model, notes)
         onnx.checker.check_model(model, full_check=True)

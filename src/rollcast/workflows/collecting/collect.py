@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from rollcast.core.errors import RollcastError, validating
 from rollcast.storage.arrays import save_transitions
+from rollcast.storage.outputs import DATA_SET, destination
 from rollcast.workflows.collecting.datasets import DATASETS, episodes_of, mean_return, references
 from rollcast.workflows.offline.worlds import true_problem
 
@@ -37,11 +38,12 @@ def collect(task: str, dataset: str, out: str | os.PathLike[str], *, seed: int =
         )
     if Path(out).suffix.lower() != ".npz":
         raise RollcastError(f"a data set is saved as npz, so {out} must end in .npz")
+    file = destination(out, DATA_SET)
     with jax.enable_x64(False):
         episodes = episodes_of(task, dataset, seed)
         known = references(task)
     returns = {"poor_return": known.poor, "expert_return": known.expert}
-    save_transitions(Path(out), true_problem(task).layout, episodes, **returns)
+    save_transitions(file, true_problem(task).layout, episodes, **returns)
     return Collected(
         episodes=len(episodes),
         steps=sum(map(len, episodes)),

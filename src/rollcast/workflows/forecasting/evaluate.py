@@ -25,6 +25,7 @@ from rollcast.report.forecasts import forecast_report
 from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest, member
 from rollcast.storage.model import load_dynamics
+from rollcast.storage.outputs import EVALUATION, destination
 from rollcast.storage.weights import load_weights
 from rollcast.workflows.forecasting.saved_logs import spec_for
 
@@ -66,6 +67,7 @@ def evaluate(
         )
     if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
         raise RollcastError(f"a report is a web page, so {report} must end in .html")
+    file = destination(path / REPORT if report is None else report, EVALUATION)
     data = read_logs(logs, spec_for(manifest, reading), manifest.sample_time)
     windows = _windows(data.episodes, manifest.layout.history, options)
 
@@ -91,7 +93,7 @@ def evaluate(
         notes += advice.on_accuracy(assessment, replays.tolerance, "these logs")
     shown = {"model": model, "logs": ", ".join(data.labels[:20])} | options.model_dump()
     page = forecast_report(path.resolve().name, shown, notes, assessment, replays, scores)
-    write_atomically(path / REPORT if report is None else Path(report), page.encode())
+    write_atomically(file, page.encode())
     for sentence in notes:
         warn(sentence)
     return assessment

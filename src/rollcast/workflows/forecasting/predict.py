@@ -10,13 +10,14 @@ import pandas as pd
 from pydantic import BaseModel, Field
 
 from rollcast.core.devices import on_device
-from rollcast.core.errors import RollcastError, validating
+from rollcast.core.errors import validating
 from rollcast.core.protocols import Noise
 from rollcast.data.logs.plan import read_plan
 from rollcast.data.logs.writing import table_bytes
 from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest
 from rollcast.storage.model import load_model
+from rollcast.storage.outputs import FORECAST, destination
 from rollcast.workflows.forecasting.saved_logs import spec_for
 
 
@@ -48,8 +49,8 @@ def predict(
         options = _Options.model_validate(
             {"horizon": horizon, "quantiles": quantiles, "start": start}
         )
-    if out is not None and isinstance(log, str | os.PathLike) and _same_file(log, out):
-        raise RollcastError(f"{out} is the log itself; write the forecast to another file")
+    logs = log if isinstance(log, list | tuple) else [log]
+    file = None if out is None else destination(out, FORECAST, logs)
     with on_device(device):
         manifest, model = load_manifest(Path(folder)), load_model(folder)
         spec = spec_for(manifest, reading)
@@ -66,10 +67,6 @@ def predict(
         columns += [(f"{name}_q{100 * q:02g}", np.quantile(values, q, axis=0)) for q in levels]
     table = pd.concat([pd.Series(values, name=name) for name, values in columns], axis=1)
     table.attrs["start_row"] = plan.start_row
-    if out is not None:
-        write_atomically(Path(out), table_bytes(table))
+    if file is not None:
+        write_atomically(file, table_bytes(table))
     return table
-
-
-def _same_file(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> bool:
-    return Path(a).resolve() == Path(b).resolve()
