@@ -37,5 +37,5 @@ nav:
       - deploying.md
       - environments.md
       - sweeps.md
-  - Reference: [tasks.md, logs.md, saved-runs.md, api.md]
+  - Reference: [tasks.md, logs.md, saved-runs.md, api.md, CHANGELOG.md]
   - Background: [methods.md, results.md, reproducing.md, architecture.md]

@@ -10,8 +10,9 @@ LINKED = ("examples/**/*.py", "examples/**/*.toml", "results/*/*.csv", "results/
 
 
 def on_files(files, config):
-    readme = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
-    files.append(File.generated(config, "index.md", content=readme))
+    for page, source in (("index.md", "README.md"), ("CHANGELOG.md", "CHANGELOG.md")):
+        content = (ROOT / source).read_text("utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, page, content=content))
     for path in (path for pattern in LINKED for path in ROOT.glob(pattern)):
         name = path.relative_to(ROOT).as_posix()
         files.append(File.generated(config, name, abs_src_path=str(path)))

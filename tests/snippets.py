@@ -19,8 +19,7 @@ BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```', re.DOTALL | re.MU
 BRIEF = {
     "rollcast learn": "--trials=1 --updates=25 --restarts=1",
     "rollcast train": "--epochs=2 --updates=5",
-    "dask scheduler": "--dashboard-address=127.0.0.1:0",
-    "dask worker": "--host=127.0.0.1 --dashboard-address=127.0.0.1:0 --no-nanny",
+    "dask worker": "--host=127.0.0.1 --nworkers=1 --no-nanny",
 }
 
 

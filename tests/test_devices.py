@@ -99,6 +99,17 @@ class TestEveryCallKeepsToItsDeviceInFullFloat32:
             model = fit_tank(tmp_path / "model")
         rollcast.train(model, task, tmp_path / "run", device="cpu", **sizes).policy.act([20.0])
 
+    def test_fit_and_its_model(self, tmp_path):
+        rng = np.random.default_rng(0)
+        log = rng.normal(size=(41, 1)), rng.random((40, 1))
+        options = {"model": "linear", "validation": False, "device": "cpu"}
+        rollcast.fit([log], tmp_path / "model", **options).forecast([0.0], [[0.5]], samples=3)
+        task = rollcast.Task(horizon=5, reward=new_reward(), actions=[(0, 1)])
+        with jax.default_device("cpu"):
+            environment = rollcast.ModelEnv(tmp_path / "model", task)
+            environment.reset(seed=0)
+            environment.step([0.5])
+
     def test_a_cell_and_its_threads(self):
         def job(cell, scratch):
             in_threads(lambda n: jax.jit(new_reward())(0, 0, jnp.ones(1), 0), range(2))

@@ -1,6 +1,7 @@
 import io
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rollcast.core.errors import RollcastError, RollcastWarning
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
-from rollcast.data.logs import limits, text
+from rollcast.data.logs import limits
+from rollcast.data.logs.assembly import Known
 from rollcast.data.logs.plan import read_plan
 from rollcast.data.logs.reading import read_logs
 from rollcast.data.logs.spec import LogSpec
@@ -130,6 +132,21 @@ SAME_AS_CLEAN = {
     "unused column of anything": with_column("y", "inf", "oops", "NaN", "#REF!"),
     "unused twin names": with_column("y,y", *["1,2"] * 4),
     "typeset minus": CLEAN.replace("-", "−"),
+    "accountants' minus": CLEAN.replace("-2", "(2)"),
+    "minus last": CLEAN.replace("-2", "2-"),
+    "full width": CLEAN.replace("2.5", "\uff12.\uff15"),
+    "per cent": CLEAN.replace(".5,1\n", ".5%,1 %\n"),
+    "stray quote": CLEAN.replace("2.5", '"2.5'),
+    "unused stray quotes": with_column("note", '"open', "ok", '5" pipe', "ok"),
+    "unused lines": with_column("note", "a", '"b\n\nc, d"', "e", "f"),
+    "unused commas": with_column("note", "a", "pump on, valve off", "e", "max"),
+    "unused hashes": "note," + "\n#3 valve,".join(CLEAN.splitlines()),
+    "unused NUL": with_column("note" * 50, "a\0", "b", "c", "d"),
+    "header of two lines": CLEAN.replace("x", '"x\n[m]"'),
+    **{
+        encoding: CLEAN.replace("x", "x [°C]").encode(encoding)
+        for encoding in ("cp1252", "utf-16", "utf-16-le", "utf-16-be")
+    },
 }
 
 
@@ -177,8 +194,7 @@ def test_an_exact_name_wins(write):
     assert values(logs) == [(X, U)]
 
 
-def test_a_long_file_is_read_in_pieces(write, monkeypatch):
-    monkeypatch.setattr(text, "_CELLS_AT_ONCE", 40)
+def test_the_last_row_of_a_long_file_counts(write):
     rows = [f"{i};{i};0" for i in range(500)] + ["500;0,5;0"]
     logs = read(write("\n".join(["t;x;u", *rows])), **TXU)
     assert values(logs)[0][0] == [*range(500), 0.5]
@@ -201,16 +217,13 @@ def test_a_long_file_is_read_in_pieces(write, monkeypatch):
         (CLEAN.replace("2.5", "inf"), "line 3.*'inf', which is not finite"),
         (CLEAN.replace("2.5", "2,5"), "line 3.*more cells"),
         (CLEAN.replace("1.5,1", "1,5,1,5"), "line 2.*more cells"),
-        (CLEAN.replace("2.5", '"2.5'), "line 3 opens a quote"),
-        (CLEAN + CLEAN, "line 6"),
+        (CLEAN + CLEAN.replace("t,x,u", "t,u,x"), "line 6"),
         ("t\tx\tu\n0\t1,234\t0\n1\t999\t0\n", "'1,234', whose comma may mark decimals or thou"),
         ("t;x;u\n0;1,5;0\n1;1.234;0\n", "line 3.*one decimal mark"),
         ("t x u v\n0 1 2 3\n1 2 3\n2 1 2 3\n3 1 2 3\n", "line 3.*too few cells"),
         ("t motor speed x u\n0 1 2 3\n1 1 2 3\n", "5 names for 4 columns"),
         ('[{"t": 0, "x": 1, "u": 2}]', "JSON"),
-        (CLEAN.replace("x", "x [°C]").encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+        (bytes(range(256)) + bytes(99), "NUL bytes"),
         (b"PAR1 cut short", "cannot be read"),
         (b"PK\x03\x04 cut short", "cannot be read"),
     ],
@@ -225,7 +238,9 @@ def test_bad_sources_and_columns_are_refused(write, tmp_path):
     for logs, options, message in [
         (tmp_path, XU, "is a folder"),
         (tmp_path / "absent.csv", XU, "does not exist"),
-        (write("", "book.xlsx"), XU, "spreadsheet; save it as CSV"),
+        (write(b"PK\x03\x04 cut short", "book.xlsx"), XU, "cannot be read"),
+        (write("", "log.mat"), XU, "cannot be read"),
+        (write(CLEAN, "log.csv.gz"), XU, "cannot be read"),
         ([], XU, "no logs"),
         (None, XU, "a log is a path"),
         (path, {}, "--state and --action; its columns are t, x, u"),
@@ -344,7 +359,7 @@ def test_bad_arrays_are_refused(npz, arrays, message):
 
 def test_minari(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
-    from gymnasium.spaces import Box
+    from gymnasium.spaces import Box, Discrete
     from minari.data_collector import EpisodeBuffer
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
@@ -368,10 +383,16 @@ def test_minari(tmp_path, monkeypatch):
         assert values(logs) == [(X, U)] * 2
         assert [episode.terminated for episode in logs.episodes] == [True, False]
         assert logs.labels == ["test-v0, episode 0", "test-v0, episode 1"]
+    discrete = replace(buffers[0], actions=np.array([1, 2, 1]))
+    with warnings.catch_warnings(action="ignore"):
+        minari.create_dataset_from_buffers(
+            "rig/switch-v0", [discrete], observation_space=space, action_space=Discrete(3, start=1)
+        )
+    assert read("minari:rig/switch-v0").layout.choices == (1, 2, 3)
     with pytest.raises(RollcastError, match="no Minari data set 'rig/other-v0'"):
         read("minari:rig/other-v0")
     monkeypatch.setitem(sys.modules, "minari", None)
-    with pytest.raises(RollcastError, match=r"rollcast\[minari\]"):
+    with pytest.raises(RollcastError, match=r"minari\[hdf5,hf\]"):
         read("minari:rig/test-v0")
 
 
@@ -497,7 +518,6 @@ def test_dates_and_clock_times_are_seconds(write, form):
         (["01/02/2024", "01/03/2024", "01/04/2024"], "row 1.*day first or month first"),
         (["2024-01-01", "soon", "2024-01-03"], "row 1.*'soon'"),
         (["one", "two", "three"], "row 0.*not a time"),
-        ([3, 2, 1, 0], "oldest to newest"),
         ([1, 1, 1], "never advances"),
     ],
 )
@@ -511,7 +531,7 @@ def test_different_sample_times_are_refused_or_resampled():
     with pytest.raises(RollcastError, match=r"log 0 .* 0\.1, but log 1 has 0\.2.*--resample"):
         read([fast, slow], **TXU)
     with pytest.raises(RollcastError, match=r"0\.2, but the model's is 0\.1.*--resample"):
-        read_logs(slow, LogSpec(**TXU), sample_time=0.1)
+        read_logs(slow, LogSpec(**TXU), Known(0.1, {}))
     both = pd.concat([fast.assign(e=0), slow.assign(e=1)])
     with pytest.raises(RollcastError, match=r"0\.2, but the others have 0\.1.*--resample"):
         read(both, **TXU, episode="e")
@@ -533,11 +553,6 @@ def test_angles_are_interpolated_the_short_way_round():
         logs = read(log, **TXU, angle="x", **options)
         assert logs.layout.angles == (0,)
         assert_allclose(logs.episodes[0].states[:, 0], [2.8, 2.9, 3.1, 0.05 - np.pi, -3, -2.9])
-
-
-def test_degrees_are_noticed():
-    with pytest.warns(RollcastWarning, match="'x' reaches 170.*degrees"):
-        read({"x": [10, 90, 170], "u": [0, 0]}, **XU, angle="x")
 
 
 @given(
@@ -601,7 +616,7 @@ def test_a_plan_starts_where_the_states_end(write):
     spec = LogSpec(**TXU, episode="absent", history=1, stride=2)
     frame = planned(6, 9)
     for log in (frame, frame.assign(t=frame.t.where(frame.x.notna()))):
-        plan = read_plan(write(log.to_csv(index=False)), spec, horizon=2, sample_time=0.5)
+        plan = read_plan(write(log.to_csv(index=False)), spec, horizon=2, known=Known(0.5, {}))
         assert (plan.start_row, plan.times.tolist()) == (5, [3.5, 4.5])
         assert plan.states.ravel().tolist() == [3, 5]
         assert plan.actions.ravel().tolist() == [35, 55, 75]
@@ -637,7 +652,7 @@ def test_a_plan_is_filled_resampled_and_dated():
         (planned(0, 0), {}, "no complete row"),
         (planned(5, 20), {"start": 9}, "row 9: 'x' is empty"),
         (planned(5, 20), {"start": 20}, "no row 20"),
-        (planned(5, 20), {"sample_time": 1.0}, "the model's is 1"),
+        (planned(5, 20), {"known": Known(1.0, {})}, "the model's is 1"),
     ],
 )
 def test_a_plan_that_falls_short_says_what_is_needed(log, arguments, message):

@@ -75,5 +75,7 @@ def test_a_run_on_a_dict_meets_the_states_of_the_plain_environment(tank_run, tmp
     task = Task(**TANK | {"env": labelled, "target": {"level": 40}})
     learner = rollcast.learn(task, tmp_path, trials=1, **QUICK)
     assert learner.policy.state_names == ("level",)
+    policy = rollcast.load_policy(tmp_path)
+    assert policy.act({"level": np.array([27.0])}) == learner.policy.act([27.0])
     ours, plain = (np.load(run / "episodes/0001.npz") for run in (tmp_path, tank_run[0]))
     assert np.array_equal(ours["states"], plain["states"])

@@ -192,7 +192,7 @@ def test_a_write_leaves_a_file_with_a_temporary_name_alone():
     assert found == {"out.csv.partial": "mine", "out.csv": "ours"}
 
 
-@pytest.mark.parametrize("name", ["report.html", "results.csv", "data.npz", ".lock"])
+@pytest.mark.parametrize("name", ["report.html", "results.csv", "data.npz", ".lock", "cells.jsonl"])
 @pytest.mark.parametrize("kind", ["fit-linear", "learn-rbf", "train-mlp", "sweep"])
 def test_a_folder_with_a_users_file_under_a_runs_name_is_refused(kind, name):
     Path("theirs").mkdir()
@@ -202,3 +202,12 @@ def test_a_folder_with_a_users_file_under_a_runs_name_is_refused(kind, name):
         with pytest.raises(RollcastError, match=r"holds other files|is a file"):
             make(out)
     assert [path.read_text() for path in theirs.parent.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("kind", ["learn-rbf", "train-mlp"])
+def test_a_resumed_run_leaves_a_users_copies_alone(kind):
+    names = ["model-best.safetensors", "policy-v2.safetensors", "checkpoint-old1.npz"]
+    for name in names:
+        Path(kind, name).write_text("mine")
+    MAKERS[kind](Path(kind))
+    assert [Path(kind, name).read_text() for name in names] == ["mine"] * 3

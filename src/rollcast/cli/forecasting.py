@@ -22,7 +22,9 @@ from rollcast.cli.session import AsJson, Seed, given, print_json, print_table, s
 if TYPE_CHECKING:
     from rollcast.calibration.assessment import Assessment
 
-Logs = Annotated[list[str], Argument(help="Delimited text, Parquet, npz, or Minari datasets.")]
+Logs = Annotated[
+    list[str], Argument(help="Delimited text, Excel, MATLAB, Parquet, npz, or Minari data sets.")
+]
 States = Annotated[
     list[str] | None, Option(help="The state's columns, as a,b; positions if there is no header.")
 ]
@@ -30,6 +32,12 @@ Actions = Annotated[list[str] | None, Option(help="The action's columns.")]
 Time = Annotated[str | None, Option(help="The time column, by which gaps are found.")]
 Episode = Annotated[str | None, Option(help="A column that tells episodes apart.")]
 Resample = Annotated[float | None, Option(help="Resample every log to this sample time.")]
+Sheet = Annotated[str | None, Option(help="A workbook's sheet. Default: the one with the columns.")]
+Tag = Annotated[str | None, Option(help="In rows of time, tag and value: the column of tags.")]
+Value = Annotated[str | None, Option(help="With --tag: the column of values.")]
+ActionShift = Annotated[
+    int | None, Option(help="1 if a row holds the action that led to its state.")
+]
 
 
 def fit(
@@ -39,7 +47,9 @@ def fit(
     action: Actions = None,
     time: Time = None,
     episode: Episode = None,
-    angle: Annotated[list[str] | None, Option(help="States that are angles, in radians.")] = None,
+    angle: Annotated[
+        list[str] | None, Option(help="States that are angles: th, th:deg or th:rad.")
+    ] = None,
     stride: Annotated[
         int | None, Option(help="Keep every K-th state, and average the actions between.")
     ] = None,
@@ -47,6 +57,10 @@ def fit(
         int | None, Option(help="Give the model this many earlier states and actions.")
     ] = None,
     resample: Resample = None,
+    action_shift: ActionShift = None,
+    sheet: Sheet = None,
+    tag: Tag = None,
+    value: Value = None,
     model: Annotated[
         str | None, Option(help="ensemble (default), dgcn, gp, linear or point.")
     ] = None,
@@ -80,6 +94,10 @@ def fit(
         scores = result and result.model_dump(mode="json")
         print_json({"out": str(out), "report": str(report), "validation": scores})
         return
+    from rollcast.storage.manifest import load_manifest  # late, so that --help stays quick
+
+    for sentence in load_manifest(out).read:
+        print(sentence)
     if result is not None:
         _print_assessment(result, "held-out replays")
     print(f"Saved the model in {out}. Report: {report}")
@@ -98,6 +116,10 @@ def evaluate(
     time: Time = None,
     episode: Episode = None,
     resample: Resample = None,
+    action_shift: ActionShift = None,
+    sheet: Sheet = None,
+    tag: Tag = None,
+    value: Value = None,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
@@ -132,6 +154,10 @@ def predict(
     time: Time = None,
     episode: Episode = None,
     resample: Resample = None,
+    action_shift: ActionShift = None,
+    sheet: Sheet = None,
+    tag: Tag = None,
+    value: Value = None,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
@@ -159,7 +185,7 @@ def _print_assessment(result: "Assessment", subject: str) -> None:
         | linear
         | {"CRPS": list(result.crps.values()), "miscalibration": means("miscalibration")}
         | {"90% coverage": means("coverage")}
-        | {"residual ρ": list(result.residual_correlation.values())}
+        | {"residual correlation": list(result.residual_correlation.values())}
     )
     print(
         f"{result.windows} {subject}, {result.noise} noise: miscalibration "

@@ -5,8 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from rollcast.cli.session import keep_to
+
 Run = Annotated[Path, Argument(metavar="DIR", help="A run saved by fit or learn.")]
-Device = Annotated[str | None, Option(help="cpu or gpu. Default: a GPU if JAX has one.")]
+Device = Annotated[
+    str | None, Option(help="cpu or gpu. Default: a GPU if JAX has one.", callback=keep_to)
+]
 Noise = Annotated[str | None, Option(help="smooth or independent. Default: the model's own.")]
 TimeInput = Annotated[
     bool | None, Option(help="Give the policy the time. Default: if the reward reads it.")

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import RollcastError
-from rollcast.core.text import decode
+from rollcast.core.text import as_utf8
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        text = re.sub(r"\r\n?", "\n", decode(path.read_bytes()))
+        text = re.sub(r"\r\n?", "\n", as_utf8(path.read_bytes()).decode(errors="replace"))
         return tomllib.loads(text)
     except OSError as error:
         raise RollcastError(f"cannot read {path}: {error.strerror}") from None

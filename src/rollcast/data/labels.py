@@ -1,7 +1,6 @@
 """The labels on what a caller gives, matched to a model's names."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral
@@ -10,16 +9,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.errors import RollcastError
-from rollcast.data.logs.columns import listing, matches
-
-# A number in brackets is an index, as in x[0].
-_WITH_UNIT = re.compile(r"(.+?)\s*[\[({](?!\d+[\])}])([^\[\]{}]+)[\])}]\s*")
-
-
-def split_unit(name: str) -> tuple[str, str]:
-    """A name less its bracketed unit, and that unit or ""."""
-    found = _WITH_UNIT.fullmatch(unicodedata.normalize("NFKC", name))
-    return (found[1], "".join(found[2].split())) if found else (name, "")
+from rollcast.data.logs.columns import heading, listing, matches, standard
 
 
 def are_generic(names: Sequence[str]) -> bool:
@@ -36,7 +26,7 @@ def find_labels(
     for name in names:
         # One column's exact name never stands for another's, however alike they are.
         free = ["" if label != name and label in names else label for label in labels]
-        alike = matches(name, free) or matches(split_unit(name)[0], free)
+        alike = matches(name, free) or matches(heading(name).name, free)
         fitting = [place for place in alike if _units_agree(labels[place], name)]
         if alike and not fitting:
             raise RollcastError(
@@ -80,9 +70,8 @@ def labelled_columns(values: Any, names: tuple[str, ...], subject: str) -> list[
 
 
 def _units_agree(label: str, name: str) -> bool:
-    given, own = split_unit(label)[1], split_unit(name)[1]
-    milli_and_mega = len(own) > 1 and {given[:1], own[:1]} == {"m", "M"}
-    return not (given and own) or (given.casefold() == own.casefold() and not milli_and_mega)
+    given, own = (standard(heading(one).unit) for one in (label, name))
+    return not (given and own) or given == own
 
 
 def _keys(values: Any, names: tuple[str, ...]) -> Sequence[Any] | None:

@@ -32,6 +32,7 @@ MAX_STATES_DRAWN = 8
 def forecast_report(
     title: str,
     settings: Mapping[str, Any],
+    read: Mapping[str, Any],
     advice: Sequence[str],
     assessment: Assessment | None,
     replays: Replays | None,
@@ -51,6 +52,7 @@ def forecast_report(
         "forecasts.html",
         title=title,
         settings=settings,
+        read=read,
         advice=advice,
         result=assessment,
         coverage=assessment and on_coverage(assessment),

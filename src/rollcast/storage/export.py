@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from rollcast.control.mpc import Planner
+from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError
 from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest
@@ -26,6 +27,7 @@ class Exported(BaseModel):
     step_time: float | None  # between calls, if the logs had a time column
 
 
+@on_device("cpu")
 def export(folder: str | os.PathLike[str], out: str | os.PathLike[str]) -> Exported:
     """Write the run's policy to `out` as ONNX, with its scaling and bounds inside."""
     path, file = Path(folder), Path(out)

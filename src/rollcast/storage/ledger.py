@@ -7,10 +7,8 @@ from pydantic import BaseModel, JsonValue
 
 from rollcast.core.errors import validating
 from rollcast.storage.files import reading, writing
-from rollcast.storage.folder import refuse_foreign
+from rollcast.storage.folder import LEDGER, is_our_record, refuse_foreign
 from rollcast.storage.manifest import FORMAT_VERSION, refuse_newer
-
-LEDGER = "cells.jsonl"
 
 
 class _Versioned(BaseModel):
@@ -30,7 +28,7 @@ class Entry(_Versioned):
 class Ledger:
     def __init__(self, folder: Path) -> None:
         self.path = folder / LEDGER
-        if not self.path.exists():
+        if not is_our_record(self.path):
             refuse_foreign(folder, "sweep")
 
     def open(self) -> dict[str, Entry]:

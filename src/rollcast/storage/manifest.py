@@ -10,8 +10,11 @@ from pydantic import BaseModel, JsonValue
 from rollcast.calibration.assessment import Assessment
 from rollcast.core.errors import RollcastError, validating
 from rollcast.core.protocols import Noise
+from rollcast.data.labels import are_generic
 from rollcast.data.layout import Layout
+from rollcast.data.logs.columns import heading
 from rollcast.data.logs.spec import LogSpec
+from rollcast.data.logs.table import Heading
 from rollcast.storage.files import reading, write_atomically
 from rollcast.storage.records import Epoch, Outlook, Trial
 from rollcast.tasks.problem import Problem
@@ -39,6 +42,8 @@ class Manifest(BaseModel):
     trials: list[Trial] = []
     logs: LogSpec | None = None  # how logs are read, for a model fitted to them
     sample_time: float | None = None  # of the logs' rows
+    headings: dict[int, Heading] = {}  # in the logs: states, then actions; the time's is at -1
+    read: list[str] = []  # what came of the logs, in sentences
     data_digest: str | None = None
     linear_model: str | None = None  # the yardstick, fitted to the same data
     validation: Assessment | None = None
@@ -56,6 +61,16 @@ class Manifest(BaseModel):
 
     def options_without(self, unread: Collection[str]) -> dict[str, Any]:
         return {name: value for name, value in self.options.items() if name not in unread}
+
+    @property
+    def labels(self) -> Layout:
+        """The columns' names, each with the unit that it had in the logs."""
+        names, n_state = [*self.layout.state_names, *self.layout.action_names], self.layout.n_state
+        for column, name in enumerate(names):
+            unit = self.headings[column].unit if column in self.headings else ""
+            if unit and not (heading(name).unit or are_generic([name])):
+                names[column] = f"{name} [{unit}]"
+        return Layout(tuple(names[:n_state]), tuple(names[n_state:]))
 
     @property
     def step_time(self) -> float | None:

@@ -9,10 +9,12 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.calibration.assessment import Assessment
+from rollcast.core.devices import chosen_device, on_device
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import Noise, Past
 from rollcast.core.seeds import key_from, stream
 from rollcast.data.episode import Episode, Given, as_columns, check_choices, check_columns
+from rollcast.data.layout import Layout
 from rollcast.data.windows import cut_windows
 from rollcast.models.dynamics import Dynamics
 from rollcast.models.features import feature_names
@@ -35,9 +37,14 @@ class Model:
     validation: Assessment | None  # the scores of `fit` on held-out replays
 
     def __init__(
-        self, dynamics: Dynamics, noise: Noise, validation: Assessment | None = None
+        self,
+        dynamics: Dynamics,
+        noise: Noise,
+        validation: Assessment | None = None,
+        labels: Layout | None = None,
     ) -> None:
-        self._dynamics = dynamics
+        self._dynamics, self._device = dynamics, chosen_device()
+        self._labels = labels or dynamics.layout
         self.validation = validation
         self.noise = noise
         self.state_names = dynamics.layout.state_names
@@ -72,7 +79,7 @@ class Model:
         def for_each_sample(rows: np.ndarray) -> jax.Array:
             return jax.device_put(np.repeat(rows[None], samples, axis=0))
 
-        with jax.enable_x64(True):
+        with on_device(self._device), jax.enable_x64(True):
             start = Past(for_each_sample(states), for_each_sample(actions[: self.history]))
             planned, key = for_each_sample(actions[self.history :]), key_from(stream(int(seed), ""))
             paths = np.array(replay(self._dynamics, start, planned, kind, key))
@@ -82,8 +89,8 @@ class Model:
     def _checked(
         self, states: Given, actions: Given
     ) -> tuple[Float[np.ndarray, "rows state"], Float[np.ndarray, "steps action"]]:
-        states = as_columns(states, "states", self.state_names)
-        actions = as_columns(actions, "actions", self.action_names)
+        states = as_columns(states, "states", self._labels.state_names)
+        actions = as_columns(actions, "actions", self._labels.action_names)
         if self.history == 0 and states.shape == (len(self.state_names), 1):
             states = states.T  # one state, given flat
         check_columns(states, "states", self.state_names)
@@ -116,7 +123,9 @@ def load_model(folder: str | os.PathLike[str]) -> Model:
     """The model of a saved run. Nothing that the run names is imported or executed."""
     path = Path(folder)
     manifest = load_manifest(path)
-    return Model(load_dynamics(path, manifest), manifest.noise, manifest.validation)
+    return Model(
+        load_dynamics(path, manifest), manifest.noise, manifest.validation, manifest.labels
+    )
 
 
 def load_dynamics(folder: Path, manifest: Manifest) -> Dynamics:

@@ -23,6 +23,7 @@ from rollcast.storage.model import load_dynamics
 from rollcast.storage.weights import load_weights
 from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objective import Objective
+from rollcast.tasks.observations import flattened
 from rollcast.tasks.on_model import on_model
 from rollcast.tasks.problem import Plant, bind
 from rollcast.tasks.scoring import probe_reward, same_reward
@@ -38,7 +39,14 @@ class Policy:
     action_names: tuple[str, ...]
     target_names: tuple[str, ...]  # the states whose set points `act` takes
 
-    def __init__(self, policy: Any, layout: Layout, bounds: Float[np.ndarray, "2 action"]) -> None:
+    def __init__(
+        self,
+        policy: Any,
+        layout: Layout,
+        bounds: Float[np.ndarray, "2 action"],
+        labels: Layout | None = None,
+    ) -> None:
+        self._labels = labels or layout
         self._policy, self._layout, self._bounds = policy, layout, bounds
         self._device = chosen_device()
         self.state_names = layout.state_names
@@ -65,9 +73,10 @@ class Policy:
         `target` has a set point for each of `target_names`, and holds until another is given.
         `applied` is the last action as it was really applied, for a policy that remembers it.
         """
-        state = as_vector(observation, "observation", self.state_names)
+        observation = flattened(observation, self.state_names)
+        state = as_vector(observation, "observation", self._labels.state_names)
         state = np.clip(state, -LARGEST_OBSERVATION, LARGEST_OBSERVATION).astype(np.float32)
-        last = None if applied is None else as_vector(applied, "applied", self.action_names)
+        last = None if applied is None else as_vector(applied, "applied", self._labels.action_names)
         self._take(target)
         with on_device(self._device), jax.enable_x64(False):
             if not self._step:
@@ -131,7 +140,7 @@ def load_policy(
                 objective = objective.with_functions(_own_objective(path, manifest, task))
             parts = load_dynamics(path, manifest), objective, bounds
             policy = Mpc(policy, *cast(parts, np.float32))
-        return Policy(policy, manifest.layout, bounds)
+        return Policy(policy, manifest.layout, bounds, manifest.labels)
 
 
 def load_controller(folder: Path, manifest: Manifest) -> Any:

@@ -1,17 +1,12 @@
 """The columns that a task's keys stand for, and the units of its angles."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from rollcast.core.errors import RollcastError
-from rollcast.data.labels import split_unit
-from rollcast.data.logs.columns import matches
+from rollcast.data.logs.columns import angle_and_unit, heading, matches, standard
 
 Value = TypeVar("Value")
-
-_DEGREES = re.compile(r"deg(ree)?s?|°", re.IGNORECASE)
-_WITH_UNIT = re.compile(rf"(.+?)\s*:\s*({_DEGREES.pattern}|rad(ian)?s?)", re.IGNORECASE)
 
 
 def by_position(table: Mapping[str, Value], names: Sequence[str], title: str) -> dict[int, Value]:
@@ -37,9 +32,9 @@ def stated_angles(angles: Sequence[str | int], names: Sequence[str]) -> dict[int
     """Each angle's position, and "deg" or "rad" where it is written as in th:deg."""
     units: dict[int, str | None] = {}
     for key in map(str, angles):
-        unit = None
-        if key not in names and (found := _WITH_UNIT.fullmatch(key)):
-            key, unit = found[1], _unit(found[2])
+        unit = ""
+        if key not in names:
+            key, unit = angle_and_unit(key)
         (column,) = by_position({key: None}, names, "angles")
         if unit and units.get(column) not in (None, unit):
             raise RollcastError(f"angles gives '{names[column]}' in both degrees and radians")
@@ -49,8 +44,4 @@ def stated_angles(angles: Sequence[str | int], names: Sequence[str]) -> dict[int
 
 def unit_by_name(name: str) -> str:
     """Of an angle with no stated unit: "deg" for th [deg], and otherwise "rad"."""
-    return _unit(split_unit(name)[1])
-
-
-def _unit(text: str) -> str:
-    return "deg" if _DEGREES.fullmatch(text) else "rad"
+    return "deg" if standard(heading(name).unit) == "deg" else "rad"

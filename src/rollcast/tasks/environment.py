@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.core.errors import RollcastError, describe
+from rollcast.tasks.columns import by_position
 from rollcast.tasks.observations import name_states
-from rollcast.tasks.problem import Plant, Problem, bind, by_position, plant_of_rig
+from rollcast.tasks.problem import Plant, Problem, bind, plant_of_rig
 from rollcast.tasks.task import Task
 
 DEFAULT_HORIZON = 100

@@ -39,7 +39,7 @@ def name_states(space: Any, given: Sequence[str] | None) -> tuple[tuple[str, ...
 
 def flattened(observation: Any, names: Sequence[str]) -> Any:
     """A Dict or Tuple observation as the states called `names`. Any other is returned as it is."""
-    if not isinstance(observation, Mapping | tuple):
+    if not isinstance(observation, Mapping | tuple) or hasattr(observation, "_fields"):
         return observation
     values = [pair for path, part in _parts(observation) for pair in _values(path, part)]
     found: dict[str, Any] = {}

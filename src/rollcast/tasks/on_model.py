@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.errors import RollcastError, warn
-from rollcast.data.labels import are_generic, find_labels, in_place, split_unit
+from rollcast.data.labels import are_generic, find_labels, in_place
 from rollcast.data.layout import Layout
-from rollcast.data.logs.columns import matches
+from rollcast.data.logs.columns import heading, matches
 from rollcast.tasks.columns import by_position, stated_angles, unit_by_name
 from rollcast.tasks.task import Task
 
@@ -126,7 +126,7 @@ def _angles(stated: dict[int, str | None], names: Sequence[str], layout: Layout)
     units = dict(stated)
     for column in layout.angles:
         name, units[column] = names[column], "deg" if column in layout.degrees else "rad"
-        renamed_with_unit = name != layout.state_names[column] and split_unit(name)[1]
+        renamed_with_unit = name != layout.state_names[column] and heading(name).unit
         said = stated.get(column) or (unit_by_name(name) if renamed_with_unit else None)
         if said and said != units[column]:
             raise RollcastError(

@@ -13,12 +13,18 @@ from jaxtyping import Bool, Float, Shaped
 from rollcast.core.errors import RollcastError
 from rollcast.data.layout import Layout
 from rollcast.data.logs.cells import to_numbers
-from rollcast.data.logs.columns import find_angles, find_column, listing, matches
+from rollcast.data.logs.columns import find_column, heading, listing, matches
 from rollcast.data.logs.frames import identify_episodes, open_frame
-from rollcast.data.logs.limits import MAX_ACTIONS, MAX_STATES, check_bytes, check_rows
+from rollcast.data.logs.limits import (
+    MAX_ACTIONS,
+    MAX_STATES,
+    check_archive,
+    check_bytes,
+    check_rows,
+)
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.stamps import to_times
-from rollcast.data.logs.table import Source, Table, place
+from rollcast.data.logs.table import Rows, Source, Table
 
 Arrays = Mapping[str, Any]
 
@@ -30,7 +36,7 @@ _TIMEOUTS = ("timeouts", "truncations", "truncated")
 def open_npz(path: Path, spec: LogSpec, name: str) -> Source:
     shapes = {}
     with zipfile.ZipFile(path) as archive:
-        check_bytes(sum(member.file_size for member in archive.infolist()), f"{name}, unpacked")
+        check_archive(archive, name)
         for member in (member for member in archive.namelist() if member.endswith(".npy")):
             with archive.open(member) as file:
                 old = np.lib.format.read_magic(file) == (1, 0)
@@ -42,13 +48,7 @@ def open_npz(path: Path, spec: LogSpec, name: str) -> Source:
             check_bytes(math.prod(shape) * dtype.itemsize, f"{name}, array '{member}'")
             if not dtype.hasobject:  # those would need pickle
                 shapes[member.removesuffix(".npy")] = shape
-            elif member.removesuffix(".npy") in (
-                *_STATES,
-                "actions",
-                "state_names",
-                "action_names",
-                "angle_names",
-            ):
+            elif member.removesuffix(".npy") in (*_STATES, "actions") or "_names." in member:
                 raise RollcastError(
                     f"{name}: '{member}' holds Python objects, and pickle is never loaded; "
                     "save arrays of numbers, and names as an array of strings"
@@ -56,7 +56,7 @@ def open_npz(path: Path, spec: LogSpec, name: str) -> Source:
     if not shapes:
         raise RollcastError(f"{name} is a zip archive with no arrays; unpack it, or save as CSV")
 
-    def read() -> Table:
+    def read() -> list[Table]:
         with np.load(path, allow_pickle=False) as file:
             return open_arrays({key: file[key] for key in shapes}, spec, name).read()
 
@@ -68,7 +68,7 @@ def open_arrays(given: Mapping[Any, Any], spec: LogSpec, name: str) -> Source:
     arrays = {str(key): as_array(values, f"{name}: '{key}'") for key, values in given.items()}
     key = next((key for key in _STATES if key in arrays), None)
     if key is not None and "actions" in arrays:
-        return Source(len(np.atleast_1d(arrays[key])), lambda: _tabulate(arrays, key, spec, name))
+        return Source(len(np.atleast_1d(arrays[key])), lambda: [_tabulate(arrays, key, spec, name)])
 
     columns = {
         key: array.ravel()
@@ -80,11 +80,7 @@ def open_arrays(given: Mapping[Any, Any], spec: LogSpec, name: str) -> Source:
             f"{name} needs 'states' and 'actions', D4RL's keys, or one flat array for each "
             f"column; it has {listing(list(arrays)) or 'nothing'}"
         )
-    used = {
-        key: len(cells)
-        for key, cells in columns.items()
-        if any(matches(n, [key]) for _, n in spec.columns)
-    }
+    used = {key: len(columns[key]) for key in columns if any(matches(n, [key]) for n in spec.names)}
     signals = {key: n for key, n in used.items() if any(matches(a, [key]) for a in spec.action)}
     longest = max(used.values(), default=0)
     if any(length < longest - (key in signals) for key, length in used.items()):
@@ -105,12 +101,12 @@ def as_array(values: Any, subject: str) -> Shaped[np.ndarray, "..."]:
         return np.ma.filled(values.astype(np.float64), np.nan)
     try:
         return np.asarray(values)
-    except ValueError:
-        raise RollcastError(f"{subject} has rows of different lengths") from None
+    except (TypeError, ValueError):
+        raise RollcastError(f"{subject} has rows of different lengths or kinds") from None
 
 
 def _tabulate(arrays: Arrays, key: str, spec: LogSpec, name: str) -> Table:
-    layout, state_columns, action_columns = _pick(arrays, key, spec, name)
+    layout, state_columns, action_columns, labels = _pick(arrays, key, spec, name)
     states = _signals(arrays, key, state_columns, layout.state_names, name)
     actions = _signals(arrays, "actions", action_columns, layout.action_names, name)
     n_rows, n_steps = len(states), len(actions)
@@ -123,12 +119,12 @@ def _tabulate(arrays: Arrays, key: str, spec: LogSpec, name: str) -> Table:
     terminal = _flags(arrays, _TERMINALS, n_rows, name)
     ends = terminal | _flags(arrays, _TIMEOUTS, n_rows, name)
     times = epoch = ids = None
+    found = Rows(name, rows := np.arange(n_rows))
     if (cells := _extra(arrays, spec.time, n_rows, name)) is not None:
-        times, epoch = to_times(cells, lambda row: place(name, row))
+        times, epoch = to_times(found, cells) or (to_numbers([(found, cells)])[0], None)
     if (cells := _extra(arrays, spec.episode, n_rows, name)) is not None:
         ids, _ = identify_episodes(cells)
         ends[:-1] |= ids[1:] != ids[:-1]
-    rows = np.arange(n_rows)
 
     if f"next_{key}" in arrays:
         following = _signals(arrays, f"next_{key}", state_columns, layout.state_names, name)
@@ -155,21 +151,34 @@ def _tabulate(arrays: Arrays, key: str, spec: LogSpec, name: str) -> Table:
         whole = any(arrays[flag].ndim == 0 for flag in _TERMINALS if flag in arrays)
         terminal[: n_rows - (whole or n_steps < n_rows)] = False
     numbers = np.cumsum(ends) - ends
-    episodes = numbers if numbers.any() else None
-    return Table(name, layout, states, actions, rows, None, times, epoch, episodes, terminal)
+    return Table(
+        name,
+        rows,
+        notes=found.notes,
+        layout=layout,
+        columns=tuple(range(len(labels))),
+        signals=np.hstack([states, actions]),
+        headings=dict(enumerate(map(heading, labels))) | {-1: heading(spec.time or "")},
+        times=times,
+        epoch=epoch,
+        episodes=numbers if numbers.any() else None,
+        terminal=terminal,
+    )
 
 
 def _pick(
     arrays: Arrays, key: str, spec: LogSpec, name: str
-) -> tuple[Layout, list[int], list[int]]:
+) -> tuple[Layout, list[int], list[int], list[str]]:
     header, states, state_names = _select(arrays, key, "state", spec.state, MAX_STATES, name)
-    _, actions, action_names = _select(arrays, "actions", "action", spec.action, MAX_ACTIONS, name)
+    labels, actions, action_names = _select(
+        arrays, "actions", "action", spec.action, MAX_ACTIONS, name
+    )
     if both := set(state_names) & set(action_names):
         raise RollcastError(f"{name}: '{min(both)}' names both a state and an action")
     stored = [find_column(n, header, "angle", name) for n in _names(arrays, "angle_names")]
     angles = {states.index(position) for position in stored if position in states}
-    angles.update(find_angles(spec.angle, header, states, name))
-    return Layout(state_names, action_names, tuple(sorted(angles)), spec.history), states, actions
+    layout = Layout(state_names, action_names, tuple(sorted(angles)), spec.history)
+    return layout, states, actions, [header[i] for i in states] + [labels[i] for i in actions]
 
 
 def _select(
@@ -216,12 +225,9 @@ def _signals(
     array = arrays[key][:, None] if arrays[key].ndim == 1 else arrays[key]
     if array.ndim != 2 or array.shape[1] <= max(positions):
         raise RollcastError(f"{name}: '{key}' has shape {array.shape}, unlike the other arrays")
-    if array.dtype.kind in "biuf":
-        values = array[:, positions].astype(np.float64)
-        if not np.isinf(values).any():
-            return values
+    rows = Rows(name, np.arange(len(array)))
     columns = (pd.Series(array[:, i], name=n) for i, n in zip(positions, names, strict=True))
-    return np.column_stack([to_numbers(cells, lambda row: place(name, row)) for cells in columns])
+    return np.column_stack(to_numbers([(rows, cells) for cells in columns]))
 
 
 def _flags(

@@ -54,7 +54,7 @@ class Breaks:
                 return f"{table.place(row)}: time runs backwards by {-step:.6g}"
             return f"{table.place(row)}: a gap of {step:.6g}, over {MAX_GAP} sample times"
         names = table.layout.state_names + table.layout.action_names
-        empty = np.isnan(np.concatenate([table.states[row], table.actions[row]]))
+        empty = np.isnan(table.signals[row])
         if empty.any():
             return f"{table.place(row)}: '{names[empty.argmax()]}' is empty"
         column = "time" if times is not None and np.isnan(times[row]) else "episode"
@@ -63,12 +63,9 @@ class Breaks:
 
 def find_breaks(table: Table, resample: float | None) -> Breaks:
     observed = ~np.isnan(table.states).any(axis=1)
-    joined = np.ones(max(len(table) - 1, 0), bool)
     if table.episodes is not None:
-        named = table.episodes != ""
-        joined = (table.episodes[1:] == table.episodes[:-1]) | ~named[1:] | ~named[:-1]
-        observed &= named
+        observed &= table.episodes != ""
     if table.times is not None:
         observed &= ~np.isnan(table.times)
     acted = ~np.isnan(table.actions).any(axis=1)
-    return Breaks(table, read_clock(table, joined, resample), joined, observed, acted)
+    return Breaks(table, read_clock(table, resample), table.same_episode(), observed, acted)

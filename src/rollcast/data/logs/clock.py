@@ -29,20 +29,13 @@ class Clock:
         return self.sample_time is None or abs(self.sample_time - sample_time) <= allowed
 
 
-def read_clock(table: Table, joined: Bool[np.ndarray, " steps"], resample: float | None) -> Clock:
-    """`joined` says which neighbouring rows belong to one episode."""
-    no = np.zeros(len(joined), bool)
+def read_clock(table: Table, resample: float | None) -> Clock:
+    steps = table.steps()
+    no, ones, backwards = np.zeros(len(steps), bool), np.ones(len(steps)), steps < 0
     if table.times is None:
         if resample is not None:
             raise RollcastError(f"{table.name} has no time stamps, which --resample needs")
-        return Clock(None, 0.0, np.ones(len(joined)), no, no)
-    steps = np.where(joined, np.diff(table.times), np.nan)
-    backwards = steps < 0
-    if backwards.sum() > max((steps > 0).sum(), 1):
-        raise RollcastError(
-            f"{table.place(int(backwards.argmax()) + 1)}: time runs backwards, as in most rows; "
-            "sort them from oldest to newest"
-        )
+        return Clock(None, 0.0, ones, no, no)
     steps[backwards] = np.nan
     if not (steps > 0).any():
         if (steps == 0).any():
@@ -50,8 +43,14 @@ def read_clock(table: Table, joined: Bool[np.ndarray, " steps"], resample: float
                 f"{table.name}: time never advances within an episode; "
                 "choose another column for --time, or leave it out"
             )
-        return Clock(None, 0.0, np.ones(len(joined)), backwards, no)
+        return Clock(None, 0.0, ones, backwards, no)
 
+    if resample is None and np.ptp(steps) < 1e-6 * steps[0]:  # as even as floats can be
+        doubt = float(np.ptp(steps)) / np.sqrt(len(steps))
+        return Clock(_shortest(float(steps.mean()), doubt), doubt, ones, no, no)
+    bursts, shares = _find_bursts(steps)
+    table.note(np.append(False, bursts), "between samples; brought to an even grid", warns=True)
+    steps[bursts] = np.nan
     rough, tick = _rough_sample_time(steps)
     longest = max(MAX_GAP * max(rough, resample or 0) + rough / 4, 1.5 * tick)
     gaps = steps > longest
@@ -61,11 +60,14 @@ def read_clock(table: Table, joined: Bool[np.ndarray, " steps"], resample: float
     repeats = tick > 1.5 * rough
     sample_time = rough if repeats else float(steps[regular].sum() / counts[regular].sum())
     doubt = 3 * float(each.std()) / (len(each) if repeats else np.sqrt(len(each)))
+    doubt += 1e-3 * sample_time * bursts.any()  # they eat into the steps beside them
     if resample is None:
         _check_episodes(table, steps / sample_time, counts, gaps, tick / sample_time)
-        return Clock(_shortest(sample_time, doubt), doubt, counts.astype(float), backwards, gaps)
+        spans = np.where(bursts, shares, counts)
+        return Clock(_shortest(sample_time, doubt), doubt, spans, backwards, gaps)
     spans = counts * sample_time if tick else steps  # rounded stamps are worse than even ones
-    return Clock(resample, 0.0, np.where(regular, spans / resample, 1.0), backwards, gaps)
+    spans = np.where(bursts, shares * sample_time, np.where(regular, spans, resample))
+    return Clock(resample, 0.0, spans / resample, backwards, gaps)
 
 
 def check_sample_time(name: str, clock: Clock, fitted: float | None) -> None:
@@ -81,6 +83,33 @@ def _shortest(value: float, doubt: float) -> float:
     allowed = np.clip(doubt, 1e-9 * value, 1e-3 * value)
     roundings = (float(f"{value:.{digits}e}") for digits in range(17))
     return next(rounded for rounded in roundings if abs(rounded - value) <= allowed)
+
+
+def _find_bursts(steps: Steps) -> tuple[Bool[np.ndarray, " steps"], Steps]:
+    """The steps of rows that an event has added between even samples, and their spans."""
+    none = np.zeros(len(steps), bool), steps
+    paired = steps[1:][np.abs(np.diff(steps)) < 0.1 * steps[1:]]
+    if not len(paired) or np.nanmin(steps) > 0.55 * paired.max():
+        return none
+    # By time, since bursts may have most of the rows.
+    paired.sort()
+    shares = steps / paired[np.searchsorted(np.cumsum(paired), paired.sum() / 2)]
+    even, inside = np.abs(shares - 1) < 0.1, shares < MAX_GAP
+    jittery = shares[even].sum() < shares[inside].sum() / 2
+    if (_rough_sample_time(steps)[1] and not (steps == 0).any()) or jittery:
+        return none
+    odd = inside & ~even
+    run = np.cumsum(np.diff(odd, prepend=False) & odd) * odd  # 0 for even steps
+    count, total = np.bincount(run), np.bincount(run, np.where(odd, shares, 0))
+    has_short = np.bincount(run, (shares > 0) & (shares < 0.55)) > 0
+    has_even = np.bincount(run, np.append(even[1:], False) | np.append(False, even[:-1])) > 0
+    # A late stamp is made up for, and a rounded one repeats alone.
+    is_burst = (count - total > np.where(has_short, 0.55, 1.5)) & has_even
+    is_burst[0] = False
+    if not is_burst.any() or (np.median(total[is_burst]) > 2 and is_burst[run].mean() > 0.5):
+        return none  # the quick rows are the log
+    whole = np.where(np.abs(total - total.round()) < 0.2, total.round(), total)
+    return is_burst[run], shares * (whole / np.where(total > 0, total, 1))[run]
 
 
 def _rough_sample_time(steps: Steps) -> tuple[float, float]:
@@ -134,7 +163,9 @@ def _check_episodes(
 ) -> None:
     """Refuse a log in which one episode has its own sample time. `steps` are in sample times."""
     known = np.isfinite(steps)
-    episode = np.cumsum(~known)
+    if known.all():
+        return
+    episode = np.cumsum(~(table.steps() >= 0))
 
     def total(values: Steps, where: Bool[np.ndarray, " steps"]) -> Float[np.ndarray, " episodes"]:
         return np.bincount(episode, np.where(where, values, 0))

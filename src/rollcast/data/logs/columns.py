@@ -1,14 +1,22 @@
-"""Finding the columns that a user names among those that a log has."""
+"""Finding the columns that a user names among those that a log has, and their units."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 
 from rollcast.core.errors import RollcastError
-from rollcast.data.layout import Layout
-from rollcast.data.logs.spec import LogSpec
+from rollcast.data.logs.table import Heading
 
 _UNIT = re.compile(r"\s*(\[[^\[\]]*\]|\([^()]*\)|\{[^{}]*\})$")
+_SPELLINGS = {
+    r"(°|o|deg(rees?)?|grad)\.?(?=[cfk]$)": "",
+    r"^(°|deg(rees?|s)?\.?)$": "deg",
+    r"^rad(ians?|s)?$": "rad",
+    r"^sec(onds?|s)?$": "s",
+    r"^percent$": "%",
+    r"^-+$|\^": "",
+    "μ": "u",
+}
 _MOST_LISTED = 40
 
 
@@ -31,51 +39,50 @@ def matches(wanted: str, header: Sequence[str]) -> list[int]:
     return []
 
 
-def find_column(wanted: str, header: Sequence[str], role: str, log: str) -> int:
+def find_column(
+    wanted: str, header: Sequence[str], role: str, log: str, kind: str = "column"
+) -> int:
     """By name or, failing that, by position. A column with no name is "" in `header`."""
     found = matches(wanted, header)
     if len(found) > 1:
         raise RollcastError(
-            f"{log}: --{role} '{wanted}' fits {len(found)} columns, at positions "
+            f"{log}: --{role} '{wanted}' fits {len(found)} {kind}s, at positions "
             f"{listing([str(i) for i in found])}; rename one, or give the position"
         )
     if found:
         return found[0]
-    if wanted.isdecimal() and int(wanted) < len(header):
+    if kind == "column" and wanted.isdecimal() and int(wanted) < len(header):
         return int(wanted)
-    error = MissingColumn(f"{log} has no column '{wanted}' for --{role}; {_offer(header)}")
+    error = MissingColumn(f"{log} has no {kind} '{wanted}' for --{role}; {offer(header, kind)}")
     error.role = role
     raise error
 
 
-def pick_columns(header: Sequence[str], spec: LogSpec, log: str) -> tuple[Layout, list[int]]:
-    """The layout, and the position of each of `spec.columns`."""
-    if not spec.state or not spec.action:
-        raise RollcastError(
-            f"{log}: say which columns to use, with --state and --action; {_offer(header)}"
-        )
-    positions = [find_column(name, header, role, log) for role, name in spec.columns]
-    uses: dict[int, str] = {}
-    for position, (role, name) in zip(positions, spec.columns, strict=True):
-        # A system that changes with time may have its clock among the inputs.
-        if position in uses and role in ("state", "action"):
-            raise RollcastError(f"{log}: {uses[position]} and --{role} '{name}' are one column")
-        uses[position] = f"--{role} '{name}'"
-    angles = find_angles(spec.angle, header, positions[: len(spec.state)], log)
-    return Layout(spec.state, spec.action, angles, spec.history), positions
+def heading(label: str, unit: str = "") -> Heading:
+    """From a column's label and the cell below it, in a row of units."""
+    label = " ".join(label.split())
+    found = _UNIT.search(label)
+    if not found or not found.start() or found[1][1:-1].isdecimal():  # x[0] has an index
+        return Heading(label, unit.strip("[](){} "))
+    return Heading(label[: found.start()], found[1][1:-1].strip())
 
 
-def find_angles(
-    wanted: Sequence[str], header: Sequence[str], states: Sequence[int], log: str
-) -> tuple[int, ...]:
-    """Positions within the state, whose columns in `header` are `states`."""
-    angles = set()
-    for name in wanted:
-        position = find_column(name, header, "angle", log)
-        if position not in states:
-            raise RollcastError(f"{log}: --angle '{name}' must also be one of the --state columns")
-        angles.add(states.index(position))
-    return tuple(sorted(angles))
+def standard(unit: str) -> str:
+    """One spelling for each unit. Letter case counts only where it tells milli from mega."""
+    unit = _tidy(unit).replace(" ", "")
+    mega = re.fullmatch(r"M(W|V|Pa|J|N|Hz|Ω|Wh|VA)", unit)
+    unit = unit.lower()
+    for spelling, meant in _SPELLINGS.items():
+        unit = re.sub(spelling, meant, unit)
+    return mega[0] if mega else unit
+
+
+def angle_and_unit(given: str) -> tuple[str, str]:
+    """The name in th:deg or th, and "deg", "rad" or ""."""
+    name, _, unit = given.rpartition(":")
+    return (
+        (name.strip(), standard(unit)) if name and standard(unit) in ("deg", "rad") else (given, "")
+    )
 
 
 def listing(names: Sequence[str]) -> str:
@@ -83,7 +90,7 @@ def listing(names: Sequence[str]) -> str:
     return shown + (f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else "")
 
 
-def _offer(header: Sequence[str]) -> str:
+def offer(header: Sequence[str], kind: str = "column") -> str:
     if any(header):
-        return f"its columns are {listing(header)}"
+        return f"its {kind}s are {listing(header)}"
     return f"it has no header, so give positions from 0 to {len(header) - 1}"

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from statistics import median_high
 
 from rollcast.core.errors import RollcastError, warn
+from rollcast.data.logs.cells import as_plain
 from rollcast.data.logs.columns import matches
 
 SPACES = " "
-COMMENT = re.compile(r"^#(?![A-Z/0]+[!?]|N/A|[,;\t]).*", re.MULTILINE)  # but not #N/A or #REF!
+COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/?[AV]\b|#*[,;\t])")  # but not #N/A or #REF!
 
 _SEPARATORS = ("\t", ";", "|", ",")  # of two that do equally well, the earlier is right
-_NUMBER = r"[-+]?([.,]?\d+|\d+([.,]\d+)+|\d+\.)(e[-+]?\d+)?"
-_STAMP = r"(\d+[-/.]\d+[-/.]\d+[T ]?)?(\d+:\d[-+\d:.Z]*( [AP]M)?)?"
-_VALUE = re.compile(f"{_NUMBER}|{_STAMP}|true|false", re.IGNORECASE)
+_STAMP = re.compile(r"(\d+[-/. ]\w+[-/. ]\d+[T_ ]?)?(\d+:\d[-+\d:.Z]*( [AP]M)?|\d{6})?", re.I)
 _WORD = re.compile(r'"[^"]*"|[^ \t]+(?:[ \t]+[\[(][^\])]*[\])])?')  # a name keeps its unit
 _JUDGED_LINES = 50
 
@@ -23,22 +22,28 @@ _JUDGED_LINES = 50
 class Dialect:
     separator: str
     header: list[str]  # "" for each column of a file with no header
+    units: list[str]
     skipped: int  # lines above the first row
-    is_ragged: bool = False  # rows usually end before the last column
+    width: int  # the cells in most rows
+    is_ragged: bool  # rows usually end before the last column
 
 
-def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
+def find_dialect(lines: list[str], wanted: list[str], name: str, separator: str = "") -> Dialect:
     """From a file's first `lines` and the names of the columns `wanted` from it."""
-    body = [line for line in lines if line.strip(' \t,;|"') and not COMMENT.match(line)]
+    filled = [line for line in lines if line.strip(' \t,;|"')]
+    comments = {line for line in filled if COMMENT.match(line)}
+    if filled and filled[0] not in comments and comments >= set(filled[1:]):
+        comments = set()  # each row begins with a cell such as #3
+    body = [line for line in filled if line not in comments]
     if not body:
         raise RollcastError(f"{name} is empty")
     if body[0].lstrip().startswith(("{", "[{", "<?xml")) or body[0].strip() == "[":
         raise RollcastError(f"{name} looks like JSON or XML; save it as CSV or Parquet")
     judged = body[len(body) // 2 :][-_JUDGED_LINES:]  # the later lines are clear of any title
-    separator = _find_separator(judged)
-    typical = median_high(_count_values(_split(line, separator)) for line in judged)
+    separator = separator or _find_separator(judged)
+    typical = median_high(_count_values(split(line, separator)) for line in judged)
     rows = [
-        _split(
+        split(
             line.lstrip("#%") if line[1:2] != separator or separator == SPACES else line, separator
         )
         for line in lines
@@ -46,7 +51,7 @@ def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
 
     names = [column for column in wanted if not column.isdecimal()]
     is_row = [
-        _is_row(cells, typical) and not COMMENT.match(line)
+        _is_row(cells, typical) and line not in comments
         for line, cells in zip(lines, rows, strict=True)
     ]
     # Settings above the header can look like rows; a line that has the wanted names settles it.
@@ -59,21 +64,22 @@ def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
     first = is_row.index(True) if any(is_row) else len(rows)
     widths = [len(cells) for cells, row in zip(rows, is_row, strict=True) if row] or [1]
     width = max(widths)
-    is_ragged = median_high(widths) < width
+    shape = median_high(widths), median_high(widths) < width
     if any(found):
         best = [i for i, count in enumerate(found) if count == max(found)]
-        top = min(best, key=lambda i: (abs(len(rows[i]) - width), bool(COMMENT.match(lines[i]))))
+        top = min(best, key=lambda i: (abs(len(rows[i]) - width), lines[i] in comments))
     elif above := [i for i in range(first) if 2 * sum(map(bool, rows[i])) > width]:
         top = min(above, key=lambda i: abs(len(rows[i]) - width))
         if not names:
-            return Dialect(separator, _padded(rows[top], width), first, is_ragged)
+            units = rows[top + 1] if top + 1 < first else []
+            return Dialect(separator, _padded(rows[top], width), units, first, *shape)
     elif _numbers_columns(rows[first:]):
         warn(f"{name}, line {first + 1} counts the columns from 0, and is taken for a header")
         top = first
     elif not any(is_row):
         raise RollcastError(f"{name} has no rows of numbers in its first {len(lines)} lines")
     else:
-        return Dialect(separator, [""] * width, first, is_ragged)
+        return Dialect(separator, [""] * width, [], first, *shape)
 
     header, skipped = rows[top], top + 1
     while skipped < min(first, top + 3, len(rows)) and _is_units(rows[skipped]):
@@ -85,23 +91,27 @@ def find_dialect(lines: list[str], wanted: list[str], name: str) -> Dialect:
                 f"{name}, line {top + 1} has {len(rows[top])} names for {width} columns; "
                 "put names that hold spaces in quotes, or separate the columns with commas"
             )
-    return Dialect(separator, header, skipped, is_ragged)
+    return Dialect(separator, header, rows[top + 1] if skipped > top + 1 else [], skipped, *shape)
 
 
-def _split(line: str, separator: str) -> list[str]:
+def split(line: str, separator: str) -> list[str]:
     if separator == SPACES:
         return [word.strip('"') for word in _WORD.findall(line)]
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
 
+def is_value(cell: str) -> bool:
+    return bool(cell and (as_plain(cell) or _STAMP.fullmatch(cell)))
+
+
 def _count_values(cells: list[str]) -> int:
-    return sum(bool(cell and _VALUE.fullmatch(cell)) for cell in cells)
+    return sum(map(is_value, cells))
 
 
 def _find_separator(lines: list[str]) -> str:
     def values_and_words(separator: str) -> tuple[int, int]:
-        rows = [cells for line in lines if len(cells := _split(line, separator)) > 1]
+        rows = [cells for line in lines if len(cells := split(line, separator)) > 1]
         if 2 * len(rows) < len(lines):
             return -1, 1
         values = sum(map(_count_values, rows))
@@ -124,7 +134,9 @@ def _is_row(cells: list[str], typical: int) -> bool:
 
 
 def _is_units(cells: list[str]) -> bool:
-    return not _count_values(cells) and not any(cell.lower() == "nan" for cell in cells)
+    return not _count_values(cells) and not any(
+        cell.strip("-–—") and as_plain(cell) == "" for cell in cells
+    )
 
 
 def _numbers_columns(rows: list[list[str]]) -> bool:

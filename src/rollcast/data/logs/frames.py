@@ -1,82 +1,187 @@
-"""Logs with one column per signal: data frames, Parquet, and parsed text."""
+"""Logs in rows and columns, from any format: a column for each signal, or a row for each value."""
 
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
-from jaxtyping import Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
+from rollcast.core.errors import RollcastError
 from rollcast.data.layout import Layout
-from rollcast.data.logs.cells import as_text, to_numbers
-from rollcast.data.logs.columns import pick_columns
+from rollcast.data.logs.cells import EMPTY, as_text, to_numbers
+from rollcast.data.logs.columns import MissingColumn, find_column, heading, matches, offer
+from rollcast.data.logs.ordering import without_copies, without_totals
 from rollcast.data.logs.spec import LogSpec
-from rollcast.data.logs.stamps import to_times
-from rollcast.data.logs.table import Source, Table, place
+from rollcast.data.logs.stamps import to_times, usual_step
+from rollcast.data.logs.table import Heading, Rows, Source, Table
+
+_CLOCK = re.compile(r"(t|(date ?)?time ?(stamp)?|zeit|sec(ond)?s?|elapsed)(_m?s)?", re.I)
+_STAMP = re.compile(r"\d+[-/.]\w+[-/.]\d+|.*\d:\d\d")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    header: Sequence[str]  # "" for a column with no name
+    first_row: Sequence[str]
+    # The columns at some positions, and at others that are of no use but as a clock.
+    read: Callable[[list[int], list[int]], tuple[Rows, dict[int, pd.Series]]]
+    units: Sequence[str] = ()
+    separator: str = ","
 
 
 def open_frame(frame: pd.DataFrame, spec: LogSpec, name: str) -> Source:
+    return Source(len(frame), lambda: tabulate(_as_sheet(frame, spec, name), spec))
+
+
+def open_parquet(path: Path, spec: LogSpec, name: str) -> Source:
+    def read() -> list[Table]:
+        stored = pq.read_schema(path).names
+        found = [matches(one, stored) for one in spec.names]
+        used = {stored[i] for one in found for i in one} | set(filter(_CLOCK.fullmatch, stored))
+        with pq.ParquetFile(path) as file:  # positions, and the message for a miss, need them all
+            table = file.read(sorted(used) if all(found) else None, use_pandas_metadata=True)
+        return open_frame(table.to_pandas(), spec, name).read()
+
+    return Source(pq.read_metadata(path).num_rows, read)
+
+
+def _as_sheet(frame: pd.DataFrame, spec: LogSpec, name: str) -> Sheet:
     header = [str(label) for label in frame.columns]
     if frame.columns.equals(pd.RangeIndex(len(header))):
         header = [""] * len(header)
     columns = [frame.iloc[:, position] for position in range(len(header))]
     for level, label in enumerate(frame.index.names):  # time is often the index
+        cells = pd.Series(frame.index.get_level_values(level))
+        if label is None and cells.dtype.kind in "mM" and not matches(spec.time or "time", header):
+            label = spec.time or "time"
         if label is not None and str(label) not in header:
-            header.append(str(label))
-            columns.append(pd.Series(frame.index.get_level_values(level)))
-    layout, positions = pick_columns(header, spec, name)
-    return Source(len(frame), lambda: tabulate([columns[i] for i in positions], layout, spec, name))
+            header, columns = [*header, str(label)], [*columns, cells]
+
+    def read(used: list[int], clocks: list[int]) -> tuple[Rows, dict[int, pd.Series]]:
+        cells = {i: columns[i].reset_index(drop=True) for i in used + clocks}
+        return Rows(name, np.arange(len(frame))), cells
+
+    return Sheet(name, header, ["".join(map(str, cells.head(1))) for cells in columns], read)
 
 
-def open_parquet(path: Path, spec: LogSpec, name: str) -> Source:
-    header = pq.read_schema(path).names
-    layout, positions = pick_columns(header, spec, name)
+def tabulate(sheet: Sheet, spec: LogSpec) -> list[Table]:
+    name, header = sheet.name, sheet.header
+    if not spec.state or not spec.action:
+        raise RollcastError(
+            f"{name}: say which columns to use, with --state and --action; {offer(header)}"
+        )
+    extras = spec.extras
+    # A model remembers these, and its plan may still have a column for each signal.
+    untagged = spec.tag and not spec.tag.isdecimal() and not matches(spec.tag, header)
+    if untagged and any(matches(signal, header) for _, signal in spec.signals):
+        del extras["tag"], extras["value"]
+    at = {role: find_column(column, header, role, name) for role, column in extras.items()}
+    found, lacks = ({}, None) if "tag" in at else _find_signals(header, spec, name)
+    clocks = [] if spec.time else _likely_clocks(sheet)
+    rows, cells = sheet.read([*found.values(), *at.values()], clocks)
+    named = {role: cells[position].rename(extras[role]) for role, position in at.items()}
+    units = dict(enumerate(sheet.units))
+    headings = {column: heading(header[i], units.get(i, "")) for column, i in found.items()}
+    everywhere = slice(None)
+    groups: list[tuple[Any, dict[int, pd.Series]]]
+    groups = [(everywhere, {column: cells[position] for column, position in found.items()})]
+    if "tag" in at:
+        codes, tags = pd.factorize(as_text(named["tag"]).str.removesuffix(".0"))
+        found, lacks = _find_signals(list(tags), spec, name, "tag")
+        headings = {column: heading(tags[code]) for column, code in found.items()}
+        groups = [(codes == code, {column: named["value"]}) for column, code in found.items()]
 
-    def read() -> Table:
-        used = [header[position] for position in positions]
-        with pq.ParquetFile(path) as file:
-            stored = file.read(columns=list(dict.fromkeys(used)))
-        return tabulate([stored[column].to_pandas() for column in used], layout, spec, name)
-
-    return Source(pq.read_metadata(path).num_rows, read)
-
-
-def tabulate(
-    columns: list[pd.Series],
-    layout: Layout,
-    spec: LogSpec,
-    name: str,
-    lines: Int[np.ndarray, " rows"] | None = None,
-    decimal: str = ".",
-) -> Table:
-    """`columns` holds the cells of each of `spec.columns`."""
-
-    def where(row: int) -> str:
-        return place(name, row, None if lines is None else lines[row])
-
-    columns = [cells.rename(label) for cells, (_, label) in zip(columns, spec.columns, strict=True)]
-    n_state, n_signal = layout.n_state, layout.n_state + layout.n_action
-    rows = np.arange(len(columns[0]))
-    order: slice | Int[np.ndarray, " rows"] = slice(None)
-    times = epoch = episodes = None
-    if spec.time is not None:
-        times, epoch = to_times(columns[n_signal], where, decimal)
-    if spec.episode is not None:
-        episodes, order = identify_episodes(columns[-1])
-    signals = np.empty((len(rows), n_signal))
-    for position, cells in enumerate(columns[:n_signal]):
-        signals[:, position] = to_numbers(cells, where, decimal)[order]
-    return Table(
-        name,
-        layout,
-        signals[:, :n_state],
-        signals[:, n_state:],
-        rows[order],
-        lines=None if lines is None else lines[order],
-        times=None if times is None else times[order],
+    stamps = to_times(rows, named["time"]) if spec.time else None
+    columns = [
+        (rows.take(which), values[which].rename(spec.signals[column][1]))
+        for which, group in groups
+        for column, values in group.items()
+    ]
+    timed = [(rows, named["time"])] if spec.time and not stamps else []
+    numbers = to_numbers(columns + timed, sheet.separator)
+    times, epoch = (numbers.pop(), None) if timed else stamps or (None, None)
+    if spec.time:
+        own = heading(header[at["time"]], units.get(at["time"], ""))
+        headings[-1] = own if timed else Heading(own.name, "s")
+    ids, order = identify_episodes(named["episode"]) if spec.episode else (None, everywhere)
+    blank = Table(
+        **vars(rows),
+        layout=Layout(spec.state, spec.action, history=spec.history),
+        columns=(),
+        signals=np.empty((len(rows), 0)),
+        header=header,
+        headings=headings,
+        times=times,
         epoch=epoch,
-        episodes=None if episodes is None else episodes[order],
+        episodes=ids,
+        lacks=lacks,
     )
+    if "tag" in at:
+        parts = zip(groups, numbers, strict=True)
+        return [
+            without_copies(replace(blank.take(which), columns=tuple(group), signals=one[:, None]))
+            for (which, group), one in parts
+        ]
+    table = replace(blank, columns=tuple(found), signals=np.stack(numbers).T)
+    for position in clocks:
+        if (clock := _as_clock(cells[position])) is not None:
+            table = without_copies(replace(table, times=clock).take(order))
+            why = f"a clock that runs backwards; give --time '{header[position] or position}'"
+            backwards = np.append(False, table.steps() < 0)
+            table.refuse_first(backwards, cells[position].rename(header[position])[table.rows], why)
+            return [without_totals(replace(table, times=None))]
+    return [without_copies(without_totals(table.take(order)))]
+
+
+def _find_signals(
+    labels: Sequence[str], spec: LogSpec, name: str, kind: str = "column"
+) -> tuple[dict[int, int], MissingColumn | None]:
+    """Where each signal is. With a clock, some may be in other logs."""
+    found: dict[int, int] = {}
+    lacks = None
+    for column, (role, signal) in enumerate(spec.signals):
+        try:
+            position = find_column(signal, labels, role, name, kind)
+        except MissingColumn as error:
+            lacks = lacks or error
+            continue
+        for other in (spec.signals[c] for c, place in found.items() if place == position):
+            raise RollcastError(
+                f"{name}: --{other[0]} '{other[1]}' and --{role} '{signal}' are one {kind}"
+            )
+        found[column] = position
+    if not found and kind == "column" and any(labels) and len(labels) > 2:
+        raise RollcastError(f"{lacks}. If each row has a tag and its value, give --tag and --value")
+    if lacks and not (found and spec.time):
+        raise lacks
+    return found, lacks
+
+
+def _likely_clocks(sheet: Sheet) -> list[int]:
+    columns = enumerate(zip(sheet.header, sheet.first_row, strict=False))
+    return [
+        position
+        for position, (label, cell) in columns
+        if _CLOCK.fullmatch(heading(label).name) or _STAMP.match(cell)
+    ]
+
+
+def _as_clock(cells: pd.Series) -> Float[np.ndarray, " rows"] | None:
+    """The times of a column that plainly holds some: most of its moves are alike."""
+    rows = Rows("", np.arange(len(cells)))
+    with suppress(RollcastError):
+        times = (to_times(rows, cells) or to_numbers([(rows, cells)]))[0]
+        moves = np.diff(times)[np.abs(np.diff(times)) > 0]
+        if len(moves) and np.mean(np.abs(moves / (usual_step(moves) or np.inf) - 1) < 0.3) > 0.7:
+            return times
+    return None
 
 
 def identify_episodes(
@@ -84,8 +189,9 @@ def identify_episodes(
 ) -> tuple[Shaped[np.ndarray, " rows"], slice | Int[np.ndarray, " rows"]]:
     """Each row's id as text, "" where empty, and an order that puts episodes' rows together."""
     codes, ids = pd.factorize(cells)
-    tidy = as_text(pd.Series(ids)).str.removesuffix(".0").fillna("")
+    tidy = as_text(pd.Series(ids)).str.normalize("NFC").str.removesuffix(".0")
+    tidy = tidy.mask(tidy.str.fullmatch(f"({EMPTY})", case=False), "")
     names = np.append(tidy.to_numpy(object), "")  # for the code of NA, which is -1
     # An id that comes back after a while is a new episode; ids that take turns ran side by side.
-    take_turns = np.count_nonzero(np.diff(codes)) > len(codes) / 2 and (codes >= 0).all()
+    take_turns = np.count_nonzero(np.diff(codes)) > len(codes) / 2 and (names[codes] != "").all()
     return names[codes], np.argsort(codes, kind="stable") if take_turns else slice(None)

@@ -13,6 +13,7 @@ from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Source, Table
 
 PREFIX = "minari:"
+_INSTALL = "pip install 'minari[hdf5,hf]'"
 
 
 def locate_minari(dataset_id: str) -> Path:
@@ -21,7 +22,7 @@ def locate_minari(dataset_id: str) -> Path:
         raise RollcastError(
             f"there is no Minari data set '{dataset_id}' in {root}; "
             f"get it first, with `minari download {dataset_id}`, which comes with "
-            "`pip install 'rollcast[minari]'`"
+            f"`{_INSTALL}`"
         )
     return root / dataset_id
 
@@ -43,7 +44,7 @@ def open_minari(folder: Path, spec: LogSpec, name: str) -> Source:
         dataset = minari.MinariDataset(folder)
     except ImportError as error:
         raise RollcastError(
-            f"{name} is a Minari data set, which needs `pip install 'rollcast[minari]'` ({error})"
+            f"{name} is a Minari data set, which needs `{_INSTALL}` ({error})"
         ) from None
     except (AssertionError, KeyError, TypeError, ValueError) as error:
         raise RollcastError(
@@ -59,7 +60,15 @@ def open_minari(folder: Path, spec: LogSpec, name: str) -> Source:
                 "only flat vectors are read, so pass what you need as (states, actions) arrays"
             )
 
-    def read() -> Table:
+    space, choices = dataset.action_space, tuple[int, ...]()
+    if isinstance(space, Discrete):
+        choices = tuple(range(space.start, space.start + space.n))
+        if spec.stride > 1:
+            raise RollcastError(
+                f"{name}: its actions are discrete, so --stride cannot average them"
+            )
+
+    def read() -> list[Table]:
         episodes = [episode for episode in dataset.iterate_episodes() if len(episode.actions)]
         if not episodes:
             raise RollcastError(f"{name} has no episodes")
@@ -73,7 +82,8 @@ def open_minari(folder: Path, spec: LogSpec, name: str) -> Source:
             "terminals": last & np.concatenate([e.terminations for e in episodes]).astype(bool),
             "timeouts": last,
         }
-        table = open_arrays(arrays, spec, name).read()
-        return replace(table, episodes=np.repeat([e.id for e in episodes], lengths)[table.rows])
+        (table,) = open_arrays(arrays, spec, name).read()
+        ids = np.repeat([e.id for e in episodes], lengths)[table.rows]
+        return [replace(table, episodes=ids, layout=replace(table.layout, choices=choices))]
 
     return Source(int(dataset.total_steps), read)

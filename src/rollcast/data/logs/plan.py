@@ -4,15 +4,17 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+import pandas as pd
+from jaxtyping import Bool, Float, Int
 
-from rollcast.core.errors import RollcastError
+from rollcast.core.errors import RollcastError, warn
 from rollcast.data.layout import Layout
+from rollcast.data.logs.assembly import Known, assemble
 from rollcast.data.logs.breaks import Breaks, find_breaks
 from rollcast.data.logs.clock import check_sample_time
 from rollcast.data.logs.columns import MissingColumn
 from rollcast.data.logs.regrid import DIGITS, SLACK, actions_over, positions, states_at
-from rollcast.data.logs.sources import LogSource, read_tables
+from rollcast.data.logs.sources import LogSources
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Table
 
@@ -22,34 +24,44 @@ class Plan:
     states: Float[np.ndarray, "history_and_now state"]
     actions: Float[np.ndarray, "history_and_horizon action"]
     start_row: int  # of the latest state used
-    times: Shaped[np.ndarray, " horizon"] | None  # numbers; datetime64 for a column of dates
+    times: pd.Index | None  # numbers; dates, in their own zone, for a column of dates
     layout: Layout
 
 
 def read_plan(
-    log: LogSource,
+    log: LogSources,
     spec: LogSpec,
     horizon: int,
-    sample_time: float | None = None,
+    known: Known | None = None,
     start: int | None = None,
 ) -> Plan:
     """Start at the row `start`, or where states end and actions go on, or as early as possible."""
     if horizon < 1:
         raise RollcastError(f"--horizon must be at least 1, not {horizon}")
-    table = _read_table(log, spec)
+    try:
+        (table, *others), _, notes = assemble(log, spec, known, is_plan=True)
+    except MissingColumn as error:
+        if error.role != "episode":  # a plan is one episode, so it need not say which
+            raise
+        return read_plan(log, spec.model_copy(update={"episode": None}), horizon, known, start)
+    if others:
+        raise RollcastError(f"a plan is one run, but {table.name} and {others[0].name} are two")
+    sample_time = known.sample_time if known else None
     breaks = find_breaks(table, spec.resample)
     check_sample_time(table.name, breaks.clock, sample_time)
+    for note in (note for notebook in notes for note in notebook if note.warns):
+        warn(str(note))
     if not breaks.observed.any():
         why = f" ({breaks.explain(0)})" if len(table) else ""
         raise RollcastError(f"{table.name} has no complete row to start from{why}")
 
     # A row's action lasts until the next row. Where none follows, it lasts as long as is usual.
     spans = breaks.clock.spans
-    known = breaks.in_time
+    timed = breaks.in_time
     if table.times is not None:
-        known = known & np.isfinite(np.diff(table.times))
-    usual = float(np.median(spans[known])) if spec.resample and known.any() else 1.0
-    axis = positions(np.append(np.where(known, spans, usual), usual))
+        timed = timed & np.isfinite(np.diff(table.times))
+    usual = float(np.median(spans[timed])) if spec.resample and timed.any() else 1.0
+    axis = positions(np.append(np.where(timed, spans, usual), usual))
     oldest = _run_starts(breaks.transitions)
     planned = breaks.in_time & breaks.acted[:-1] & breaks.acted[1:]
     newest = len(table) - 1 - _run_starts(planned[::-1])[::-1]
@@ -61,7 +73,7 @@ def read_plan(
     def rows_in(steps: int) -> int:
         return math.ceil(steps * spec.stride / usual - SLACK)
 
-    row = _choose_start(breaks, has_past, has_future, start)
+    row = _choose_start(breaks, has_past, has_future, start, spec.action_shift)
     if not has_past[row]:
         raise RollcastError(
             f"{table.place(row)}: the forecast needs {rows_in(spec.history)} "
@@ -87,15 +99,6 @@ def read_plan(
     )
 
 
-def _read_table(log: LogSource, spec: LogSpec) -> Table:
-    try:
-        return next(read_tables([log], spec))
-    except MissingColumn as error:
-        if error.role != "episode":  # a plan is one episode, so it need not say which
-            raise
-        return _read_table(log, spec.model_copy(update={"episode": None}))
-
-
 def _run_starts(linked: Bool[np.ndarray, " steps"]) -> Int[np.ndarray, " rows"]:
     """For each row, the first row from which every step up to it is `linked`."""
     return np.maximum.accumulate(np.arange(len(linked) + 1) * np.append(True, ~linked))
@@ -106,6 +109,7 @@ def _choose_start(
     has_past: Bool[np.ndarray, " rows"],
     has_future: Bool[np.ndarray, " rows"],
     start: int | None,
+    shift: int = 0,
 ) -> int:
     table = breaks.table
     if start is not None:
@@ -119,7 +123,7 @@ def _choose_start(
         return row
     stated = ~np.isnan(table.states).any(axis=1)
     latest = int(np.flatnonzero(stated)[-1])
-    if breaks.acted[latest + 1 :].any():
+    if breaks.acted[latest + (not shift) :].any():
         return _choose_start(breaks, has_past, has_future, int(table.rows[latest]))
     # Failing a row that has both, the one that comes nearest explains what is lacking.
     candidates = (has_past & has_future, has_past)
@@ -128,10 +132,10 @@ def _choose_start(
 
 def _forecast_times(
     table: Table, row: int, sample_time: float | None, stride: int, horizon: int
-) -> Shaped[np.ndarray, " horizon"] | None:
+) -> pd.Index | None:
     if table.times is None or sample_time is None:
         return None
     times = table.times[row] + sample_time * stride * np.arange(1, horizon + 1)
     if table.epoch is None:
-        return times.round(9 - math.floor(math.log10(sample_time)))
-    return table.epoch + np.round(times * 1e6).astype("timedelta64[us]")
+        return pd.Index(times.round(9 - math.floor(math.log10(sample_time))))
+    return table.epoch + pd.to_timedelta(np.round(times * 1e6).astype("timedelta64[us]"))

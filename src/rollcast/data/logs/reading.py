@@ -4,20 +4,25 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Int
 
 from rollcast.core.errors import RollcastError, warn
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
+from rollcast.data.logs.assembly import Known, assemble
 from rollcast.data.logs.breaks import Breaks, find_breaks
 from rollcast.data.logs.clock import Clock, check_sample_time
 from rollcast.data.logs.limits import check_rows
 from rollcast.data.logs.regrid import DIGITS, SLACK, actions_over, positions, states_at
-from rollcast.data.logs.sources import LogSources, read_tables
+from rollcast.data.logs.sources import LogSources
 from rollcast.data.logs.spec import LogSpec
-from rollcast.data.logs.table import Table
+from rollcast.data.logs.table import Heading, Table
+from rollcast.data.notes import Note
 
 __all__ = ["LogSources", "Logs", "read_logs"]
+
+Ends = Int[np.ndarray, " episodes"]
 
 _FAULTS_SHOWN = 3
 
@@ -27,44 +32,54 @@ class Logs:
     layout: Layout
     episodes: list[Episode]  # at the model's step
     labels: list[str]  # one for each episode
+    starts: list[float | pd.Timestamp]  # each episode's first time or, with no clock, its row
     sample_time: float | None  # of the rows before the stride
+    stride: int
+    headings: dict[int, Heading]  # of the states, then the actions; the time's is at -1
+    notes: list[Note]
 
 
-def read_logs(logs: LogSources, spec: LogSpec, sample_time: float | None = None) -> Logs:
-    """Read one log or several. `sample_time`, a fitted model's, is the only one accepted."""
+def read_logs(logs: LogSources, spec: LogSpec, known: Known | None = None) -> Logs:
+    """Read one log or several, which must be like those that are `known`."""
+    tables, headings, notebooks = assemble(logs, spec, known)
     episodes: list[Episode] = []
     labels: list[str] = []
-    layouts: list[tuple[str, Layout]] = []
+    starts: list[float | pd.Timestamp] = []
     clocks: list[tuple[str, Clock]] = []
     faults: list[str] = []
     doubts: dict[str, str] = {}  # the first of each kind
     unused: list[str] = []
     n_faults = n_steps = 0
-    for table in read_tables(logs, spec):
-        layouts.append((table.name, table.layout))
-        _check_same_columns(layouts[0], layouts[-1])
+    for table in tables:
         breaks = find_breaks(table, spec.resample)
         if breaks.clock.sample_time is not None:
             clocks.append((table.name, breaks.clock))
-            check_sample_time(table.name, breaks.clock, sample_time)
+            check_sample_time(table.name, breaks.clock, known.sample_time if known else None)
             _check_same_rate(clocks[0], clocks[-1])
         rows = breaks.faults()
         faults += [breaks.explain(row) for row in rows[: _FAULTS_SHOWN - len(faults)]]
         n_faults += len(rows)
+        _note_breaks(breaks, rows, spec)
         doubts = _doubts(breaks, spec) | doubts
-        found, names = _cut(breaks, spec, n_steps)
+        found, first, last = _cut(breaks, spec, n_steps)
         n_steps += sum(map(len, found))
         episodes += found
-        labels += names
+        labels += _labels(table, first, last)
+        times = (table.rows if table.times is None else table.times)[first]
+        starts += list(times if table.epoch is None else table.epoch + pd.to_timedelta(times, "s"))
         unused += [] if found else [table.name]
 
     more = f"; and {n_faults - len(faults):,} more" if n_faults > len(faults) else ""
     splits = "; ".join(faults) + more
     if not episodes:
-        subject = layouts[0][0] if len(layouts) == 1 else "the logs"
+        subject = tables[0].name if len(tables) == 1 else "the logs"
         raise RollcastError(
             f"no transition in {subject}: {_need(spec)}" + (splits and f" ({splits})")
         )
+    notes = [note for notebook in notebooks for note in notebook]
+    for what, count in Counter(note.what for note in notes if note.warns).items():
+        others = f"; likewise in {count - 1} more" if count > 1 else ""
+        warn(f"{next(note for note in notes if note.what == what)}{others}")
     if faults:
         warn(f"{splits}. The episode is split there")
     if unused:
@@ -73,11 +88,26 @@ def read_logs(logs: LogSources, spec: LogSpec, sample_time: float | None = None)
     for doubt in doubts.values():
         warn(doubt)
     rates = sorted(clock.sample_time for _, clock in clocks if clock.sample_time is not None)
-    return Logs(layouts[0][1], episodes, labels, rates[len(rates) // 2] if rates else None)
+    sample_time = rates[len(rates) // 2] if rates else None
+    return Logs(
+        tables[0].layout, episodes, labels, starts, sample_time, spec.stride, headings, notes
+    )
 
 
-def _cut(breaks: Breaks, spec: LogSpec, steps_so_far: int) -> tuple[list[Episode], list[str]]:
-    """A table's episodes and their labels. All of them are moved to the model's step at once."""
+def _note_breaks(breaks: Breaks, faults: Int[np.ndarray, " faults"], spec: LogSpec) -> None:
+    table, linked = breaks.table, breaks.transitions
+    table.note(faults, "the episode is split here, at an empty cell or a jump in time")
+    alone = ~(np.append(linked, False) | np.append(False, linked))[: len(table)]
+    table.note(alone, "passed over: incomplete, or part of no transition")
+    if spec.resample is None:
+        skipped = np.flatnonzero(linked & (breaks.clock.spans > 1.5))
+        table.note(skipped, "samples were skipped after this, and are interpolated")
+    else:
+        table.note(slice(None), f"resampled to a sample time of {spec.resample:g}")
+
+
+def _cut(breaks: Breaks, spec: LogSpec, steps_so_far: int) -> tuple[list[Episode], Ends, Ends]:
+    """A table's episodes, moved to the model's step at once, and their first and last rows."""
     table = breaks.table
     first, last = breaks.stretches()
     axis = positions(np.where(breaks.transitions, breaks.clock.spans, 1))
@@ -85,7 +115,7 @@ def _cut(breaks: Breaks, spec: LogSpec, steps_so_far: int) -> tuple[list[Episode
     check_rows(steps_so_far + n_steps.sum(), f"{table.name}, filled and resampled")
     first, last, n_steps = (values[n_steps > 0].astype(int) for values in (first, last, n_steps))
     if not len(first):
-        return [], []
+        return [], first, last
 
     sizes = n_steps + 1
     ends = np.cumsum(sizes)
@@ -102,12 +132,10 @@ def _cut(breaks: Breaks, spec: LogSpec, steps_so_far: int) -> tuple[list[Episode
         Episode(states[start:end], actions[start : end - 1], bool(ended), None, bool(continues))
         for start, end, ended, continues in facts.tolist()
     ]
-    return episodes, _labels(table, first, last)
+    return episodes, first, last
 
 
-def _labels(
-    table: Table, first: Int[np.ndarray, " episodes"], last: Int[np.ndarray, " episodes"]
-) -> list[str]:
+def _labels(table: Table, first: Ends, last: Ends) -> list[str]:
     labels = [table.name] * len(first)
     if table.episodes is not None:
         labels = [f"{table.name}, episode {id_}" for id_ in table.episodes[first].tolist()]
@@ -122,26 +150,17 @@ def _labels(
 
 def _doubts(breaks: Breaks, spec: LogSpec) -> dict[str, str]:
     table, doubts = breaks.table, {}
-    for angle in table.layout.angles:
-        values = table.states[breaks.observed, angle]
-        largest = np.abs(values).max(initial=0)
-        # Radians that count whole turns grow large too, but smoothly.
-        if largest > 4 * np.pi and (
-            largest <= 360 or np.median(np.abs(np.diff(values, prepend=0))) > np.pi
-        ):
-            name = table.layout.state_names[angle]
-            doubts[f"angle {name}"] = (
-                f"{table.name}: the angle '{name}' reaches {largest:.4g}, which looks like "
-                "degrees; unless it counts whole turns, convert it to radians"
-            )
-    filled = (breaks.clock.spans[breaks.transitions] - 1).sum()
+    filled = (breaks.clock.spans[breaks.transitions] - 1).clip(0).sum()
     if spec.resample is None and filled > max(0.05 * len(table), 5):
         doubts["filled"] = (
             f"{table.name}: {filled:,.0f} skipped samples are interpolated among {len(table):,} "
             "rows; if the sample time varies, choose a longer one with --resample"
         )
     if table.times is None and table.lines is not None:
-        passed_over = breaks.transitions & (np.diff(table.lines - table.rows) > 0)
+        blank = [n.numbers for n in table.notes if n.what.endswith(("empty", "a comment"))]
+        passed_over = breaks.transitions & np.isin(
+            table.lines[1:] - 1, np.concatenate([[], *blank])
+        )
         if 0 < passed_over.sum() < breaks.transitions.sum():  # else the file is double-spaced
             doubts["blank"] = (
                 f"{table.place(int(passed_over.argmax()) + 1)} is taken to follow from the row "
@@ -154,20 +173,6 @@ def _need(spec: LogSpec) -> str:
     if spec.resample is not None:
         return f"a step needs unbroken rows of one episode over {spec.stride * spec.resample:g}"
     return f"a step needs {spec.stride + 1} unbroken rows of one episode"
-
-
-def _check_same_columns(first: tuple[str, Layout], other: tuple[str, Layout]) -> None:
-    def show(name: str, layout: Layout) -> str:
-        angles = ", ".join(layout.state_names[angle] for angle in layout.angles)
-        columns = (
-            f"states {', '.join(layout.state_names)} and actions {', '.join(layout.action_names)}"
-        )
-        return f"{name} has {columns}" + (angles and f", with angles {angles}")
-
-    if first[1] != other[1]:
-        raise RollcastError(
-            f"{show(*first)}, but {show(*other)}; choose with --state, --action and --angle"
-        )
 
 
 def _check_same_rate(first: tuple[str, Clock], other: tuple[str, Clock]) -> None:

@@ -11,6 +11,8 @@ SLACK = 1e-5  # of a sample, which rounded time stamps may lose
 
 def positions(spans: Float[np.ndarray, " steps"]) -> Float[np.ndarray, " rows"]:
     """Where rows lie, in samples from the first."""
+    if (spans == 1).all():
+        return np.arange(len(spans) + 1.0)
     return np.concatenate([[0], np.cumsum(spans, dtype=np.longdouble).astype(float)]).round(DIGITS)
 
 
@@ -21,6 +23,8 @@ def states_at(
     turns: Turns,
 ) -> Float[np.ndarray, "points state"]:
     """Interpolated, with angles going the short way round. Rows on the grid stay as they are."""
+    if np.array_equal(axis, grid):
+        return states
     rows = np.searchsorted(axis, grid, side="right") - 1
     result = states[rows]
     between = np.flatnonzero(axis[rows] != grid)
@@ -40,6 +44,8 @@ def actions_over(
     grid: Float[np.ndarray, " points"],
 ) -> Float[np.ndarray, "points-1 action"]:
     """The mean from each grid point to the next, each action being held until the next row."""
+    if np.array_equal(axis, grid):
+        return actions[:-1]
     knots = np.union1d(grid, axis[(axis > grid[0]) & (axis < grid[-1])])
     rows = np.searchsorted(axis, knots[:-1], side="right") - 1
     starts, weights = np.searchsorted(knots, grid[:-1]), np.diff(knots)

@@ -1,34 +1,41 @@
 """Telling what kind of log each source is, and what to call it."""
 
+import csv
 import os
-import zipfile
+import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from jaxtyping import Shaped
 from numpy.typing import ArrayLike
+from python_calamine import CalamineError
+from scipy.io.matlab import MatReadError
 
 from rollcast.core.errors import RollcastError, describe, warn
 from rollcast.data.episode import Episode
 from rollcast.data.logs.arrays import as_array, open_arrays, open_npz
 from rollcast.data.logs.frames import open_frame, open_parquet
 from rollcast.data.logs.limits import check_bytes, check_rows
+from rollcast.data.logs.matlab import open_matlab
 from rollcast.data.logs.minari_data import PREFIX, locate_minari, minari_folder, open_minari
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Source, Table
 from rollcast.data.logs.text import open_text
+from rollcast.data.logs.workbooks import open_workbook
 
 LogSource: TypeAlias = (
     str
     | os.PathLike[str]
     | pd.DataFrame
+    | pa.Table
     | Mapping[str, ArrayLike]
     | Shaped[np.ndarray, "rows columns"]
     | Episode
@@ -36,18 +43,17 @@ LogSource: TypeAlias = (
 )
 LogSources: TypeAlias = LogSource | Sequence[LogSource]
 
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _UNREAD = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "a spreadsheet; save it as CSV in UTF-8"),
-    **dict.fromkeys((".gz", ".bz2", ".xz", ".zst"), "compressed; unpack it first"),
+    **dict.fromkeys((".xz", ".7z", ".rar"), "compressed; unpack it first"),
     **dict.fromkeys((".pkl", ".pickle"), "a pickle, which is never loaded; save it as npz or CSV"),
-    **dict.fromkeys(
-        (".mat", ".h5", ".hdf5", ".npy"), "not a format for logs; save it as npz or CSV"
-    ),
+    **dict.fromkeys((".h5", ".hdf5", ".npy"), "not a format for logs; save it as npz or CSV"),
 }
+_PARSERS_ERRORS = (OSError, EOFError, ValueError, csv.Error, struct.error, zlib.error)
 
 
-def read_tables(logs: LogSources, spec: LogSpec) -> Iterator[Table]:
-    """Each distinct log in turn, once the sizes of all of them have been checked."""
+def read_sources(logs: LogSources, spec: LogSpec) -> list[list[Table]]:
+    """Each distinct log, once the sizes of all of them have been checked."""
     given = _distinct([_locate(log) for log in _as_list(logs)])
     if not given:
         raise RollcastError("no logs were given")
@@ -58,10 +64,13 @@ def read_tables(logs: LogSources, spec: LogSpec) -> Iterator[Table]:
         sources.append((source, name))
         n_rows += source.n_rows
         check_rows(n_rows, name if len(sources) == 1 else f"the logs up to {name}")
+    tables = []
     for source, name in sources:
         with _reading(name):
-            table = source.read()
-        yield table
+            tables.append(source.read())
+        n_rows += 0 if source.n_rows else sum(map(len, tables[-1]))
+        check_rows(n_rows, f"the logs up to {name}")
+    return tables
 
 
 @contextmanager
@@ -70,14 +79,7 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except RollcastError:
         raise
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        zipfile.BadZipFile,
-        zlib.error,
-        pa.ArrowException,
-    ) as error:
+    except (*_PARSERS_ERRORS, BadZipFile, pa.ArrowException, CalamineError, MatReadError) as error:
         raise RollcastError(f"{name} cannot be read: {describe(error)}") from error
 
 
@@ -138,6 +140,8 @@ def _name(logs: list[Any]) -> list[str]:
 def _open(log: Any, spec: LogSpec, name: str) -> Source:
     if isinstance(log, Path):
         return _open_path(log, spec, name)
+    if hasattr(log, "__arrow_c_stream__") and not isinstance(log, pd.DataFrame | pd.Series):
+        log = pa.table(log).to_pandas()  # pyarrow's tables, and those of Polars
     if isinstance(log, pd.DataFrame):
         return open_frame(log, spec, name)
     if isinstance(log, Episode):
@@ -167,5 +171,9 @@ def _open_path(path: Path, spec: LogSpec, name: str) -> Source:
     check_bytes(path.stat().st_size, name)
     with path.open("rb") as file:
         signature = file.read(4)
+    if path.suffix.lower() in _WORKBOOKS and signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return open_workbook(path, spec, name)  # otherwise it is text, as many loggers write
+    if path.suffix.lower() == ".mat":
+        return open_matlab(path, spec, name)
     opener = {b"PAR1": open_parquet, b"PK\x03\x04": open_npz}.get(signature, open_text)
     return opener(path, spec, name)

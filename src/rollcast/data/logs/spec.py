@@ -50,6 +50,10 @@ class LogSpec(BaseModel):
     stride: Annotated[int, Field(ge=1, le=MAX_ROWS), Number] = 1
     history: Annotated[int, Field(ge=0, le=MAX_HISTORY), Number] = 0
     resample: Annotated[float, Field(gt=0, allow_inf_nan=False), Number] | None = None
+    action_shift: Annotated[int, Field(ge=0, le=MAX_HISTORY), Number] = 0
+    sheet: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    tag: Column = None
+    value: Column = None
 
     def __init__(self, /, **fields: Any) -> None:
         with validating("the log options"):
@@ -68,11 +72,21 @@ class LogSpec(BaseModel):
             raise ValueError(f"'{both[0]}' is given as both --state and --action")
         if self.resample is not None and self.time is None:
             raise ValueError("--resample needs --time, the column of time stamps")
+        if (self.tag or self.value) and not (self.tag and self.value and self.time):
+            raise ValueError("--tag and --value go together, and need --time")
         return self
 
     @property
-    def columns(self) -> list[tuple[str, str]]:
-        """The role and name of each column to be read."""
-        roles = {"state": self.state, "action": self.action}
-        roles |= {"time": _columns(self.time), "episode": _columns(self.episode)}
-        return [(role, name) for role, names in roles.items() for name in names]
+    def signals(self) -> list[tuple[str, str]]:
+        """The role and name of each state, then of each action."""
+        return [(role, name) for role in ("state", "action") for name in getattr(self, role)]
+
+    @property
+    def extras(self) -> dict[str, str]:
+        """The other columns to be read, by role."""
+        roles = ("time", "episode", "tag", "value")
+        return {role: name for role in roles if (name := getattr(self, role)) is not None}
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.state, *self.action, *self.extras.values()]

@@ -1,223 +1,180 @@
-"""Delimited text."""
+"""Delimited text: its lines sorted into rows and the rest, and the rows cut into cells."""
 
-import csv
-import io
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from rollcast.core.errors import RollcastError
-from rollcast.data.layout import Layout
-from rollcast.data.logs.cells import Place, as_text, refuse_first, to_numbers
-from rollcast.data.logs.columns import pick_columns
-from rollcast.data.logs.dialect import COMMENT, SPACES, Dialect, find_dialect
-from rollcast.data.logs.frames import tabulate
-from rollcast.data.logs.limits import MAX_LINE_CHARACTERS
+from rollcast.core.text import as_utf8
+from rollcast.data.logs.cells import PADDING, as_plain, proves_point
+from rollcast.data.logs.dialect import COMMENT, SPACES, Dialect, find_dialect, is_value, split
+from rollcast.data.logs.frames import Sheet, tabulate
+from rollcast.data.logs.limits import MAX_LINE_BYTES, check_bytes, check_rows
+from rollcast.data.logs.lines import HEAD_LINES, Lines
 from rollcast.data.logs.spec import LogSpec
-from rollcast.data.logs.stamps import holds_numbers
-from rollcast.data.logs.table import Source, Table, place
+from rollcast.data.logs.table import Rows, Source, Table
+from rollcast.data.notes import Note
 
-_BLOCK = 1 << 20
-_HEAD_LINES = 400
-_CELLS_AT_ONCE = 1_000_000  # unused columns are parsed too, to check the rows, but never kept
-_DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
-_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
-
-
-class _Lines(io.TextIOBase):
-    """A file as whole lines that each end in one LF, so that the parser's rows are its lines."""
-
-    def __init__(self, file: TextIO, name: str) -> None:
-        self._file, self._name = file, name
-
-    def next_lines(self, count: int) -> Iterator[str]:
-        while count and (line := self._tidy(self._rest_of_line())):
-            yield line.rstrip("\n").replace("\n", " ")
-            count -= 1
-
-    def read(self, size: int | None = -1) -> str:
-        text = self._tidy(self._file.read(size or -1) + self._rest_of_line())
-        return COMMENT.sub(" ", text) if "#" in text else text
-
-    def _rest_of_line(self) -> str:
-        line = self._file.readline(MAX_LINE_CHARACTERS)
-        if len(line) == MAX_LINE_CHARACTERS:
-            raise RollcastError(
-                f"{self._name} has a line of over {MAX_LINE_CHARACTERS:,} characters; "
-                "a log has one line for each sample"
-            )
-        return line
-
-    def _tidy(self, text: str) -> str:
-        if "\0" in text:
-            raise RollcastError(
-                f"{self._name} holds NUL bytes, so it is damaged or is not UTF-8 text; "
-                "save it as CSV in UTF-8"
-            )
-        if "\r" in text:
-            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-        return text.replace("−", "-").replace("\x1a", "")
-
-
-class _DecimalCommas(Exception):
-    """The file has to be parsed again, with the other decimal mark."""
+_FOOTER_LINES = 20
+_SUMMARY = re.compile(
+    r"(grand )?(totals?|sum(me)?|gesamt|average|avg|mean|median|min(imum)?|max(imum)?|std|count)\b",
+    re.IGNORECASE,
+)
 
 
 def open_text(path: Path, spec: LogSpec, name: str) -> Source:
-    with path.open("rb") as file:
-        start = file.read(_BLOCK)
-        newline = (
-            "\r" if start.count(b"\r") > 4 * start.count(b"\n") + 4 or b"\n" not in start else "\n"
-        )
-        blocks = iter(lambda: file.read(_BLOCK), b"")
-        n_lines = start.count(newline.encode()) + sum(b.count(newline.encode()) for b in blocks)
+    size = n_lines = 0
+    with pa.input_stream(path) as file:  # which unpacks it, if its name says so
+        while block := file.read(MAX_LINE_BYTES):
+            codes, size = np.frombuffer(block, np.uint8), size + len(block)
+            ends = int(np.count_nonzero(codes == ord("\n"))) or block.count(b"\r")
+            check_bytes(size, name)
+            check_rows((n_lines := n_lines + ends) - HEAD_LINES, name)
+            if not ends and len(block) == MAX_LINE_BYTES:
+                raise RollcastError(
+                    f"{name} has a line of over {MAX_LINE_BYTES:,} bytes; "
+                    "a log has one line for each sample"
+                )
 
-    @contextmanager
-    def opened() -> Iterator[_Lines]:
-        try:
-            with path.open(encoding="utf-8-sig", newline=newline) as file:
-                yield _Lines(file, name)
-        except UnicodeDecodeError as error:
-            raise RollcastError(
-                f"{name} is not UTF-8 text (it holds the byte {error.object[error.start]:#04x}); "
-                "save it as CSV in UTF-8"
-            ) from None
-        except csv.Error as error:
-            raise RollcastError(f"{name} is not a table of text: {error}") from None
+    def read() -> list[Table]:
+        with pa.input_stream(path) as file:
+            return read_lines(Lines(as_utf8(file.read(size)), name), spec)
 
+    return Source(n_lines - 1, read)
+
+
+def read_lines(lines: Lines, spec: LogSpec, separator: str = "") -> list[Table]:
     # Fewer lines of a very wide file are looked at.
-    n_head = int(np.clip(start.count(newline.encode()), 20, _HEAD_LINES)) + 1
-    with opened() as lines:
-        head = list(lines.next_lines(n_head))
-    dialect = find_dialect(head, [column for _, column in spec.columns], name)
-    layout, positions = pick_columns(dialect.header, spec, name)
-
-    def read(decimal: str = ".") -> Table:
-        try:
-            # Surplus cells, which pandas warns about, get a message of our own.
-            quiet = warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning)
-            with opened() as lines, quiet:
-                return _parse(lines, dialect, positions, layout, spec, name, decimal)
-        except _DecimalCommas:
-            return read(",")
-
-    return Source(n_lines - dialect.skipped, read)
+    n_head = int(np.clip(np.searchsorted(lines.starts, MAX_LINE_BYTES // 10), 20, HEAD_LINES))
+    head = [lines[index] for index in range(min(n_head, len(lines)))]
+    dialect = find_dialect(head, spec.names, lines.name, separator)
+    first = split(next(filter(None, head[dialect.skipped :]), ""), dialect.separator)
+    read = partial(_read, lines, dialect, first)
+    return tabulate(
+        Sheet(lines.name, dialect.header, first, read, dialect.units, dialect.separator), spec
+    )
 
 
-def _parse(
-    lines: _Lines,
-    dialect: Dialect,
-    positions: list[int],
-    layout: Layout,
-    spec: LogSpec,
-    name: str,
-    decimal: str,
-) -> Table:
-    parts: list[list[pd.Series]] = [[] for _ in positions]
-    roles, labels = zip(*spec.columns, strict=True)
-    as_written = positions[-1:] if spec.episode is not None else []
-    n_rows = 0
-    for chunk in _chunks(lines, dialect, as_written, name, decimal):
-
-        def where(row: int, chunk: pd.DataFrame = chunk, before: int = n_rows) -> str:
-            return place(name, before + row, chunk.index[row])
-
-        columns = [chunk[i].rename(label) for i, label in zip(positions, labels, strict=True)]
-        _check_widths(chunk, dialect, where)
-        if decimal == ".":
-            _check_commas(columns[: len(columns) - len(as_written)], dialect, where)
-        for role, part, cells in zip(roles, parts, columns, strict=True):
-            if role == "episode" or (
-                role == "time" and not holds_numbers((part or [cells])[0].head(99))
-            ):
-                part.append(cells.copy())
-            else:
-                part.append(pd.Series(to_numbers(cells, where, decimal), cells.index))
-        n_rows += len(chunk)
-    if not n_rows:
-        raise RollcastError(f"{name} has a header but no rows")
-    line_numbers = np.concatenate([cells.index for cells in parts[0]])
-    columns = [pd.concat(parts.pop(0), ignore_index=True) for _ in positions]
-    return tabulate(columns, layout, spec, name, line_numbers, decimal)
-
-
-def _chunks(
-    lines: _Lines, dialect: Dialect, as_written: list[int], name: str, decimal: str
-) -> Iterator[pd.DataFrame]:
-    """Rows that are not blank, indexed by line, with one spare column to catch surplus cells."""
-    list(lines.next_lines(dialect.skipped))
-    width = len(dialect.header) + 1
-    # At a row's ends a written NaN stays text, which tells it from a blank or a short row.
-    empty = {i: ["", "nan", "NaN", "NA"] if 0 < i < width - 2 else [""] for i in range(width)}
-    try:
-        for chunk in pd.read_csv(
-            lines,
-            sep=r"\s+" if dialect.separator == SPACES else dialect.separator,
-            names=range(width),
-            index_col=False,
-            dtype=dict.fromkeys(as_written, str),
-            na_values=empty,
-            keep_default_na=False,
-            decimal=decimal,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            low_memory=False,
-            chunksize=max(_CELLS_AT_ONCE // width, 1),
-        ):
-            chunk.index += dialect.skipped + 1
-            if len(chunk := chunk.dropna(how="all")):
-                yield chunk
-    except pd.errors.ParserError as error:
-        if surplus := re.search(r"line (\d+), saw (\d+)", str(error)):
-            raise RollcastError(
-                f"{name}, line {int(surplus[1]) + dialect.skipped} has {surplus[2]} cells, "
-                f"but the table has {width - 1} columns; correct or remove the line"
-            ) from None
-        if unclosed := re.search(r"inside string starting at row (\d+)", str(error)):
-            line = int(unclosed[1]) + dialect.skipped + 1
-            raise RollcastError(f"{name}, line {line} opens a quote that never closes") from None
-        raise RollcastError(f"{name} is not a table of text: {error}") from None
-
-
-def _check_widths(chunk: pd.DataFrame, dialect: Dialect, where: Place) -> None:
-    """Refuse rows whose cells may have slipped into other columns."""
+def _read(
+    lines: Lines, dialect: Dialect, first_row: list[str], used: list[int], clocks: list[int]
+) -> tuple[Rows, dict[int, pd.Series]]:
     width = len(dialect.header)
-    if (surplus := chunk[width].notna().to_numpy()).any():
-        raise RollcastError(
-            f"{where(int(surplus.argmax()))} has more cells than the table's {width} columns; "
-            "name every column, and quote cells that hold the separator, as decimal commas may"
+    if dialect.skipped >= len(lines):
+        raise RollcastError(f"{lines.name} has a header but no rows")
+    types = dict.fromkeys([*used, *clocks, *range(width, dialect.width)], pa.large_string())
+    frame, uneven = _cut_as_numbers(lines, dialect, types, used) or lines.cut(dialect, types)
+    suspect = frame[list(set(used))].isna().all(axis=1)
+    suspect |= frame[[i for i in types if i >= width]].notna().any(axis=1)
+    suspect |= lines.bytes[lines.starts[frame.index]] == ord("#")
+    if (cells := frame[used[0]]).dtype == "string":
+        suspect |= cells.str.isspace() | cells.str.contains(
+            dialect.header[used[0]] or "#", regex=False
         )
-    if dialect.separator == SPACES and not dialect.is_ragged:
-        short = chunk[width - 1].isna().to_numpy()[:-1]  # the last row may have no action
-        if short.any():
+    suspects = {*uneven, *frame.index[suspect.fillna(False)]}
+    dropped = _sort_out(lines, dialect, first_row, used, suspects)
+    if dropped:
+        frame = frame.drop(index=[index for found in dropped.values() for index in found])
+    if frame.empty:
+        raise RollcastError(f"{lines.name} has a header but no rows")
+    rows = Rows(lines.name, np.arange(len(frame)), frame.index.to_numpy() + 1)
+    for why, found in dropped.items():
+        warns = why not in ("empty", "a comment")
+        rows.notes.append(Note(rows.name, "line", np.sort(found) + 1, f"passed over: {why}", warns))
+    return rows, {i: frame[i].reset_index(drop=True) for i in used + clocks}
+
+
+def _cut_as_numbers(
+    lines: Lines, dialect: Dialect, types: dict[int, pa.DataType], used: list[int]
+) -> tuple[pd.DataFrame, list[int]] | None:
+    """In half the time, for a file in which no cell's meaning rests on its neighbours."""
+    some = range(dialect.skipped, len(lines), len(lines) // 100 + 1)
+    rows = [row for i in some if len(row := split(lines[i], dialect.separator)) == dialect.width]
+    samples = {i: [row[i] for row in rows if row[i : i + 1] not in ([], [""])] for i in used}
+    samples = {i: cells for i, cells in samples.items() if cells and as_plain(cells[0])}
+    fractions = [i for i, cells in samples.items() if "." in "".join(cells)]
+    unproven = [i for i in fractions if not any(map(proves_point, samples[i]))]
+    if not samples or any("," in "".join(cells) for cells in samples.values()):
+        return None
+    with suppress(pa.ArrowInvalid):
+        kinds = dict.fromkeys(samples, pa.int64()) | dict.fromkeys(fractions, pa.float64())
+        frame, _ = lines.cut(dialect, types | kinds)
+        # As 1.234 would be beside 999.
+        if all(frame[i].abs().max() < 30 * frame[i].abs().min() for i in unproven):
+            return frame, []
+    return None
+
+
+def _sort_out(
+    lines: Lines, dialect: Dialect, first_row: list[str], used: list[int], suspects: set[int]
+) -> dict[str, list[int]]:
+    """The lines that are no rows, by cause. A row whose cells may have slipped is refused."""
+    width, last = len(dialect.header), len(lines) - 1
+    # In a column of notes that is not used, a # begins no comment.
+    notes_first = 0 not in used and not is_value("".join(first_row[:1]))
+    dropped: dict[int, str] = {}
+
+    def cells_of(index: int) -> list[str]:
+        return split(lines[index], dialect.separator)
+
+    def has_values(index: int) -> bool:
+        return any(is_value(cell) for i, cell in enumerate(cells_of(index)) if i in used)
+
+    def is_footer(index: int) -> bool:
+        place, word = next((one for one in enumerate(cells_of(index)) if one[1]), (0, ""))
+        if is_value(word) or as_plain(word) == "" or re.search(r"\d:\d\d", word[:30]):
+            return False
+        is_new = lines.content.count(word.encode(), lines.starts[dialect.skipped]) == 1
+        numbers_above = place == 0 and 0 in used and is_value(first_row[0])
+        return numbers_above or not has_values(index) or bool(is_new and _SUMMARY.match(word))
+
+    for index in sorted(suspects):
+        cells = cells_of(index)
+        if not any(cell.strip(PADDING) for cell in cells):
+            dropped[index] = "empty"
+        elif any(dialect.header) and cells[:width] == dialect.header:
+            dropped[index] = "the header again"
+            if any(dialect.units) and index < last and not has_values(index + 1):
+                if cells_of(index + 1) != dialect.units:
+                    raise RollcastError(
+                        f"{lines.name}, line {index + 2} has the units {lines[index + 1][:80]!r}, "
+                        f"but above they are {dialect.units}; convert one part to the other's"
+                    )
+                dropped[index + 1] = "the header again"
+            for above in range(index - 1, max(index - dialect.skipped, dialect.skipped), -1):
+                if has_values(above) and not is_footer(above):
+                    break
+                dropped[above] = "the header again"
+        elif COMMENT.match(lines[index]) and not (notes_first and len(cells) == dialect.width):
+            dropped[index] = "a comment"
+    while last > max(dialect.skipped, len(lines) - _FOOTER_LINES) or last in dropped:
+        if last not in dropped and not is_footer(last):
+            break
+        dropped.setdefault(last, "a footer")
+        last -= 1
+
+    for index in sorted(suspects - set(dropped)):
+        cells = cells_of(index)
+        # Words in the last column show that nothing before them has slipped.
+        in_a_note = width - 1 not in used and as_plain("".join(cells[width - 1 : width])) is None
+        if any(cells[width:]) and not in_a_note:
             raise RollcastError(
-                f"{where(int(short.argmax()))} has too few cells, and spaces do not show which "
+                f"{lines.name}, line {index + 1} has more cells than the table's {width} columns; "
+                "name every column, and quote cells that hold the separator, as decimal commas may"
+            )
+        spaced = dialect.separator == SPACES and not dialect.is_ragged
+        if spaced and len(cells) < min(width, dialect.width) and index < last:
+            raise RollcastError(
+                f"{lines.name}, line {index + 1} has too few cells, and spaces do not show which "
                 "is missing; write nan in its place"
             )
-
-
-def _check_commas(columns: list[pd.Series], dialect: Dialect, where: Place) -> None:
-    """Commas in numbers are decimal marks, unless each of them could separate thousands."""
-    doubtful = []
-    for cells in columns:
-        if cells.dtype.kind not in "biuf":
-            text = as_text(cells).fillna("")
-            commas = text.str.fullmatch(_DECIMAL_COMMA).to_numpy(bool)
-            if commas.any():
-                if dialect.separator == ";" or not text[commas].str.fullmatch(_THOUSANDS).all():
-                    raise _DecimalCommas
-                doubtful.append((commas, cells))
-    for commas, cells in doubtful:
-        refuse_first(
-            commas,
-            cells,
-            where,
-            "whose comma may mark decimals or thousands; "
-            "save the file with decimal points and no thousands separators",
-        )
+    by_cause = defaultdict(list)
+    for index, why in dropped.items():
+        by_cause[why].append(index)
+    return by_cause

@@ -7,6 +7,7 @@ from typing import Annotated
 import jax
 from pydantic import BaseModel, Field
 
+from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating
 from rollcast.storage.arrays import save_transitions
 from rollcast.storage.outputs import DATA_SET, destination
@@ -39,7 +40,7 @@ def collect(task: str, dataset: str, out: str | os.PathLike[str], *, seed: int =
     if Path(out).suffix.lower() != ".npz":
         raise RollcastError(f"a data set is saved as npz, so {out} must end in .npz")
     file = destination(out, DATA_SET)
-    with jax.enable_x64(False):
+    with on_device(None), jax.enable_x64(False):
         episodes = episodes_of(task, dataset, seed)
         known = references(task)
     returns = {"poor_return": known.poor, "expert_return": known.expert}

@@ -22,12 +22,13 @@ from rollcast.data.logs.reading import LogSources, read_logs
 from rollcast.data.windows import Windows, cut_windows, thinned
 from rollcast.models.dynamics import Dynamics
 from rollcast.report.forecasts import forecast_report
+from rollcast.report.logs import what_was_read
 from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest, member
 from rollcast.storage.model import load_dynamics
 from rollcast.storage.outputs import EVALUATION, destination
 from rollcast.storage.weights import load_weights
-from rollcast.workflows.forecasting.saved_logs import spec_for
+from rollcast.workflows.forecasting.saved_logs import known_of, spec_for
 
 REPORT = "evaluation.html"
 MAX_VALUES = 20_000_000  # windows × samples × steps × states; past it, windows are thinned
@@ -68,7 +69,7 @@ def evaluate(
     if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
         raise RollcastError(f"a report is a web page, so {report} must end in .html")
     file = destination(path / REPORT if report is None else report, EVALUATION)
-    data = read_logs(logs, spec_for(manifest, reading), manifest.sample_time)
+    data = read_logs(logs, spec_for(manifest, reading), known_of(manifest))
     windows = _windows(data.episodes, manifest.layout.history, options)
 
     def replays_of(model: Dynamics, kind: Noise) -> Replays:
@@ -92,7 +93,8 @@ def evaluate(
     if model != "linear":
         notes += advice.on_accuracy(assessment, replays.tolerance, "these logs")
     shown = {"model": model, "logs": ", ".join(data.labels[:20])} | options.model_dump()
-    page = forecast_report(path.resolve().name, shown, notes, assessment, replays, scores)
+    read = what_was_read(data)
+    page = forecast_report(path.resolve().name, shown, read, notes, assessment, replays, scores)
     write_atomically(file, page.encode())
     for sentence in notes:
         warn(sentence)

@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 
+from rollcast.calibration.alignment import on_alignment
 from rollcast.core.devices import on_device
 from rollcast.core.errors import validating, warn
 from rollcast.data.logs.reading import Logs, LogSources, read_logs
 from rollcast.data.logs.spec import LogSpec
 from rollcast.report.forecasts import forecast_report
+from rollcast.report.logs import summary, what_was_read
 from rollcast.storage.arrays import save_episodes
 from rollcast.storage.files import write_atomically
 from rollcast.storage.folder import RunFolder
@@ -23,6 +25,7 @@ from rollcast.workflows.forecasting.settings import FitSettings
 from rollcast.workflows.progress import progress_bar
 
 MODEL, LINEAR_MODEL, DATA = "model.safetensors", "linear.safetensors", "data.npz"
+MAX_SAID = 10  # sentences on what was read; the report has them all
 
 
 def fit(
@@ -53,6 +56,8 @@ def fit(
         noise=settings.noise,
         logs=spec,
         sample_time=data.sample_time,
+        headings=data.headings,
+        read=[summary(data), *(str(n) for n in data.notes if not n.warns)][:MAX_SAID],
         data_digest=_digest(data),
     )
     with on_device(device), folder.locked():
@@ -62,10 +67,12 @@ def fit(
         else:
             with jax.enable_x64(True), progress_bar("fitting", STAGES, progress) as advance:
                 fitted = fit_model(data.layout, data.episodes, settings, advance)
+            fitted.advice[:0] = on_alignment(data.layout, data.episodes, spec.action_shift)
             saved = _save(folder, manifest, data, fitted, settings.unread())
+        model = load_model(out)
     for sentence in saved.advice:
         warn(sentence)
-    return load_model(out)
+    return model
 
 
 def _save(
@@ -80,6 +87,7 @@ def _save(
     page = forecast_report(
         folder.path.resolve().name,
         manifest.options_without(unread),
+        what_was_read(data),
         fitted.advice,
         validated.assessment if validated else None,
         validated.replays if validated else None,

@@ -18,7 +18,7 @@ from rollcast.storage.files import write_atomically
 from rollcast.storage.manifest import load_manifest
 from rollcast.storage.model import load_model
 from rollcast.storage.outputs import FORECAST, destination
-from rollcast.workflows.forecasting.saved_logs import spec_for
+from rollcast.workflows.forecasting.saved_logs import known_of, spec_for
 
 
 class _Options(BaseModel):
@@ -54,7 +54,7 @@ def predict(
     with on_device(device):
         manifest, model = load_manifest(Path(folder)), load_model(folder)
         spec = spec_for(manifest, reading)
-        plan = read_plan(log, spec, options.horizon, manifest.sample_time, options.start)
+        plan = read_plan(log, spec, options.horizon, known_of(manifest), options.start)
         paths = model.forecast(plan.states, plan.actions, samples, seed, noise)
 
     columns = [("step", np.arange(1, options.horizon + 1))]

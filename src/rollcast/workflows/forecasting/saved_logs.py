@@ -4,6 +4,7 @@ from typing import Any
 
 from rollcast.core.errors import RollcastError
 from rollcast.data.labels import find_labels, in_place
+from rollcast.data.logs.assembly import Known
 from rollcast.data.logs.columns import matches
 from rollcast.data.logs.spec import LogSpec
 from rollcast.storage.manifest import Manifest
@@ -28,6 +29,10 @@ def spec_for(manifest: Manifest, changes: dict[str, Any]) -> LogSpec:
     action = _in_order(spec.action, "action", layout.action_names, layout.state_names)
     angle = tuple(f"{state[i]}:{'deg' if i in layout.degrees else 'rad'}" for i in layout.angles)
     return spec.model_copy(update={"state": state, "action": action, "angle": angle})
+
+
+def known_of(manifest: Manifest) -> Known:
+    return Known(manifest.sample_time, manifest.headings)
 
 
 def _in_order(

@@ -168,7 +168,7 @@ class Journal:
 
     def _remove_old_models(self) -> None:
         for part in FITTED:
-            for path in self.folder.path.glob(f"{part}-*.safetensors"):
+            for path in self.folder.path.glob(f"{part}-[0-9][0-9][0-9][0-9].safetensors"):
                 if path.name != getattr(self._manifest, part):
                     path.unlink()
 

@@ -4,6 +4,7 @@ An epoch writes its files under new names and then the manifest, so a run killed
 resumes from the last whole epoch.
 """
 
+import re
 from typing import Any
 
 from rollcast.control.mpc import Planner
@@ -76,10 +77,10 @@ class Course:
 
     def _remove_old_files(self) -> None:
         checkpoint = None if self.is_finished else _checkpoint(len(self.manifest.epochs))
-        for pattern in ("policy-*[0-9].safetensors", "checkpoint-*[0-9].npz"):
-            for path in self.folder.path.glob(pattern):
-                if path.name not in (self.manifest.policy, checkpoint):
-                    path.unlink()
+        for path in self.folder.path.iterdir():
+            is_ours = re.fullmatch(r"policy-\d{4,}\.safetensors|checkpoint-\d{4,}\.npz", path.name)
+            if is_ours and path.name not in (self.manifest.policy, checkpoint):
+                path.unlink()
 
 
 def _checkpoint(epoch: int) -> str:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 from pydantic import BaseModel, ConfigDict, Field
 
 from rollcast.control import stepping
+from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, validating
 from rollcast.core.protocols import Noise
 from rollcast.core.seeds import stream
@@ -48,7 +49,7 @@ class Sandbox:
         source, task = Source.load(Path(folder)), None if task is None else load_task(task)
         logs, dynamics, noise = source.episodes, source.dynamics, source.manifest.noise
         opened = closing(Environment(task)) if task and task.env else nullcontext()
-        with jax.enable_x64(False), opened as environment:
+        with on_device(None), jax.enable_x64(False), opened as environment:
             if task is None:
                 problem, objective = _own_task(source)
             else:
@@ -71,7 +72,7 @@ class Sandbox:
     def begin(self, which: Bool[np.ndarray, " episode"], rngs: Generators) -> None:
         claim_jax()
         seeds, uniform = self._chance.begin(which, rngs)
-        with jax.enable_x64(False):
+        with on_device(None), jax.enable_x64(False):
             drawn = jax.device_put((which, seeds, uniform))
             self._running = stepping.begin(self._world, self._running, *drawn)
 
@@ -87,7 +88,7 @@ class Sandbox:
         """
         claim_jax()
         drawn = np.clip(actions, *self.problem.bounds), *self._chance.step(which, rngs)
-        with jax.enable_x64(False):
+        with on_device(None), jax.enable_x64(False):
             running, stepped = stepping.advance(
                 self._world, self._running, *cast(drawn, np.float32)
             )
@@ -96,7 +97,7 @@ class Sandbox:
         return np.array(stepped.reward, np.float64), terminated, truncated
 
     def observations(self) -> Float[np.ndarray, "episode value"]:
-        with jax.enable_x64(False):
+        with on_device(None), jax.enable_x64(False):
             turns = self.problem.layout.turns
             return np.array(stepping.observed(self._world, self._running, turns, self.moving))
 

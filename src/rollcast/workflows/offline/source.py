@@ -61,7 +61,8 @@ def problem_on(layout: Layout, task: Task, environment: Environment | None) -> P
             f"and {', '.join(plant.action_names)}"
         )
     task = on_model(task, layout)
-    plant = replace(plant, state_names=task.state or layout.state_names)
+    if task.state or are_generic(plant.state_names):  # a Dict's keys are names already
+        plant = replace(plant, state_names=task.state or layout.state_names)
     check_pairing(layout.state_names, plant.state_names, "state")
     check_pairing(layout.action_names, plant.action_names, "action")
     problem = bind(task, plant)

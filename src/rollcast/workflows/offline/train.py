@@ -199,6 +199,7 @@ def _manifest(origin: Source, problem: Problem, settings: TrainSettings) -> Mani
         noise=source.noise,
         logs=source.logs,
         sample_time=source.sample_time,
+        headings=source.headings,
         validation=source.validation,
         source=hashlib.sha256(weights).hexdigest()[:12],
         **about(problem),

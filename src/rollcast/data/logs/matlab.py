@@ -1,0 +1,66 @@
+"""MATLAB's files: a variable or a field for each column, arrays as in an npz, or one matrix."""
+
+import struct
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.io
+
+from rollcast.core.errors import RollcastError
+from rollcast.data.logs.arrays import open_arrays
+from rollcast.data.logs.frames import open_frame
+from rollcast.data.logs.limits import check_bytes
+from rollcast.data.logs.spec import LogSpec
+from rollcast.data.logs.table import Source, Table
+
+_HEADER_BYTES, _COMPRESSED = 128, 15
+
+
+def open_matlab(path: Path, spec: LogSpec, name: str) -> Source:
+    version, _ = scipy.io.matlab.matfile_version(path, appendmat=False)
+    if version > 1:
+        raise RollcastError(f"{name} is in MATLAB's format 7.3; save it with save(..., '-v7')")
+    check_bytes(sum(_unpacked_sizes(path)) if version else 0, f"{name}, unpacked")
+
+    def read() -> list[Table]:
+        with warnings.catch_warnings(action="ignore", category=scipy.io.matlab.MatReadWarning):
+            found = dict(_arrays(scipy.io.loadmat(path, appendmat=False, simplify_cells=True)))
+        if not found:
+            raise RollcastError(f"{name} has no arrays; save a table with writetable, as CSV")
+        last = [key.rpartition(".")[2] for key in found]
+        arrays = {
+            n if last.count(n) == 1 else k: found[k] for n, k in zip(last, found, strict=True)
+        }
+        if [array.ndim for array in arrays.values()] == [2]:
+            (matrix,) = arrays.values()
+            return open_frame(pd.DataFrame(matrix), spec, name).read()
+        return open_arrays(arrays, spec, name).read()
+
+    return Source(0, read)
+
+
+def _unpacked_sizes(path: Path) -> Iterator[int]:
+    """SciPy unpacks a variable before it gives its size."""
+    with path.open("rb") as file:
+        tag = struct.Struct("<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+        while len(start := file.read(tag.size)) == tag.size:
+            (kind, size), place = tag.unpack(start), file.tell()
+            if kind == _COMPRESSED:
+                start = zlib.decompressobj().decompress(file.read(1024), tag.size)
+            yield tag.unpack(start)[1]
+            file.seek(place + size)
+
+
+def _arrays(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    for key, value in variables.items():
+        if isinstance(value, dict):
+            yield from _arrays(value, f"{prefix}{key}.")
+        elif type(value) is np.ndarray and not key.startswith("__"):
+            yield prefix + key, np.char.strip(value) if value.dtype.kind == "U" else value
+        elif isinstance(value, str) and key.endswith("_names"):  # a list of one
+            yield prefix + key, np.array([value])
