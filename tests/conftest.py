@@ -49,6 +49,7 @@ def tank_run(tmp_path_factory):
     """An unbroken run of four trials. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("tank") / "run"
     Tank.fail_at = None
+    jax.clear_caches()  # unoptimised code rounds differently
     learner = rollcast.learn(rollcast.Task(**TANK), folder, trials=4, **QUICK)
     Tank.steps = 0
     return folder, learner

@@ -72,7 +72,7 @@ def test_the_default_beats_the_linear_model_and_is_calibrated(fitted):
     assert result.trusted_steps == 10
     assert result.outside.share < 0.1
     assert np.shape(result.by_step["overconfidence"]["angle"]) == (10,)
-    assert (fitted[0] / "evaluation.html").read_text().count("<img") == 3
+    assert (fitted[0] / "evaluation.html").read_text().count("<img") == 4
 
 
 @pytest.mark.parametrize("model", ["gp", "dgcn", "point"])

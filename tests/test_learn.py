@@ -64,6 +64,7 @@ def raising():
     [(raising, "the pump tripped"), (lambda: ([np.nan], 0.0, False, False, {}), "NaN")],
 )
 def test_a_failure_in_trial_4_loses_nothing_and_resumes(tank_run, tmp_path, failure, message):
+    jax.clear_caches()  # as for the unbroken run
     Tank.fail_at, Tank.failure = 4 * 20 + 7, failure
     with pytest.raises(RollcastError, match=f"in trial 4.*{message}"):
         rollcast.learn(Task(**TANK), tmp_path, trials=4, **QUICK)

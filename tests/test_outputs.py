@@ -73,7 +73,9 @@ FOREIGN = {
     "a workbook.csv": npz("sheet"),
     "empty.csv": b"",
     "a page.html": b"<!doctype html><title>notes on rollcast</title>",
-    "a fit's.html": forecast_report("m", {"horizon": 1, "seed": 0}, [], None, None, {}).encode(),
+    "a fit's.html": forecast_report(
+        "m", {"horizon": 1, "seed": 0}, {}, [], None, None, {}
+    ).encode(),
     "their own.onnx": onnx_from("pytorch"),
     "their fork's.onnx": onnx_from("rollcast-tuned"),
     "d4rl.npz": npz(*D4RL),

@@ -129,6 +129,7 @@ def test_matlab_files(tmp_path, compressed):
         (columns | {"Ts": 1.0, "title": "rig"}, TXU),
         ({"log": columns}, TXU),
         ({"data": CLEAN.to_numpy()}, {"time": 0, "state": 1, "action": 2}),
+        ({"data": CLEAN.to_numpy().T}, {"time": 0, "state": 1, "action": 2}),
         ({"states": columns["x"], "actions": U[:-1], "t": columns["t"]}, {"time": "t"}),
     ]:
         scipy.io.savemat(tmp_path / "a.mat", variables, do_compression=compressed)
@@ -271,6 +272,63 @@ def test_a_plant_at_rest_keeps_its_rows():
     resting = CLEAN.assign(x=CLEAN.u)
     for frame, options in ((resting, XU), (CLEAN.assign(t=CLEAN.t // 4, x=CLEAN.t // 3), TXU)):
         assert len(read(frame, **options).episodes[0]) == 59
+
+
+SLOW = CLEAN.assign(x=CLEAN.t // 7, u=1.0)
+
+
+@pytest.mark.parametrize(
+    ("frame", "options"),
+    [
+        (SLOW.assign(t=CLEAN.t // 2), TXU),
+        (SLOW.assign(t="2024-01-31"), XU),
+        (CLEAN[["u"]].assign(T=60 - CLEAN.t // 7), {"state": "T", "action": "u"}),
+        (CLEAN.assign(x=CLEAN.t // 5).drop(columns="t"), XU),
+        (CLEAN.assign(left=[f"00:00:{59 - row:02}" for row in range(60)]), XU),
+        (
+            CLEAN.assign(t=[f"00:00:{row % 20:02}" for row in range(60)]).rename(
+                columns={"t": "lap"}
+            ),
+            XU,
+        ),
+        (CLEAN.assign(t=120_045 + CLEAN.index + 40 * (CLEAN.t >= 15)), TXU),
+        (CLEAN.assign(mode=["auto"] * 59 + ["max"])[["mode", "t", "x", "u"]], TXU),
+    ],
+)
+def test_no_row_is_lost_to_a_slow_sensor_or_a_timer(write, frame, options):
+    assert list(map(len, read(write(frame), **options).episodes)) == [59]
+
+
+def test_a_plan_keeps_its_equal_rows_and_its_last():
+    for actions in ([0, 25, 25, 25, 25, 100], np.arange(10).repeat(2).tolist()):
+        log = {"x": [1] + [np.nan] * (len(actions) - 1), "u": actions}
+        assert read_plan(log, LogSpec(**XU), len(actions)).actions[:, 0].tolist() == actions
+
+
+def test_runs_stay_apart(write):
+    ids = ["e,x,u", *(f"{e},{row},0.5" for e in ("1.1", "1.10") for row in range(3))]
+    assert len(read(write(ids), **XU, episode="e").episodes) == 2
+    assert len(read(pd.concat([CLEAN[30:], CLEAN[:30]]), **TXU).episodes) == 2
+    assert len(read(CLEAN.assign(u=CLEAN.u[::2]), **XU).episodes) == 30
+    run = ["x,u", "1,2", "3,4"]
+    with pytest.raises(RollcastError, match="line 5 has a new title"):
+        read(write(["Run 1", *run, "Run 2", *run]), **XU)
+
+
+def test_doubts_that_unused_columns_raise(write):
+    for lines, message in [
+        (["t;x;u;y", "0;1.101;1;21,5", "1;1.102;1;21,6"], "decimals or thousands"),
+        (["t,x,u,y", "0,1,2,3", "1,2,3", "2,1,2,3", "3,1,2,3"], "line 3 has too few cells"),
+    ]:
+        with pytest.raises(RollcastError, match=message):
+            read(write(lines), **TXU)
+
+
+def test_a_sampled_action_is_not_held_for_ever():
+    states, actions = CLEAN[["t", "x"]], CLEAN[["t", "u"]]
+    assert len(read([states, actions[:20]], **TXU).episodes[0]) == 25
+    with pytest.raises(RollcastError, match="no time in common"):
+        read([states, actions.assign(t=actions.t - 3600)], **TXU)
 
 
 def test_an_unused_column_that_falls_is_no_clock():

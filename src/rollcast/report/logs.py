@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from rollcast.data.logs.reading import Logs
 from rollcast.data.windows import thinned
-from rollcast.report.figures import MODEL, REAL, THIRD, data_uri, panels, styled
+from rollcast.report.figures import data_uri, panels, styled
 
 MAX_EPISODES = 60  # listed and drawn
 MAX_POINTS = 1500  # of one column
@@ -40,6 +42,7 @@ def what_was_read(logs: Logs) -> dict[str, Any]:
         "episodes": [
             (logs.labels[i], _moment(logs.starts[i]), len(logs.episodes[i])) for i in shown
         ],
+        "colours": _colours(len(shown)),
         "n_episodes": len(logs.episodes),
         "notes": [(n.log, n.what, n.where(), n.where(MAX_RANGES)) for n in logs.notes],
     }
@@ -55,6 +58,10 @@ def summary(logs: Logs) -> str:
     return f"{read}. The sample time is {logs.sample_time:g}{unit}{step}."
 
 
+def _colours(count: int) -> list[str]:
+    return [to_hex(colormaps["tab20"](2 * order % 20 + order // 10 % 2)) for order in range(count)]
+
+
 def _moment(start: float | pd.Timestamp) -> str:
     return str(start) if isinstance(start, pd.Timestamp) else f"{start:.12g}"
 
@@ -66,6 +73,7 @@ def _over_time(
     step, n_state = logs.stride * (logs.sample_time or 1), logs.layout.n_state
     dated = all(isinstance(logs.starts[index], pd.Timestamp) for index in shown)
     bucket = 2 * sum(len(logs.episodes[index]) for index in shown) // MAX_POINTS
+    colours = _colours(len(shown))
     for order, index in enumerate(shown):
         episode, start = logs.episodes[index], logs.starts[index]
         for column, values in enumerate([*episode.states.T, *episode.actions.T]):
@@ -75,8 +83,7 @@ def _over_time(
             else:
                 times = (0 if isinstance(start, pd.Timestamp) else start) + step * kept
             held = "default" if column < n_state else "steps-post"
-            colour = (MODEL, THIRD, REAL)[order % 3]
-            grid[column].plot(times, values[kept], color=colour, lw=0.8, drawstyle=held)
+            grid[column].plot(times, values[kept], color=colours[order], lw=0.8, drawstyle=held)
     for axes, one in zip(grid, columns, strict=True):
         bare = not one["unit"] or one["name"].endswith(("]", ")"))
         axes.set_title(one["name"] if bare else f"{one['name']} [{one['unit']}]")

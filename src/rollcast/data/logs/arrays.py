@@ -75,6 +75,10 @@ def open_arrays(given: Mapping[Any, Any], spec: LogSpec, name: str) -> Source:
         for key, array in arrays.items()
         if array.shape[1:] in ((), (1,)) and array.ndim
     }
+    for wide in (k for k in arrays.keys() - columns if any(matches(n, [k]) for n in spec.state)):
+        raise RollcastError(
+            f"{name}: '{wide}' has shape {arrays[wide].shape}, but a column is flat"
+        )
     if not columns:
         raise RollcastError(
             f"{name} needs 'states' and 'actions', D4RL's keys, or one flat array for each "

@@ -51,13 +51,16 @@ def as_plain(cell: str) -> str | None:
     return cell if re.fullmatch(f"{_PLAIN}|[-+]?inf(inity)?", cell, re.I | re.ASCII) else None
 
 
+has_decimal_comma = re.compile(r"-?\d+,\d+").fullmatch
 proves_point = re.compile(_PROOF.replace("D", "[.]").replace("G", ",")).fullmatch
 
 
 def to_numbers(
-    columns: Sequence[tuple[Rows, pd.Series]], separator: str = ","
+    columns: Sequence[tuple[Rows, pd.Series]], separator: str = ",", unused: Sequence[str] = ()
 ) -> list[Float[np.ndarray, " rows"]]:
-    """Finite values, and NaN for no reading. One column may show what another's marks mean."""
+    """Finite values, and NaN for no reading. One column may show what another's marks mean, and
+    an `unused` cell may cast doubt on them."""
+    doubted = separator != "," and any(map(has_decimal_comma, unused))
     written = [i for i, (_, cells) in enumerate(columns) if cells.dtype.kind not in "biuf"]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         texts = dict(zip(written, pool.map(lambda i: _Text(*columns[i]), written), strict=True))
@@ -66,7 +69,7 @@ def to_numbers(
     result = []
     for i, (rows, cells) in enumerate(columns):
         if i in texts:
-            values = texts[i].parse(list(texts.values()), separator)
+            values = texts[i].parse(list(texts.values()), separator, doubted)
         else:
             values = cells.to_numpy(np.float64, na_value=np.nan)
         rows.refuse_first(np.isinf(values), cells, "which is not finite; correct or empty the cell")
@@ -123,8 +126,10 @@ class _Text:
             if self._where(_PROOF, mark, _SAMPLE).any() or self._where(_PROOF, mark).any()
         }
 
-    def parse(self, others: list["_Text"], separator: str) -> Float[np.ndarray, " rows"]:
-        mark = self._decimal_mark(others, separator)
+    def parse(
+        self, others: list["_Text"], separator: str, doubted: bool
+    ) -> Float[np.ndarray, " rows"]:
+        mark = self._decimal_mark(others, separator, doubted)
         group, name = _OTHER[mark], self.cells.name
         if mark == "," and self.marks:
             self.rows.note(slice(None), f"'{name}' is read with a decimal comma")
@@ -141,8 +146,8 @@ class _Text:
         pointed = pc.replace_substring(pc.replace_substring(self.text, group, ""), ",", ".")
         return pointed.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
-    def _decimal_mark(self, others: list["_Text"], separator: str) -> str:
-        commas = any("," in other.marks for other in others)
+    def _decimal_mark(self, others: list["_Text"], separator: str, doubted: bool) -> str:
+        commas = doubted or any("," in other.marks for other in others)
         if not self.marks or not (commas or self.has_whole or self.values is None):
             return "."
         if self.proven or len(self.marks) == 2 or self.values is None:
@@ -152,7 +157,9 @@ class _Text:
         of_file = set().union(*(other.proven for other in others))
         if of_file == {_OTHER[mark]}:
             return _OTHER[mark]
-        usual = separator == ";" if mark == "," else separator == "," or not self.has_whole
+        usual = (
+            separator == ";" if mark == "," else separator == "," or not (self.has_whole or doubted)
+        )
         if (usual or mark in of_file) and not self._among_thousands(marked):
             return mark
         raise self.rows.refusal(

@@ -32,7 +32,7 @@ def matches(wanted: str, header: Sequence[str]) -> list[int]:
     """The columns called `wanted`, by the strictest comparison that finds any."""
     wanted, names = _tidy(wanted), [_tidy(name) for name in header]
     bare = [_UNIT.sub("", name) for name in names]
-    for fold in (str, str.casefold, lambda name: re.sub(r"[ _-]", "", name.casefold())):
+    for fold in (str, str.casefold, lambda name: re.sub(r"[ _-]|^[#%]", "", name.casefold())):
         for candidates in (names, bare):
             if found := [i for i, name in enumerate(candidates) if fold(name) == fold(wanted)]:
                 return found

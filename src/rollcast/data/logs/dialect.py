@@ -13,8 +13,11 @@ SPACES = " "
 COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/?[AV]\b|#*[,;\t])")  # but not #N/A or #REF!
 
 _SEPARATORS = ("\t", ";", "|", ",")  # of two that do equally well, the earlier is right
-_STAMP = re.compile(r"(\d+[-/. ]\w+[-/. ]\d+[T_ ]?)?(\d+:\d[-+\d:.Z]*( [AP]M)?|\d{6})?", re.I)
+_STAMP = re.compile(
+    r"(\d+[-/. ]\w+[-/. ]\d+[T_ ]?)?(\d+:\d[-+\d:.Z]*( [AP]M| [-+][\d:]+| UTC)?|\d{6})?", re.I
+)
 _WORD = re.compile(r'"[^"]*"|[^ \t]+(?:[ \t]+[\[(][^\])]*[\])])?')  # a name keeps its unit
+_RANGE = [["min"], ["max"], ["Min"], ["Max"]]  # of each column, in rows below the header
 _JUDGED_LINES = 50
 
 
@@ -84,6 +87,8 @@ def find_dialect(lines: list[str], wanted: list[str], name: str, separator: str 
     header, skipped = rows[top], top + 1
     while skipped < min(first, top + 3, len(rows)) and _is_units(rows[skipped]):
         skipped += 1
+    while rows[skipped:] and rows[skipped][:1] in _RANGE and is_value("".join(rows[-1][:1])):
+        skipped += 1
     if separator == SPACES and len(header) > width and any(is_row):
         header = re.split(r"\s{2,}|\t", lines[top].lstrip("#%").strip())
         if len(header) != width:
@@ -91,7 +96,13 @@ def find_dialect(lines: list[str], wanted: list[str], name: str, separator: str 
                 f"{name}, line {top + 1} has {len(rows[top])} names for {width} columns; "
                 "put names that hold spaces in quotes, or separate the columns with commas"
             )
-    return Dialect(separator, header, rows[top + 1] if skipped > top + 1 else [], skipped, *shape)
+    return Dialect(
+        separator,
+        header,
+        rows[top + 1] if skipped > top + 1 and _is_units(rows[top + 1]) else [],
+        skipped,
+        *shape,
+    )
 
 
 def split(line: str, separator: str) -> list[str]:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Int, Shaped
+from pyarrow.types import is_temporal
 
 from rollcast.core.errors import RollcastError
 from rollcast.data.layout import Layout
@@ -21,7 +22,7 @@ from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.stamps import to_times, usual_step
 from rollcast.data.logs.table import Heading, Rows, Source, Table
 
-_CLOCK = re.compile(r"(t|(date ?)?time ?(stamp)?|zeit|sec(ond)?s?|elapsed)(_m?s)?", re.I)
+_CLOCK = re.compile(r"(t|(?i:(date ?)?time ?(stamp)?|zeit))(?i:[_ ](m?s|secs?|min|h))?")
 _STAMP = re.compile(r"\d+[-/.]\w+[-/.]\d+|.*\d:\d\d")
 
 
@@ -42,9 +43,10 @@ def open_frame(frame: pd.DataFrame, spec: LogSpec, name: str) -> Source:
 
 def open_parquet(path: Path, spec: LogSpec, name: str) -> Source:
     def read() -> list[Table]:
-        stored = pq.read_schema(path).names
+        stored = (schema := pq.read_schema(path)).names
         found = [matches(one, stored) for one in spec.names]
-        used = {stored[i] for one in found for i in one} | set(filter(_CLOCK.fullmatch, stored))
+        used = {stored[i] for one in found for i in one}
+        used |= {f.name for f in schema if is_temporal(f.type) or _CLOCK.fullmatch(f.name)}
         with pq.ParquetFile(path) as file:  # positions, and the message for a miss, need them all
             table = file.read(sorted(used) if all(found) else None, use_pandas_metadata=True)
         return open_frame(table.to_pandas(), spec, name).read()
@@ -84,7 +86,7 @@ def tabulate(sheet: Sheet, spec: LogSpec) -> list[Table]:
         del extras["tag"], extras["value"]
     at = {role: find_column(column, header, role, name) for role, column in extras.items()}
     found, lacks = ({}, None) if "tag" in at else _find_signals(header, spec, name)
-    clocks = [] if spec.time else _likely_clocks(sheet)
+    clocks = [] if spec.time else [i for i in _likely_clocks(sheet) if i not in found.values()]
     rows, cells = sheet.read([*found.values(), *at.values()], clocks)
     named = {role: cells[position].rename(extras[role]) for role, position in at.items()}
     units = dict(enumerate(sheet.units))
@@ -105,7 +107,7 @@ def tabulate(sheet: Sheet, spec: LogSpec) -> list[Table]:
         for column, values in group.items()
     ]
     timed = [(rows, named["time"])] if spec.time and not stamps else []
-    numbers = to_numbers(columns + timed, sheet.separator)
+    numbers = to_numbers(columns + timed, sheet.separator, sheet.first_row)
     times, epoch = (numbers.pop(), None) if timed else stamps or (None, None)
     if spec.time:
         own = heading(header[at["time"]], units.get(at["time"], ""))
@@ -130,14 +132,10 @@ def tabulate(sheet: Sheet, spec: LogSpec) -> list[Table]:
             for (which, group), one in parts
         ]
     table = replace(blank, columns=tuple(found), signals=np.stack(numbers).T)
-    for position in clocks:
-        if (clock := _as_clock(cells[position])) is not None:
-            table = without_copies(replace(table, times=clock).take(order))
-            why = f"a clock that runs backwards; give --time '{header[position] or position}'"
-            backwards = np.append(False, table.steps() < 0)
-            table.refuse_first(backwards, cells[position].rename(header[position])[table.rows], why)
-            return [without_totals(replace(table, times=None))]
-    return [without_copies(without_totals(table.take(order)))]
+    table, labels = table.take(order), [header[i] or str(i) for i in clocks]
+    others = [cells[i].rename(label) for i, label in zip(clocks, labels, strict=True)]
+    clocked = _by_plain_clock(table, others)
+    return [without_totals(without_copies(table) if clocked is None else clocked)]
 
 
 def _find_signals(
@@ -173,14 +171,25 @@ def _likely_clocks(sheet: Sheet) -> list[int]:
     ]
 
 
-def _as_clock(cells: pd.Series) -> Float[np.ndarray, " rows"] | None:
-    """The times of a column that plainly holds some: most of its moves are alike."""
-    rows = Rows("", np.arange(len(cells)))
-    with suppress(RollcastError):
-        times = (to_times(rows, cells) or to_numbers([(rows, cells)]))[0]
+def _by_plain_clock(table: Table, columns: Sequence[pd.Series]) -> Table | None:
+    """Without --time, a column that is plainly a clock tells copies, and must run forwards."""
+    refusal = None
+    for cells in columns:
+        rows, times = Rows("", np.arange(len(cells))), np.zeros(0)
+        with suppress(RollcastError):
+            times = (to_times(rows, cells) or to_numbers([(rows, cells)]))[0][table.rows]
         moves = np.diff(times)[np.abs(np.diff(times)) > 0]
-        if len(moves) and np.mean(np.abs(moves / (usual_step(moves) or np.inf) - 1) < 0.3) > 0.7:
-            return times
+        usual = usual_step(moves)
+        if np.sum(np.abs(moves - usual) < 0.3 * abs(usual)) <= 0.7 * len(moves):
+            continue
+        timed = replace(table, times=times)
+        if not (backwards := np.append(False, timed.steps() < 0)).any():
+            return replace(without_copies(timed), times=None)
+        if usual < 0 or _CLOCK.fullmatch(heading(cells.name).name):  # a timer may start again
+            why = f"a clock that runs backwards; give --time '{cells.name}'"
+            refusal = refusal or table.refusal(backwards, cells[table.rows], why)
+    if refusal:
+        raise refusal
     return None
 
 

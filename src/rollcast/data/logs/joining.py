@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from rollcast.core.errors import RollcastError
 from rollcast.data.logs.clock import MAX_GAP
 from rollcast.data.logs.limits import check_rows
-from rollcast.data.logs.ordering import in_order, without_copies
+from rollcast.data.logs.ordering import in_order, start_of, without_copies
 from rollcast.data.logs.regrid import actions_over, states_at
 from rollcast.data.logs.stamps import SUMMER_TIME, usual_step
 from rollcast.data.logs.table import Table, end_to_end
@@ -64,9 +64,12 @@ def _sparse(table: Table) -> list[int]:
     """The signals that mostly leave a row or more empty between their values."""
     if table.terminal is not None or not (empty := np.isnan(table.signals)).any():
         return []
-    empty = empty[np.append(table.same_episode() & ~(table.steps() < 0), True)]
+    steps = table.steps()  # an episode's last action may be empty
+    longest = MAX_GAP * np.quantile(steps[steps > 0], 0.25) if (steps > 0).any() else 0
+    is_last = np.append(~(steps >= 0) | (steps > longest), False) & ~empty[:, 0]
+    empty, fewest = empty[~is_last], 1 + (table.times is None)
     gaps = [np.diff(np.flatnonzero(~column)) - 1 for column in empty.T]
-    return [column for column, one in enumerate(gaps) if one.sum() > 2 and np.median(one) >= 1]
+    return [column for column, one in enumerate(gaps) if one.sum() > 2 and np.median(one) >= fewest]
 
 
 def _with_actions_held(table: Table, columns: list[int]) -> Table:
@@ -91,7 +94,11 @@ def _signal(tables: Sequence[Table], column: int) -> Table:
         parts.append(in_order(without_copies(part)))
     if not parts:
         raise next(table.lacks for table in tables if table.lacks)
-    signal = in_order(without_copies(end_to_end(parts))) if len(parts) > 1 else parts[0]
+    signal = (
+        in_order(without_copies(end_to_end(sorted(filter(len, parts), key=start_of) or parts)))
+        if len(parts) > 1
+        else parts[0]
+    )
     if not len(signal):
         raise RollcastError(f"{signal.name}: '{signal.headings[column].name}' has no values")
     return signal
@@ -132,7 +139,16 @@ def _sampled(signal: Table, grid: Values, step: float) -> Values:
         known &= (grid <= times[-1]) & ((times[after] == grid) | unbroken)
         turn = signal.layout.turns[column : column + 1]
         result[known] = states_at(signal.signals, times, grid[known], turn)[:, 0]
-    elif known.any():
+        return result
+    if len(times) > 1 and (times[-1] < grid[0] or times[0] > grid[-1]):
+        raise RollcastError(
+            f"{signal.name}: '{signal.headings[column].name}' has no time in common with the "
+            "states; see that their clocks have one unit, one date and one zone"
+        )
+    # An action that is logged only when it changes may last; one that is sampled has broken off.
+    if len(times) > 8 and np.mean(np.abs(np.diff(times) - own_step) < 0.2 * own_step) > 0.9:
+        known &= grid - times[np.searchsorted(times, grid, "right") - 1] <= MAX_GAP * own_step
+    if known.any():
         edges, place = np.unique(grid[known], return_inverse=True)
         edges = np.append(edges, edges[-1] + np.nan_to_num(step, nan=1))
         result[known] = actions_over(signal.signals, times, edges)[place, 0]

@@ -58,7 +58,11 @@ class Lines:
         for i, j in zip(odd, [*odd[1:], len(self) + _CELL_LINES], strict=True):
             if i not in lines:
                 continue
-            if j - i < _CELL_LINES and min(len(count(self[k])) for k in (i, j)) < full:
+            opens = (
+                re.search(r'(^|[,;|\t ])"[^"]*$', lines[i].replace('""', ""))
+                and j - i < _CELL_LINES
+            )
+            if opens and min(len(count(self[k])) for k in (i, j)) < full:
                 lines[i] = " ".join([lines[i], *map(lines.pop, range(i + 1, j + 1))])
             else:
                 lines[i] = "".join(lines[i].rsplit('"', 1))

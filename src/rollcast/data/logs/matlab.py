@@ -38,7 +38,8 @@ def open_matlab(path: Path, spec: LogSpec, name: str) -> Source:
         }
         if [array.ndim for array in arrays.values()] == [2]:
             (matrix,) = arrays.values()
-            return open_frame(pd.DataFrame(matrix), spec, name).read()
+            by_rows = matrix.shape[1] > 2 * matrix.shape[0]  # as Simulink's To File writes
+            return open_frame(pd.DataFrame(matrix.T if by_rows else matrix), spec, name).read()
         return open_arrays(arrays, spec, name).read()
 
     return Source(0, read)

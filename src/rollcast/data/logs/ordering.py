@@ -18,7 +18,7 @@ def without_totals(table: Table) -> Table:
     above, last = table.signals[:-1], table.signals[-1:]
     if len(above) < 4 or not (np.abs(last) > 2 * np.fmax.reduce(np.abs(above[-1000:]))).any():
         return table
-    is_sum = np.isclose(last, np.nansum(above, axis=0), rtol=1e-4, atol=0) | np.isnan(last)
+    is_sum = np.isclose(last, np.nansum(above, axis=0), rtol=1e-4, atol=0)
     dropped = np.append(np.zeros(len(above), bool), is_sum.all())
     return _without(table, dropped, "the sum of the rows above")
 
@@ -29,10 +29,12 @@ def without_copies(table: Table) -> Table:
     if not at_once.any():
         return table
     copies = np.append(False, at_once & _equal(table.signals[1:], table.signals[:-1]).all(axis=1))
-    if table.times is None or copies.sum() < 0.9 * at_once.sum():
+    if table.times is None:
         runs = np.diff(np.flatnonzero(np.append(~copies, True)))
-        repeats = np.gcd.reduce(runs) if len(runs) >= _FEWEST_RUNS else 1
-        copies = np.arange(len(table)) % repeats > 0
+        twice = len(runs) >= _FEWEST_RUNS and np.gcd.reduce(runs) == np.median(runs) == 2
+        copies = twice & (np.arange(len(table)) % 2 > 0) & ~np.isnan(table.signals[-1, 0])
+    elif copies.sum() < at_once.sum():
+        return table
     return _without(table, copies, "the same as the row before")
 
 
@@ -60,7 +62,7 @@ def merge_overlapping(tables: Sequence[Table]) -> list[Table]:
     """Exports of one run that share some rows become one table, in the place of the first."""
     timed = [i for i, one in enumerate(tables) if one.times is not None and len(one)]
     chains: list[list[int]] = []
-    for index in sorted(timed, key=lambda i: _start(tables[i])):
+    for index in sorted(timed, key=lambda i: start_of(tables[i])):
         if chains and any(_overlap(tables[i], tables[index]) for i in chains[-1][-2:]):
             chains[-1].append(index)
         else:
@@ -72,7 +74,7 @@ def merge_overlapping(tables: Sequence[Table]) -> list[Table]:
     return [merged[index] for index in sorted(merged)]
 
 
-def _start(table: Table) -> float:
+def start_of(table: Table) -> float:
     return np.asarray(table.times)[0] + (0 if table.epoch is None else table.epoch.timestamp())
 
 
@@ -105,7 +107,11 @@ def _without_overlaps(table: Table) -> Table:
     order = np.flatnonzero(~again)[np.lexsort((times[~again], episode[~again]))]
     changes = np.diff(part.to_numpy()[order]) != 0
     clash = changes & (np.diff(times[order]) == 0) & (np.diff(episode[order]) == 0)
-    if clash.any() or changes.sum() > min(2 * part.nunique(), 2 + len(table) / 5):
+    if (
+        not again.any()
+        or clash.any()
+        or changes.sum() > min(2 * part.nunique(), 2 + len(table) / 5)
+    ):
         return table
     table.note(again, "passed over: the same as an earlier row", warns=True)
     table.note(order[1:][np.diff(order) < 0], "put in order of time from here", warns=True)

@@ -16,6 +16,7 @@ from rollcast.data.logs.columns import MissingColumn
 from rollcast.data.logs.regrid import DIGITS, SLACK, actions_over, positions, states_at
 from rollcast.data.logs.sources import LogSources
 from rollcast.data.logs.spec import LogSpec
+from rollcast.data.logs.stamps import DAY_FIRST
 from rollcast.data.logs.table import Table
 
 
@@ -136,6 +137,6 @@ def _forecast_times(
     if table.times is None or sample_time is None:
         return None
     times = table.times[row] + sample_time * stride * np.arange(1, horizon + 1)
-    if table.epoch is None:
+    if table.epoch is None or any(note.what == DAY_FIRST for note in table.notes):
         return pd.Index(times.round(9 - math.floor(math.log10(sample_time))))
     return table.epoch + pd.to_timedelta(np.round(times * 1e6).astype("timedelta64[us]"))

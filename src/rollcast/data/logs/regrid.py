@@ -45,7 +45,7 @@ def actions_over(
 ) -> Float[np.ndarray, "points-1 action"]:
     """The mean from each grid point to the next, each action being held until the next row."""
     if np.array_equal(axis, grid):
-        return actions[:-1]
+        return actions[: len(grid) - 1]
     knots = np.union1d(grid, axis[(axis > grid[0]) & (axis < grid[-1])])
     rows = np.searchsorted(axis, knots[:-1], side="right") - 1
     starts, weights = np.searchsorted(knots, grid[:-1]), np.diff(knots)

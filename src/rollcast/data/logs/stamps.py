@@ -14,7 +14,8 @@ from rollcast.data.logs.table import Rows
 Seconds = Float[np.ndarray, " rows"]
 Stamps = tuple[Seconds, pd.Timestamp | None]  # times, and the date of time 0
 
-SUMMER_TIME = "the clock changes to or from summer time after this; the hour is taken out"
+SUMMER_TIME = "the clock changes to or from summer time after this; earlier times move by an hour"
+DAY_FIRST = "the dates are read day first, though month first fits as well"
 
 _HOUR, _DAY = 3600.0, 86_400.0
 _COMPACT = r"^((?:19|20)\d{6})(?:[-_T ]?(\d{4}(?:\d\d)?))?(?:\.0|(\.\d+)|(\d{3}))?$"
@@ -49,7 +50,7 @@ def to_times(rows: Rows, cells: pd.Series) -> Stamps | None:
         if not (moments.isna() & (text != "")).any():
             return _since_first(rows, moments)
     if as_plain(first) is not None and not re.fullmatch(r"\d+\.\d\d?\.\d+", first):
-        return None
+        return _as_hours_minutes_seconds(cells) if re.fullmatch(r"\d{5,6}", first) else None
 
     text = as_text(cells)
     if re.search(r":\d\d,\d| UTC", first):
@@ -68,6 +69,15 @@ def to_times(rows: Rows, cells: pd.Series) -> Stamps | None:
             days = -jumps.between(0.9 * _DAY, _DAY).cumsum()
         return (seconds + _DAY * days).to_numpy(), None
     return _most_even(rows, cells, readings)
+
+
+def _as_hours_minutes_seconds(cells: pd.Series) -> Stamps | None:
+    """120015, if that is evenly spaced and the plain number is not."""
+    digits = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    parts = np.stack([digits // 10_000, digits // 100 % 100, digits % 100])
+    seconds = np.array([_HOUR, 60, 1]) @ parts
+    is_even = len(cells) > 2 and np.ptp(np.diff(seconds)) == 0
+    return (seconds, None) if is_even and np.ptp(np.diff(digits)) and parts[1:].max() < 60 else None
 
 
 def _readings(text: pd.Series, first: str) -> list[pd.Series]:
@@ -115,7 +125,7 @@ def _most_even(rows: Rows, cells: pd.Series, readings: list[pd.Series]) -> Stamp
         differs = np.abs(_seconds(best.diff() - rival.diff())) > 0
         remedy = "which can be read day first or month first; write dates as 2024-01-31"
         rows.refuse_first(differs & ~(breaks(best) & breaks(rival)), cells, remedy)
-        return _seconds(best - best.min().normalize()), None  # the date stays unknown
+        rows.note(slice(None), DAY_FIRST)
     return _since_first(rows, best)
 
 
@@ -145,7 +155,7 @@ def _summer_time(rows: Rows, seconds: Seconds, epoch: pd.Timestamp) -> Seconds:
     earlier: dict[tuple[object, float], Bool[np.ndarray, " rows"]] = {}
     for row in np.flatnonzero(np.abs(np.abs(steps - usual) - _HOUR) <= np.clip(usual, 2, 900)):
         after = epoch + pd.Timedelta(seconds=seconds[row + 1])
-        if after.dayofweek != 6 or after.hour > 4 or after.month not in (3, 4, 9, 10, 11):
+        if after.day_of_week != 6 or after.hour > 4 or after.month not in (3, 4, 9, 10, 11):
             continue
         hour = (after.floor("h") - epoch).total_seconds()
         before = (seconds[row] - hour) / _HOUR  # a whole hour is skipped, or comes again

@@ -13,7 +13,8 @@ import pyarrow.csv
 
 from rollcast.core.errors import RollcastError
 from rollcast.core.text import as_utf8
-from rollcast.data.logs.cells import PADDING, as_plain, proves_point
+from rollcast.data.logs.cells import PADDING, as_plain, has_decimal_comma, proves_point
+from rollcast.data.logs.columns import find_column
 from rollcast.data.logs.dialect import COMMENT, SPACES, Dialect, find_dialect, is_value, split
 from rollcast.data.logs.frames import Sheet, tabulate
 from rollcast.data.logs.limits import MAX_LINE_BYTES, check_bytes, check_rows
@@ -23,10 +24,8 @@ from rollcast.data.logs.table import Rows, Source, Table
 from rollcast.data.notes import Note
 
 _FOOTER_LINES = 20
-_SUMMARY = re.compile(
-    r"(grand )?(totals?|sum(me)?|gesamt|average|avg|mean|median|min(imum)?|max(imum)?|std|count)\b",
-    re.IGNORECASE,
-)
+_SUMMARY = re.compile(r"(grand )?(totals?|sum(me)?|gesamt|average|mean|mittelwert|stdev)\b", re.I)
+_EXTREME = re.compile(r"(min|max|avg|median|std|count)", re.IGNORECASE)  # or a mode's name
 
 
 def open_text(path: Path, spec: LogSpec, name: str) -> Source:
@@ -56,20 +55,27 @@ def read_lines(lines: Lines, spec: LogSpec, separator: str = "") -> list[Table]:
     head = [lines[index] for index in range(min(n_head, len(lines)))]
     dialect = find_dialect(head, spec.names, lines.name, separator)
     first = split(next(filter(None, head[dialect.skipped :]), ""), dialect.separator)
-    read = partial(_read, lines, dialect, first)
+    read = partial(_read, lines, dialect, first, spec)
     return tabulate(
         Sheet(lines.name, dialect.header, first, read, dialect.units, dialect.separator), spec
     )
 
 
 def _read(
-    lines: Lines, dialect: Dialect, first_row: list[str], used: list[int], clocks: list[int]
+    lines: Lines,
+    dialect: Dialect,
+    first_row: list[str],
+    spec: LogSpec,
+    used: list[int],
+    clocks: list[int],
 ) -> tuple[Rows, dict[int, pd.Series]]:
     width = len(dialect.header)
     if dialect.skipped >= len(lines):
         raise RollcastError(f"{lines.name} has a header but no rows")
     types = dict.fromkeys([*used, *clocks, *range(width, dialect.width)], pa.large_string())
-    frame, uneven = _cut_as_numbers(lines, dialect, types, used) or lines.cut(dialect, types)
+    labels = [find_column(one, dialect.header, "", "") for one in [spec.episode] if one]
+    numbers = [position for position in used if position not in labels]  # 1.10 is not 1.1
+    frame, uneven = _cut_as_numbers(lines, dialect, types, numbers) or lines.cut(dialect, types)
     suspect = frame[list(set(used))].isna().all(axis=1)
     suspect |= frame[[i for i in types if i >= width]].notna().any(axis=1)
     suspect |= lines.bytes[lines.starts[frame.index]] == ord("#")
@@ -78,7 +84,7 @@ def _read(
             dialect.header[used[0]] or "#", regex=False
         )
     suspects = {*uneven, *frame.index[suspect.fillna(False)]}
-    dropped = _sort_out(lines, dialect, first_row, used, suspects)
+    dropped = _sort_out(lines, dialect, first_row, used, clocks, suspects, bool(spec.extras))
     if dropped:
         frame = frame.drop(index=[index for found in dropped.values() for index in found])
     if frame.empty:
@@ -100,7 +106,7 @@ def _cut_as_numbers(
     samples = {i: cells for i, cells in samples.items() if cells and as_plain(cells[0])}
     fractions = [i for i, cells in samples.items() if "." in "".join(cells)]
     unproven = [i for i in fractions if not any(map(proves_point, samples[i]))]
-    if not samples or any("," in "".join(cells) for cells in samples.values()):
+    if not samples or any(has_decimal_comma(cell) for row in rows for cell in row):
         return None
     with suppress(pa.ArrowInvalid):
         kinds = dict.fromkeys(samples, pa.int64()) | dict.fromkeys(fractions, pa.float64())
@@ -112,13 +118,20 @@ def _cut_as_numbers(
 
 
 def _sort_out(
-    lines: Lines, dialect: Dialect, first_row: list[str], used: list[int], suspects: set[int]
+    lines: Lines,
+    dialect: Dialect,
+    first_row: list[str],
+    used: list[int],
+    clocks: list[int],
+    suspects: set[int],
+    is_keyed: bool,
 ) -> dict[str, list[int]]:
     """The lines that are no rows, by cause. A row whose cells may have slipped is refused."""
     width, last = len(dialect.header), len(lines) - 1
     # In a column of notes that is not used, a # begins no comment.
     notes_first = 0 not in used and not is_value("".join(first_row[:1]))
     dropped: dict[int, str] = {}
+    titles = {"", *(lines[index] for index in range(dialect.skipped))}
 
     def cells_of(index: int) -> list[str]:
         return split(lines[index], dialect.separator)
@@ -131,8 +144,10 @@ def _sort_out(
         if is_value(word) or as_plain(word) == "" or re.search(r"\d:\d\d", word[:30]):
             return False
         is_new = lines.content.count(word.encode(), lines.starts[dialect.skipped]) == 1
-        numbers_above = place == 0 and 0 in used and is_value(first_row[0])
-        return numbers_above or not has_values(index) or bool(is_new and _SUMMARY.match(word))
+        above = "".join(first_row[place : place + 1])
+        if not has_values(index) or (place == 0 and 0 in used + clocks and is_value(above)):
+            return True
+        return is_new and bool(_SUMMARY.match(word) or (is_value(above) and _EXTREME.match(word)))
 
     for index in sorted(suspects):
         cells = cells_of(index)
@@ -151,6 +166,11 @@ def _sort_out(
                 if has_values(above) and not is_footer(above):
                     break
                 dropped[above] = "the header again"
+                if not (is_keyed or clocks or lines[above] in titles):
+                    raise RollcastError(
+                        f"{lines.name}, line {above + 1} has a new title, so a new "
+                        "run may begin; give each run a file, or give --time or --episode"
+                    )
         elif COMMENT.match(lines[index]) and not (notes_first and len(cells) == dialect.width):
             dropped[index] = "a comment"
     while last > max(dialect.skipped, len(lines) - _FOOTER_LINES) or last in dropped:
@@ -168,10 +188,11 @@ def _sort_out(
                 f"{lines.name}, line {index + 1} has more cells than the table's {width} columns; "
                 "name every column, and quote cells that hold the separator, as decimal commas may"
             )
-        spaced = dialect.separator == SPACES and not dialect.is_ragged
-        if spaced and len(cells) < min(width, dialect.width) and index < last:
+        numbers_last = width - 1 not in used and is_value("".join(first_row[width - 1 : width]))
+        in_doubt = (dialect.separator == SPACES or numbers_last) and not dialect.is_ragged
+        if in_doubt and len(cells) < min(width, dialect.width) and index < last:
             raise RollcastError(
-                f"{lines.name}, line {index + 1} has too few cells, and spaces do not show which "
+                f"{lines.name}, line {index + 1} has too few cells, and nothing shows which "
                 "is missing; write nan in its place"
             )
     by_cause = defaultdict(list)
