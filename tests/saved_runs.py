@@ -8,6 +8,7 @@ makes those that the current format version lacks. Never make one again.
 import json
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,12 @@ from rollcast.storage.manifest import FORMAT_VERSION
 
 SAVED = Path(__file__).with_name("saved")
 SWEEP = 'command = "fit"\ntasks = "cart-pole"\nkeep_runs = false\n[settings]\nmodel = "linear"\n'
+GRID = """command = "train"
+tasks = "fusion"
+keep_runs = false
+settings = {epochs = 1, updates = 2, episodes = 20, fit = {model = "linear", linear-base = false}}
+grid = {learning_rate = [0.01, 0.02], controller = ["mlp"]}
+"""
 LEVELS = (20.0, 27.0, 35.0, 41.0)
 ASKED = RIG | {"actions": {"inflow": (0, 100)}}
 RANGED = ASKED | {"target": {"level": (30, 45)}, "relative_limits": {"level": (-np.inf, 3)}}
@@ -43,16 +50,36 @@ def fitting(**settings):
 
 
 def training(task, **settings):
-    return lambda out: rollcast.train(out.with_name("fit-linear"), Task(**task), out, **settings)
+    def make(out, **more):
+        return rollcast.train(out.with_name("fit-linear"), Task(**task), out, **settings, **more)
+
+    return make
 
 
 def learning(task, **settings):
     return lambda out, trials=1: rollcast.learn(Task(**task), out, trials=trials, **settings)
 
 
+class Stopped(Exception):
+    pass
+
+
+def stopped(make):
+    """After its first epoch, unless it is told to go on."""
+
+    def stop(epoch):
+        raise Stopped
+
+    def run(out, to_the_end=False):
+        with suppress(Stopped):
+            return make(out, on_epoch=None if to_the_end else stop)
+
+    return run
+
+
 def sweeping(out, dry_run=False):
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "sweep.toml")).write_text(SWEEP)
+        (file := Path(folder, "sweep.toml")).write_text(GRID if out.name == "sweep-grid" else SWEEP)
         return rollcast.sweep(file, out, dry_run=dry_run)
 
 
@@ -73,13 +100,19 @@ MAKERS = {
     "train-mlp": training(ASKED, controller="mlp", **SMALL),
     "train-sac": training(ASKED, algorithm="sac", memory=4, gather=100, **SMALL),
     "train-mpc": training(RANGED, controller="mpc", lookahead=5, population=16, episodes=20),
+    "train-stopped": stopped(training(RANGED, memory=4, **SMALL)),
+    "train-sac-stopped": stopped(
+        training(ASKED, algorithm="sac", memory=4, gather=100, replay=10_000, **SMALL)
+    ),
     "sweep": sweeping,
+    "sweep-grid": sweeping,
 }
 
 
 def outputs(folder):
-    if folder.name == "sweep":
-        return {"scores": sweeping(folder, dry_run=True).miscalibration.tolist()}
+    if folder.name.startswith("sweep"):
+        score = "miscalibration" if folder.name == "sweep" else "real_return"
+        return {"scores": sweeping(folder, dry_run=True)[score].tolist()}
     model = rollcast.load_model(folder)
     states, actions = [[30.0]] * (model.history + 1), [[60.0]] * (model.history + 3)
     found = {"forecast": model.forecast(states, actions, samples=4, seed=1).ravel().tolist()}

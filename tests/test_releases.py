@@ -46,4 +46,8 @@ def test_saved_runs_are_resumed_evaluated_and_exported(version, tmp_path):
     assert MAKERS["fit-linear"](folder / "fit-linear").validation == saved
     assert rollcast.evaluate(folder / "fit-linear", logs()).rmse == pytest.approx(saved.rmse, 0.5)
     assert len(MAKERS["train-mlp"](folder / "train-mlp").epochs) == 2
+    for name in ("train-stopped", "train-sac-stopped"):
+        (first,) = json.loads((folder / name / "manifest.json").read_text())["epochs"]
+        epochs = MAKERS[name](folder / name, to_the_end=True).epochs
+        assert [epochs[0].value, epochs[1].epoch] == [first["value"], 2]
     assert "target" in rollcast.export(folder / "train-recurrent", tmp_path / "p.onnx").inputs
