@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rollcast.report.figures import REAL, THIRD, fan, legend_above, panels, styled
-from rollcast.storage.manifest import load_manifest
+from rollcast.runs.manifest import load_manifest
 
 run = Path(sys.argv[1])
 trials = load_manifest(run).trials

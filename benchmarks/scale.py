@@ -13,8 +13,8 @@ import pandas as pd
 from measuring import run_measured
 
 import rollcast
-from rollcast.tasks.engines import SWING_UP
-from rollcast.tasks.environment import Environment, problem_of
+from rollcast.experiments.systems.engines import SWING_UP
+from rollcast.tasks.environment import Environment, bound_task
 from rollcast.workflows.episodes import Recording
 
 RUN = 1000  # rows in an episode
@@ -48,9 +48,9 @@ def after_30_swing_ups(scratch):
         return np.clip(rng.uniform(-1, 1, 1) - state[0] - 0.5 * state[1], -1, 1)
 
     with closing(Environment(SWING_UP)) as environment:
-        objective = problem_of(SWING_UP).objective
+        task = bound_task(SWING_UP)
         for seed in range(31):
-            episode = Recording().run(environment, objective, shaking, SWING_UP.horizon, seed)
+            episode = Recording().run(environment, task, shaking, SWING_UP.horizon, seed)
             learner.add_episode(episode.states, episode.actions)
     return ["learn", "swing-up", "--trials=1"]
 

@@ -24,6 +24,7 @@ from rollcast.data.logs.reading import read_logs
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.windows import cut_windows
 from rollcast.models.features import regression_pairs
+from rollcast.tasks.objectives import stated_objective
 
 HERE = Path(__file__).parent
 LEARN_SEEDS, LEARN_GRADIENTS, NEEDED = (100, 101, 102), 150, 18
@@ -58,10 +59,10 @@ def against(work, other, repeats=15):
 
 
 def gpytorch(python, scratch, dtype="float64"):
-    problem, episodes = workloads.pendulum()
-    x, y = regression_pairs(problem.layout, cut_windows(episodes, 1))
-    reward, starts = problem.objective.reward, workloads.starts_in(episodes, workloads.PARTICLES)
-    shared = {"starts": starts, "target": reward.target, "weights": reward.weights}
+    task, episodes = workloads.pendulum()
+    x, y = regression_pairs(task.layout, cut_windows(episodes, 1))
+    objective, starts = stated_objective(task), workloads.starts_in(episodes, workloads.PARTICLES)
+    shared = {"starts": starts, "target": objective.goal.path[0], "weights": objective.weights}
     np.savez(
         scratch / "gp.npz", x=x, y=y, horizon=workloads.HORIZON, units=workloads.UNITS, **shared
     )

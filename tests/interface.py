@@ -2,7 +2,7 @@
 
     python tests/interface.py > tests/interface.txt
 
-A line of that file may be added, and never changed or taken away.
+A line may be added. One goes only if programs still run, or a migration covers the saved runs.
 """
 
 import dataclasses
@@ -14,35 +14,38 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 import rollcast
-import rollcast.storage.weights
-from rollcast.calibration.assessment import Assessment
+import rollcast.runs.weights
 from rollcast.cli.app import app
-from rollcast.control.policies import NETWORKS
+from rollcast.control.registry import CONTROLLERS
+from rollcast.core.settings import Placement
 from rollcast.core.storable import STORABLE
 from rollcast.data.logs.spec import LogSpec
+from rollcast.experiments.collecting.collect import Collected
+from rollcast.experiments.sweeps.grid import SweepFile
+from rollcast.experiments.sweeps.settings import Running
+from rollcast.export.exporting import Exported
+from rollcast.models.calibration.assessment import Assessment
+from rollcast.models.options import FitSettings
 from rollcast.models.registry import FITTERS
-from rollcast.propagation.registry import PROPAGATIONS
-from rollcast.storage.export import Exported
-from rollcast.storage.ledger import Entry
-from rollcast.storage.manifest import Manifest
-from rollcast.tasks.loading import BUILT_IN
-from rollcast.workflows.collecting.collect import Collected
-from rollcast.workflows.forecasting.settings import FitSettings
-from rollcast.workflows.learning.settings import LearnSettings
-from rollcast.workflows.offline.sandbox import SandboxOptions
-from rollcast.workflows.offline.settings import TrainSettings
+from rollcast.runs.ledger import Entry
+from rollcast.runs.manifest import Manifest
+from rollcast.simulation.registry import PROPAGATIONS
+from rollcast.tasks.registry import built_in
+from rollcast.workflows import settings as declared
 from rollcast.workflows.offline.train import Training
-from rollcast.workflows.sweeps.grid import SweepFile
 
 MADE_BY_ROLLCAST = (rollcast.Model, rollcast.Policy)
 KEYWORDS = {
-    "learn": LearnSettings,
-    "fit": FitSettings,
-    "logs": LogSpec,
-    "train": TrainSettings,
-    "ModelEnv": SandboxOptions,
-    "Task": rollcast.Task,
-    "sweep": SweepFile,
+    "learn": [declared.LearnSettings, declared.Budget, Placement],
+    "fit": [FitSettings, Placement],
+    "logs": [LogSpec],
+    "evaluate": [declared.EvaluateSettings, Placement],
+    "predict": [declared.PredictSettings, Placement],
+    "train": [declared.TrainSettings, declared.Evaluating, Placement],
+    "ModelEnv": [declared.EnvironmentSettings],
+    "Task": [rollcast.Task],
+    "sweep": [SweepFile, Running],
+    "reproduce": [Running],
 }
 RESULTS = (Assessment, Collected, Exported, Manifest, Entry)
 
@@ -69,8 +72,8 @@ def library():
             elif not key.startswith(("_", "model_")) and not issubclass(found, BaseModel):
                 yield f"attribute {name}.{key}"
     yield from (f"attribute Training.{one.name}" for one in dataclasses.fields(Training))
-    for name, settings in KEYWORDS.items():
-        for key, field in settings.model_fields.items():
+    for name, groups in KEYWORDS.items():
+        for key, field in (pair for one in groups for pair in one.model_fields.items()):
             yield f"setting {name} {key}"
             if typing.get_origin(field.annotation) is typing.Literal:
                 yield from (f"setting {name} {key} {v}" for v in typing.get_args(field.annotation))
@@ -95,7 +98,12 @@ def command_line():
 
 def names():
     ids = [name for name in gym.registry if name.startswith("rollcast/")]
-    groups = {"task": BUILT_IN, "environment": ids, "model": FITTERS, "controller": NETWORKS}
+    groups = {
+        "task": built_in(),
+        "environment": ids,
+        "model": FITTERS,
+        "controller": [*CONTROLLERS, "mpc"],
+    }
     for kind, group in (groups | {"propagation": PROPAGATIONS}).items():
         yield from (f"name {kind} {one}" for one in group)
     for name, saved in STORABLE.items():

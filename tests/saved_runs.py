@@ -16,7 +16,7 @@ from systems import QUICK, RIG, TANK, Tank, playing, run_tank
 
 import rollcast
 from rollcast import Task
-from rollcast.storage.manifest import FORMAT_VERSION
+from rollcast.runs.migrations import FORMAT_VERSION
 
 SAVED = Path(__file__).with_name("saved")
 SWEEP = 'command = "fit"\ntasks = "cart-pole"\nkeep_runs = false\n[settings]\nmodel = "linear"\n'

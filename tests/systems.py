@@ -71,15 +71,19 @@ class Integrator(eqx.Module):
 
     noise: float = 0.0
 
-    def predict(self, past, action):
+    def predict(self, window, action):
         variance = jnp.full_like(action, self.noise**2)
-        return Marginal(past.state + action, 0 * variance, variance)
+        return Marginal(window.state + action, 0 * variance, variance)
 
     def draw(self, key, count, noise):
         return self
 
-    def step(self, past, action, white):
-        return past.state + action + jnp.asarray(self.noise, action.dtype) * white
+    def rescaled(self, frame):
+        assert (set(frame.centre), set(frame.scale)) == ({0}, {1})
+        return self
+
+    def step(self, window, action, white):
+        return window.state + action + jnp.asarray(self.noise, action.dtype) * white
 
 
 def pendulum_episodes(count, seed, steps=50):

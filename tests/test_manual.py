@@ -12,8 +12,8 @@ from snippets import BRIEF, ROOT, blocks, follow
 
 import rollcast
 from rollcast.core.storable import STORABLE
+from rollcast.experiments.sweeps.running import Runner
 from rollcast.models.registry import FITTERS
-from rollcast.workflows.sweeps.running import Runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
 
@@ -76,7 +76,7 @@ def test_sweeps(monkeypatch):
 
     run = Runner.run
     monkeypatch.setattr(Runner, "run", one_brief_cell)
-    monkeypatch.setattr("rollcast.workflows.sweeps.sweep.sweep_report", lambda *parts: {})
+    monkeypatch.setattr("rollcast.experiments.sweeps.sweep.sweep_report", lambda *parts: {})
     with socket.create_server(("127.0.0.1", 0)) as free:
         monkeypatch.setenv("PORT", str(free.getsockname()[1]))
     monkeypatch.setenv("HOST", "127.0.0.1")

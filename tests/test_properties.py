@@ -24,13 +24,13 @@ from rollcast.data.logs.reading import read_logs
 from rollcast.data.logs.spec import LogSpec
 from rollcast.models.gp.covariance import Covariance, Network
 from rollcast.models.kernels import KERNELS
-from rollcast.propagation.belief import Gaussian, moments_of, sigma_points
-from rollcast.propagation.closed_forms import gaussian_bases, sines
-from rollcast.storage.arrays import load_episodes, save_episodes
-from rollcast.storage.weights import load_weights, save_weights
-from rollcast.tasks.environment import problem_of
+from rollcast.runs.arrays import load_episodes, save_episodes
+from rollcast.runs.weights import load_weights, save_weights
+from rollcast.simulation.gaussian.belief import Gaussian, moments_of, sigma_points
+from rollcast.simulation.gaussian.closed_forms import gaussian_bases, sines
+from rollcast.tasks.environment import bound_task
 from rollcast.tasks.loading import load_task
-from rollcast.workflows.offline.source import Source
+from rollcast.tasks.objectives import stated_objective
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
 FINITE = st.floats(-1e12, 1e12)
@@ -84,11 +84,11 @@ def test_a_mangled_log_is_refused_or_gives_finite_episodes(place, lost, inserted
 @given(st.sampled_from(sorted(set(Task.model_fields) - {"env"})), VALUES)
 def test_any_value_in_a_task_file_is_refused_or_gives_a_usable_task(key, value):
     with suppress(RollcastError):
-        problem = problem_of(read_task(TASK | {key: value}))
-        assert problem.horizon > 0
-        assert np.all(problem.bounds[0] < problem.bounds[1])
-        assert np.isfinite(problem.objective.reward.target).all()
-        assert np.isfinite(problem.objective.reward.weights).all()
+        bound = bound_task(read_task(TASK | {key: value}))
+        assert bound.horizon > 0
+        assert np.all(bound.bounds[0] < bound.bounds[1])
+        assert np.isfinite(stated_objective(bound).goal.path).all()
+        assert np.isfinite(stated_objective(bound).weights).all()
 
 
 @given(st.lists(NAMES, min_size=2, max_size=2, unique=True), FINITE, st.floats(0, 1e9))
@@ -128,7 +128,7 @@ def test_a_file_cut_off_anywhere_is_named(pattern, share):
     with scratch("run") as run:
         path = next(shutil.copytree(SAVED / "v1/train-mlp", run).glob(pattern))
         path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-        load = rollcast.load_policy if pattern == "policy*" else Source.load
+        load = rollcast.load_policy if pattern == "policy*" else rollcast.ModelEnv
         with pytest.raises(RollcastError, match=f"{path.name} is damaged"):
             load(run)
 

@@ -9,12 +9,13 @@ from interface import interface
 from saved_runs import MAKERS, SAVED, logs, outputs
 
 import rollcast
-from rollcast.storage.manifest import FORMAT_VERSION
+from rollcast.runs.migrations import FORMAT_VERSION
 
 pytestmark = [
     pytest.mark.usefixtures("unoptimised"),
     pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning"),
 ]
+EVALUATED = 0.1532808894, 0.0709136428  # the RMSE and CRPS that the first release gave
 RUNS = sorted(path.relative_to(SAVED).with_suffix("") for path in SAVED.glob("*/*.json"))
 
 
@@ -44,7 +45,8 @@ def test_saved_runs_are_resumed_evaluated_and_exported(version, tmp_path):
     assert [trials[0].real_return, trials[1].trial] == [first["real_return"], 2]
     saved = rollcast.load_model(folder / "fit-linear").validation
     assert MAKERS["fit-linear"](folder / "fit-linear").validation == saved
-    assert rollcast.evaluate(folder / "fit-linear", logs()).rmse == pytest.approx(saved.rmse, 0.5)
+    found = rollcast.evaluate(folder / "fit-linear", logs())
+    assert (found.rmse["level"], found.crps["level"]) == pytest.approx(EVALUATED, rel=1e-6)
     assert len(MAKERS["train-mlp"](folder / "train-mlp").epochs) == 2
     for name in ("train-stopped", "train-sac-stopped"):
         (first,) = json.loads((folder / name / "manifest.json").read_text())["epochs"]

@@ -6,18 +6,22 @@ The names in `__all__` are the public interface; the subpackages are private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rollcast.tasks.simulated.registration import register_environments as _register_environments
+from rollcast.experiments.systems.registration import (
+    register_environments as _register_environments,
+)
 
 if TYPE_CHECKING:
     from rollcast.core.errors import RollcastError as RollcastError
     from rollcast.core.errors import RollcastWarning as RollcastWarning
-    from rollcast.storage.export import export as export
-    from rollcast.storage.model import Model as Model
-    from rollcast.storage.model import load_model as load_model
-    from rollcast.storage.policy import Policy as Policy
-    from rollcast.storage.policy import load_policy as load_policy
+    from rollcast.experiments.collecting.collect import collect as collect
+    from rollcast.experiments.reproduction.reproduce import reproduce as reproduce
+    from rollcast.experiments.sweeps.sweep import sweep as sweep
+    from rollcast.export.exporting import export as export
+    from rollcast.runs.model import Model as Model
+    from rollcast.runs.model import load_model as load_model
+    from rollcast.runs.policy import Policy as Policy
+    from rollcast.runs.policy import load_policy as load_policy
     from rollcast.tasks.task import Task as Task
-    from rollcast.workflows.collecting.collect import collect as collect
     from rollcast.workflows.forecasting.evaluate import evaluate as evaluate
     from rollcast.workflows.forecasting.fit import fit as fit
     from rollcast.workflows.forecasting.predict import predict as predict
@@ -26,36 +30,37 @@ if TYPE_CHECKING:
     from rollcast.workflows.offline.model_env import ModelEnv as ModelEnv
     from rollcast.workflows.offline.model_env import ModelVectorEnv as ModelVectorEnv
     from rollcast.workflows.offline.train import train as train
-    from rollcast.workflows.reproduction.reproduce import reproduce as reproduce
-    from rollcast.workflows.sweeps.sweep import sweep as sweep
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that `rollcast --help` does not wait for JAX.
 _HOMES = {
     "Learner": "workflows.learning.learner",
-    "Model": "storage.model",
+    "Model": "runs.model",
     "ModelEnv": "workflows.offline.model_env",
     "ModelVectorEnv": "workflows.offline.model_env",
-    "Policy": "storage.policy",
+    "Policy": "runs.policy",
     "RollcastError": "core.errors",
     "RollcastWarning": "core.errors",
     "Task": "tasks.task",
-    "collect": "workflows.collecting.collect",
+    "collect": "experiments.collecting.collect",
     "evaluate": "workflows.forecasting.evaluate",
-    "export": "storage.export",
+    "export": "export.exporting",
     "fit": "workflows.forecasting.fit",
     "learn": "workflows.learning.learn",
-    "load_model": "storage.model",
-    "load_policy": "storage.policy",
+    "load_model": "runs.model",
+    "load_policy": "runs.policy",
     "predict": "workflows.forecasting.predict",
-    "reproduce": "workflows.reproduction.reproduce",
-    "sweep": "workflows.sweeps.sweep",
+    "reproduce": "experiments.reproduction.reproduce",
+    "sweep": "experiments.sweeps.sweep",
     "train": "workflows.offline.train",
 }
 __all__ = list(_HOMES)
 
 _register_environments()
+# Loaded now, so that a later import of it cannot put the subpackage in the function's place.
+importlib.import_module("rollcast.export")
+del globals()["export"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,27 +1,21 @@
 """`rollcast learn`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import (
-    Device,
-    Kernel,
-    MaxPoints,
-    Members,
-    Pooled,
-    Preset,
-    ResidualKernel,
-    TimeInput,
-)
-from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
+from rollcast.cli.flags import AsJson, with_flags
+from rollcast.cli.session import print_json, say, session
+from rollcast.core.settings import Placement
+from rollcast.workflows.settings import Budget, LearnSettings
 
 if TYPE_CHECKING:
-    from rollcast.storage.records import Trial
+    from rollcast.simulation.results import Trial
 
 
+@with_flags(Budget, LearnSettings, Placement)
 def learn(
     task: Annotated[
         str,
@@ -31,52 +25,10 @@ def learn(
         ),
     ],
     out: Annotated[Path, Option(help="The run's folder. A stopped run in it is resumed.")],
-    trials: Annotated[
-        int | None, Option(help="Each is fit, improve and try.  [default: 8]")
-    ] = None,
-    seed: Seed = None,
-    model: Annotated[
-        str | None, Option(help="dgcn (default), gp, ensemble (default for mpc), point or linear.")
-    ] = None,
-    noise: Annotated[str | None, Option(help="independent (default) or smooth.")] = None,
-    propagation: Annotated[
-        str | None, Option(help="sampling (default), particles, moments, ekf or ukf.")
-    ] = None,
-    controller: Annotated[
-        str | None, Option(help="rbf (default), mlp, or mpc (default for a discrete action).")
-    ] = None,
-    evaluation_episodes: Annotated[
-        int | None,
-        Option(help="Extra real episodes after each trial: 20 on built-in tasks, otherwise 0."),
-    ] = None,
-    preset: Preset = None,
-    exploration: Annotated[
-        float | None, Option(help="A bonus where the model is unsure; try 0.3.  [default: 0]")
-    ] = None,
-    lookahead: Annotated[int | None, Option(help="Steps in a search's rollout, or a plan.")] = None,
-    first_horizon: Annotated[int | None, Option(help="A shorter horizon to begin with.")] = None,
-    first_trials: Annotated[int | None, Option(help="How long it lasts.  [default: 6]")] = None,
-    members: Members = None,
-    pooled: Pooled = None,
-    residual_kernel: ResidualKernel = None,
-    linear_base: Annotated[bool | None, Option(help="Model what a linear fit leaves.")] = None,
-    kernel: Kernel = None,
-    max_points: MaxPoints = None,
-    time_input: TimeInput = None,
-    units: Annotated[int | None, Option(help="Basis functions, or units in each layer.")] = None,
-    particles: Annotated[
-        int | None, Option(help="Trajectories in each gradient, or for each plan.")
-    ] = None,
-    restarts: Annotated[int | None, Option(help="Policies optimised for each trial.")] = None,
-    updates: Annotated[int | None, Option(help="Adam steps for each trial, at most.")] = None,
-    learning_rate: Annotated[float | None, Option(help="Adam's first step size.")] = None,
-    population: Annotated[int | None, Option(help="For mpc: plans in an iteration.")] = None,
-    iterations: Annotated[int | None, Option(help="For mpc: iterations at each step.")] = None,
-    device: Device = None,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Learn a controller from a handful of trials in an environment."""
-    options = given(locals(), but=("task", "out"))
     with session():
         learner = rollcast.learn(task, out, progress=True, on_trial=_say_trial, **options)
         entries = learner.trials

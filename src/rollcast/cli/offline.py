@@ -1,31 +1,33 @@
 """`rollcast collect`, `train` and `export`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import rollcast
-from rollcast.cli.options import Device, Noise, Preset, Run, TimeInput
-from rollcast.cli.session import AsJson, Seed, given, print_json, say, session
+from rollcast.cli.flags import AsJson, Run, with_flags
+from rollcast.cli.session import print_json, say, session
+from rollcast.core.settings import Placement, Seeded
+from rollcast.workflows.settings import Evaluating, TrainSettings
 
 if TYPE_CHECKING:
-    from rollcast.storage.records import Epoch, Outlook, Returns
+    from rollcast.simulation.results import Epoch, Outlook, Returns
 
 
+@with_flags(Seeded)
 def collect(
     task: Annotated[str, Argument(help="fusion, mountain-ridge or cart-pole.")],
     dataset: Annotated[
         str, Option(help="train, test or ood. The ridge has random, medium and expert for train.")
     ],
     out: Annotated[Path, Option(help="The .npz file to write.")],
-    seed: Seed = None,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Make one of a built-in task's data sets."""
-    options = given(locals(), but=())
     with session():
-        result = rollcast.collect(**options)
+        result = rollcast.collect(task, dataset, out, **options)
     if as_json:
         print_json({"out": str(out), **result.model_dump()})
         return
@@ -36,62 +38,19 @@ def collect(
     )
 
 
+@with_flags(TrainSettings, Evaluating, Placement)
 def train(
     folder: Run,
     task: Annotated[
         str, Option(help="A built-in task's name, a TOML task file, or module:attribute.")
     ],
     out: Annotated[Path, Option(help="The run's folder. A stopped run in it is resumed.")],
-    algorithm: Annotated[str | None, Option(help="gradient (default) or sac.")] = None,
-    controller: Annotated[
-        str | None, Option(help="recurrent (default); rbf or mlp, with gradient; or mpc.")
-    ] = None,
-    seed: Seed = None,
-    noise: Noise = None,
-    penalty: Annotated[
-        float | None, Option(help="What the model's uncertainty costs a step.  [default: 0.25]")
-    ] = None,
-    drift: Annotated[
-        float | None,
-        Option(help="How fast drawn systems part ways outside the data.  [default: 1]"),
-    ] = None,
-    evaluation_episodes: Annotated[
-        int | None,
-        Option(help="Real episodes after each epoch, for the report; 0 unless a task is built in."),
-    ] = None,
-    preset: Preset = None,
-    epochs: Annotated[int | None, Option(help="Each ends with a rating and a checkpoint.")] = None,
-    updates: Annotated[int | None, Option(help="Adam steps in an epoch.")] = None,
-    learning_rate: Annotated[float | None, Option(help="Adam's step size.")] = None,
-    memory: Annotated[int | None, Option(help="Units in a GRU.")] = None,
-    units: Annotated[int | None, Option(help="Units in each other layer, or bases.")] = None,
-    time_input: TimeInput = None,
-    particles: Annotated[
-        int | None, Option(help="For gradient: episodes in an update. For mpc: systems for a plan.")
-    ] = None,
-    batch: Annotated[int | None, Option(help="For sac: sequences in an update.")] = None,
-    lookback: Annotated[int | None, Option(help="For sac: steps in a sequence.")] = None,
-    gather: Annotated[int | None, Option(help="For sac: new model steps in an epoch.")] = None,
-    replay: Annotated[int | None, Option(help="For sac: steps kept for replay.")] = None,
-    discount: Annotated[float | None, Option(help="For sac.  [default: 0.99]")] = None,
-    target_rate: Annotated[
-        float | None, Option(help="For sac: how fast the target critics follow.")
-    ] = None,
-    lookahead: Annotated[
-        int | None, Option(help="For mpc: steps in a plan.  [default: 20]")
-    ] = None,
-    population: Annotated[int | None, Option(help="For mpc: plans in an iteration.")] = None,
-    iterations: Annotated[int | None, Option(help="For mpc: iterations in a step.")] = None,
-    episodes: Annotated[
-        int | None, Option(help="Model episodes behind the predictions.  [default: 1000; mpc 40]")
-    ] = None,
-    device: Device = None,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Learn a policy in a saved model, with no real trials."""
-    options = given(locals(), but=())
     with session():
-        result = rollcast.train(progress=True, on_epoch=_say_epoch, **options)
+        result = rollcast.train(folder, task, out, progress=True, on_epoch=_say_epoch, **options)
     report, outlook = out / "report.html", result.outlook
     if as_json:
         curve = [epoch.model_dump(mode="json") for epoch in result.epochs]
@@ -114,10 +73,10 @@ def export(
     if as_json:
         print_json({"out": str(out), **result.model_dump()})
         return
-    print(f"Saved {out}. Each input and output is float32, with a row for each system.")
+    print(f"Saved {out}. Each input and output has a row for each system.")
     for title, ports in (("input", result.inputs), ("output", result.outputs)):
         for name, port in ports.items():
-            print(f"  {title:6} {name} [batch, {port.size}]: {port.holds}")
+            print(f"  {title:6} {name} [batch, {port.size}], {port.dtype}: {port.holds}")
     if result.step_time is not None:
         units = "in the units of the logs' time column, or seconds if it held dates"
         print(f"Call it every {result.step_time:g}, {units}.")

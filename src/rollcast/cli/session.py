@@ -5,9 +5,9 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from typing import Annotated, Any, TextIO
+from typing import Any, TextIO
 
 import platformdirs
 import typer
@@ -16,9 +16,6 @@ from rollcast.core.errors import RollcastError, RollcastWarning
 from rollcast.core.visible import visible
 
 CACHE_BYTES = 256 * 2**20
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
-Seed = Annotated[int | None, typer.Option(help="Seeds every random choice.  [default: 0]")]
 
 
 @contextmanager
@@ -63,15 +60,6 @@ class PlainText(io.TextIOBase):
 
 def say(line: str) -> None:
     print(visible(line), file=sys.stderr, flush=True)
-
-
-def given(arguments: dict[str, Any], but: Collection[str]) -> dict[str, Any]:
-    """The options that were typed. The rest keep the library's defaults."""
-    return {
-        name: value
-        for name, value in arguments.items()
-        if value is not None and name not in {*but, "as_json"}
-    }
 
 
 def print_json(result: Any) -> None:

@@ -1,56 +1,47 @@
 """`rollcast sweep` and `reproduce`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import rollcast
-from rollcast.cli.session import AsJson, given, print_json, session
+from rollcast.cli.flags import AsJson, with_flags
+from rollcast.cli.session import print_json, session
+from rollcast.experiments.sweeps.settings import Running
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Out = Annotated[Path, Option(help="The sweep's folder. Cells finished in it are not run again.")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Default: a local cluster.")
-]
-Workers = Annotated[int | None, Option(help="Of the local cluster. Default: one for each core.")]
-DryRun = Annotated[
-    bool, Option("--dry-run", help="Run nothing: list the cells, and report those finished.")
-]
 
 
+@with_flags(Running)
 def sweep(
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The tasks, settings and seeds.")],
     out: Out,
-    scheduler: Scheduler = None,
-    workers: Workers = None,
-    dry_run: DryRun = False,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Run learn, fit or train over a grid of tasks, settings and seeds."""
-    options = given(locals(), but=())
     with session():
-        results = rollcast.sweep(progress=True, **options)
+        results = rollcast.sweep(file, out, progress=True, **options)
     _conclude(results, out, as_json)
 
 
+@with_flags(Running)
 def reproduce(
     name: Annotated[str, Argument(help="policy-search, calibration or offline-control.")],
     out: Out,
     budget: Annotated[
-        str | None, Option(help="quick (default; minutes), standard (hours) or paper (a cluster).")
-    ] = None,
-    scheduler: Scheduler = None,
-    workers: Workers = None,
-    dry_run: DryRun = False,
+        str, Option(help="quick (minutes), standard (hours) or paper (a cluster).")
+    ] = "quick",
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Run a paper's experiments, and set the results beside the published ones."""
-    options = given(locals(), but=())
     with session():
-        results = rollcast.reproduce(progress=True, **options)
+        results = rollcast.reproduce(name, out, budget=budget, progress=True, **options)
     _conclude(results, out, as_json)
 
 

@@ -1,5 +1,6 @@
 """Model predictive control by iCEM. With an ensemble as the model, this is PETS."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -7,13 +8,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollcast.core.protocols import Model, Noise, Past
-from rollcast.core.rollout import Lead, OpenLoop, Trajectories, rollout
+from rollcast.core.protocols import Controller, SetPoint, Step, Window
+from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
-from rollcast.propagation.scenario import SOFTNESS
-from rollcast.tasks.objective import Objective
+from rollcast.simulation.simulator import Simulator
+from rollcast.tasks.binding import BoundTask
+from rollcast.tasks.goal import Goal
+from rollcast.tasks.objective import SOFTNESS, Tally
 
 ELITE_SHARE = 0.1
 KEPT_SHARE = 0.3  # of the elites, for the next iteration and the next step
@@ -36,7 +39,26 @@ class Planner:
     seed: int
     choices: tuple[int, ...] = ()  # the values of a discrete action
     history: int = 0  # the model's
-    guidance: float = 0.0  # the weight of the objective's
+    shaping: float = 0.0  # the weight of the objective's shaping cost
+
+    def deployed(self, simulator: Callable[[], Simulator]) -> "Mpc":
+        # Its costs count past a limit too, so that a rig is brought back.
+        own = replace(simulator(), starts=None, noise=self.noise, caps=None, freezes=False)
+        return Mpc(self, own, bounds=own.bounds)
+
+
+def planner_of(task: BoundTask, settings: Any, shaping: float = 0.0) -> Planner:
+    return Planner(
+        lookahead=settings.lookahead or task.horizon,
+        population=settings.population,
+        iterations=settings.iterations,
+        particles=settings.particles,
+        noise=settings.noise,
+        seed=settings.seed,
+        choices=task.layout.choices,
+        history=task.layout.history,
+        shaping=shaping,
+    )
 
 
 class Plans(NamedTuple):
@@ -44,43 +66,46 @@ class Plans(NamedTuple):
 
     mean: Float[Array, "*batch step width"]
     best: Float[Array, "*batch plan step width"]
-    # How far each relative limit is excused, and at which set point that was worked out.
-    excused: Float[Array, "*batch band"] | None
-    set_point: Float[Array, "*batch ranged"] | None
+    tally: Tally  # of the real episode
 
 
-class Mpc(eqx.Module):
+class Mpc(Controller):
     """Plans lie in [−1, 1]. For a discrete action they score each choice, and the highest is taken.
 
-    It acts for one system at a time.
+    It takes a batch of systems one at a time, to bound the memory.
     """
 
     planner: Planner = eqx.field(static=True)
-    model: Model
-    objective: Objective
-    bounds: Float[Array, "2 action"]
+    simulator: Simulator
 
     @property
     def lags(self) -> int:
-        remembers = self.objective.effort is not None or self.objective.has_bands
-        return max(self.planner.history, int(remembers))
+        return max(self.planner.history, int(self.simulator.objective.effort is not None))
 
-    def initial_memory(self, past: Past) -> Plans:
-        planner, goal = self.planner, self.objective.goal
+    @property
+    def goal(self) -> Goal | None:
+        return self.simulator.objective.goal
+
+    def initial_memory(self, window: Window) -> Plans:
+        if window.state.ndim > 1:
+            return jax.vmap(self.initial_memory)(window)
+        planner, goal = self.planner, self.goal
         width = self.bounds.shape[1] if len(planner.choices) <= 2 else len(planner.choices)
         kept = max(1, round(KEPT_SHARE * ELITE_SHARE * planner.population))
         plans = jnp.zeros((kept, planner.lookahead, width), self.bounds.dtype)
-        if goal is None or not goal.bands:
-            return Plans(plans[0], plans, None, None)
-        set_point = goal.ranges[0] if goal.ranged else None
-        return Plans(plans[0], plans, jnp.full(len(goal.bands), jnp.inf, plans.dtype), set_point)
+        set_point = goal.ranges[0] if goal and goal.ranged else None
+        tally = self.simulator.objective.init(window.state, self.bounds[0], set_point, jnp.int32(0))
+        return Plans(plans[0], plans, tally)
 
     def act(
-        self, memory: Plans, past: Past, step: Int[Array, ""]
-    ) -> tuple[Float[Array, " action"], Plans]:
-        planner, (mean, kept) = self.planner, memory[:2]
-        if memory.excused is not None:
-            memory = self._with_excuses(memory, past, step)
+        self, memory: Plans, window: Window, set_point: SetPoint, step: Step
+    ) -> tuple[Float[Array, "*batch action"], Plans]:
+        if window.state.ndim > 1:
+            each = memory, window, set_point
+            return jax.lax.map(lambda row: self.act(row[0], row[1], row[2], step), each)
+        planner, (mean, kept, before) = self.planner, memory
+        last = window.actions[-1] if self.lags else self.bounds[0]
+        tally = self.simulator.objective.init(window.state, last, set_point, step, before=before)
         n_elite = max(len(kept), round(ELITE_SHARE * planner.population), 2)
         key = jax.random.fold_in(jax.random.key(planner.seed % 2**31), step)
         noise_key, model_key = jax.random.split(key)
@@ -95,7 +120,7 @@ class Mpc(eqx.Module):
                 mean + POLISH * spread * noise[3::4],
             ]
             plans = jnp.clip(jnp.concatenate([kept, mean[None], *tried]), -1, 1)
-            values = self.values(plans, past, step, model_key, memory.excused)
+            values = self.values(plans, window, set_point, tally, model_key)
             _, best = jax.lax.top_k(values, n_elite)
             elites = plans[best]
             mean = MOMENTUM * mean + (1 - MOMENTUM) * elites.mean(axis=0)
@@ -106,49 +131,30 @@ class Mpc(eqx.Module):
         noise = _coloured(noise_key, planner.iterations, fresh, *mean.shape).astype(mean.dtype)
         (mean, _, kept), _ = jax.lax.scan(refine, (mean, jnp.full_like(mean, SPREAD), kept), noise)
         later = np.minimum(np.arange(planner.lookahead) + 1, planner.lookahead - 1)
-        return self._actions(kept[0, 0]), memory._replace(mean=mean[later], best=kept[:, later])
+        return self._actions(kept[0, 0]), Plans(mean[later], kept[:, later], tally)
 
     def values(
         self,
         plans: Float[Array, "plan step width"],
-        past: Past,
-        step: Int[Array, ""],
+        window: Window,
+        set_point: SetPoint,
+        now: Tally,
         key: PRNGKeyArray,
-        excused: Float[Array, " band"] | None = None,
     ) -> Float[Array, " plan"]:
         """Expected returns. Every plan meets the same systems and noise, so luck ranks none."""
-        planner, (draw_key, noise_key) = self.planner, jax.random.split(key)
-        count = planner.particles
-        system = self.model.draw(draw_key, count, planner.noise)
-        unseen = len(past.actions) - planner.history
-        lead = Lead(past.actions[-1], excused) if len(past.actions) else None
-        held = (
-            None if past.set_point is None else jnp.tile(past.set_point, (planner.lookahead + 1, 1))
-        )
-        starts, lead, held = jax.tree.map(
-            lambda leaf: jnp.repeat(leaf[None], count, axis=0),
-            (Past(past.states[unseen:], past.actions[unseen:]), lead, held),
-        )
+        planner, unseen = self.planner, self.lags - self.planner.history
+        start = Window(window.states[unseen:], window.actions[unseen:]), now.action, set_point
 
         def value(plan: Array) -> Array:
-            actions = OpenLoop(jnp.repeat(self._actions(plan)[None], count, axis=0))
-            paths = rollout(system, actions, starts, planner.lookahead, noise_key)
-            paths = replace(paths, set_points=held, lead=lead)
-            rewards = self.objective.rewards(paths, SOFTNESS, step)
-            if planner.guidance:  # it counts past a limit too, so that a rig is brought back
-                rewards -= planner.guidance * self.objective.guidance(paths, step)
+            _, terms = self.simulator.play(
+                self._actions(plan), *start, now.step, key, planner.particles, SOFTNESS, now
+            )
+            rewards = (
+                terms.reward - planner.shaping * terms.shaping if planner.shaping else terms.reward
+            )
             return rewards.sum(axis=1).mean()
 
         return jnp.nan_to_num(jax.vmap(value)(plans), nan=-jnp.inf)
-
-    def _with_excuses(self, memory: Plans, past: Past, step: Int[Array, ""]) -> Plans:
-        """Brought up to date by the step just taken."""
-        assert self.objective.goal is not None
-        both = jax.tree.map(lambda *two: jnp.stack(two), memory.set_point, past.set_point)
-        taken = past.states[-2:], past.actions[-1:], both, Lead(past.actions[-1], memory.excused)
-        paths = Trajectories(*jax.tree.map(lambda leaf: leaf[None], taken))
-        excused = self.objective.goal.margins(paths, jnp.maximum(step - 1, 0))[1][0]
-        return memory._replace(excused=excused, set_point=past.set_point)
 
     def _actions(self, plan: Float[Array, "*batch width"]) -> Float[Array, "*batch action"]:
         if not self.planner.choices:
@@ -169,25 +175,3 @@ def _coloured(
     normal = jax.random.normal(key, (iterations, count, steps, width), jnp.float32)
     weighted = normal * amplitudes[..., None].astype(np.float32)
     return cosines.astype(np.float32) @ weighted / deviations[..., None].astype(np.float32)
-
-
-class EachAlone(eqx.Module):
-    """A planner for a batch of systems, which it takes one at a time to bound the memory."""
-
-    mpc: Mpc
-
-    @property
-    def lags(self) -> int:
-        return self.mpc.lags
-
-    @property
-    def bounds(self) -> Float[Array, "2 action"]:
-        return self.mpc.bounds
-
-    def initial_memory(self, past: Past) -> Plans:
-        return jax.vmap(self.mpc.initial_memory)(past)
-
-    def act(
-        self, memory: Plans, past: Past, step: Int[Array, ""]
-    ) -> tuple[Float[Array, "batch action"], Plans]:
-        return jax.lax.map(lambda row: self.mpc.act(row[0], row[1], step), (memory, past))

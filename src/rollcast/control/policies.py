@@ -1,25 +1,25 @@
 """Policies without memory: an RBF or MLP network, and squashing."""
 
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from rollcast.control.inputs import PolicyInput, new_input
-from rollcast.core.protocols import Past
+from rollcast.control.inputs import Network, PolicyInput
+from rollcast.core.protocols import SetPoint, Step, Window
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
-from rollcast.tasks.problem import Problem
 
 
 def squash(
     raw: Float[Array, "*batch action"], bounds: Float[Array, "2 action"]
 ) -> Float[Array, "*batch action"]:
     """PILCO's trapezoid wave (9 sin u + sin 3u) / 8, scaled to the bounds."""
-    sine = jnp.sin(raw)
+    sine, bounds = jnp.sin(raw), jax.lax.stop_gradient(bounds)
     wave = 1.5 * sine - 0.5 * sine**3  # the same, as sin 3u = 3 sin u − 4 sin³ u
     return bounds[0] + 0.5 * (wave + 1) * (bounds[1] - bounds[0])
 
@@ -56,33 +56,22 @@ class Mlp(eqx.Module):
 
 
 @storable("feedback")
-class Feedback(eqx.Module):
-    """Only `network` is trained."""
-
-    inputs: PolicyInput
-    network: Rbf | Mlp
-    bounds: Float[Array, "*stack 2 action"]
-
-    @property
-    def lags(self) -> int:
-        return self.inputs.lags
-
-    def initial_memory(self, past: Past) -> None:
-        return None
+class Feedback(Network):
+    network: Any  # from standardised inputs to raw actions
 
     def act(
-        self, memory: None, past: Past, step: Int[Array, ""]
+        self, memory: None, window: Window, set_point: SetPoint, step: Step
     ) -> tuple[Float[Array, "*batch action"], None]:
-        inputs, bounds = jax.lax.stop_gradient((self.inputs, self.bounds))
-        return squash(self.network(inputs(past, step)), bounds), None
+        raw = self.network(self.observed(window, set_point, step))
+        return squash(raw, self.bounds), None
 
 
-def relative_rates(policy: Feedback) -> Feedback:
-    """Each parameter's share of the learning rate. Those that move every action go slower."""
-    rates = jax.tree.map(lambda leaf: 1.0, policy)
-    if isinstance(policy.network, Rbf):
-        return eqx.tree_at(lambda p: (p.network.log_length, p.network.bias), rates, (0.3, 0.3))
-    return rates
+def slow_shared_parameters(moves: Any, params: None = None) -> Any:
+    """At a search's large steps, those of an RBF that move every action must go slower."""
+    shared = ".network.log_length", ".network.bias"
+    return jax.tree.map_with_path(
+        lambda path, move: 0.3 * move if jax.tree_util.keystr(path) in shared else move, moves
+    )
 
 
 def new_rbf(rng: np.random.Generator, inputs: int, actions: int, units: int) -> Rbf:
@@ -106,30 +95,12 @@ def new_mlp(rng: np.random.Generator, inputs: int, actions: int, units: int) -> 
     return Mlp(*jax.device_put((weights, biases)))
 
 
-NETWORKS: dict[str, Callable[[np.random.Generator, int, int, int], Rbf | Mlp]] = {
-    "rbf": new_rbf,
-    "mlp": new_mlp,
-}
-
-
-def new_policy(
-    controller: str,
-    units: int,
-    time_input: bool,
-    problem: Problem,
-    states: Float[np.ndarray, "rows state"],
-    rng: np.random.Generator,
-) -> Feedback:
-    inputs = new_input(problem, states, time_input)
-    return new_feedback(controller, units, inputs, problem.bounds, rng)
-
-
 def new_feedback(
-    controller: str,
-    units: int,
+    new_network: Callable[[np.random.Generator, int, int, int], Any],
     inputs: PolicyInput,
     bounds: Float[np.ndarray, "2 action"],
+    settings: Any,
     rng: np.random.Generator,
 ) -> Feedback:
-    network = NETWORKS[controller](rng, inputs.size, bounds.shape[1], units)
-    return cast(Feedback(inputs, network, jax.device_put(bounds)), np.float32)
+    network = new_network(rng, inputs.size, bounds.shape[1], settings.units)
+    return cast(Feedback(inputs, network, bounds=jax.device_put(bounds)), np.float32)

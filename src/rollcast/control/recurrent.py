@@ -1,6 +1,7 @@
 """A policy with memory: a GRU over states and earlier actions, and a head."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from rollcast.control.inputs import PolicyInput
-from rollcast.core.protocols import Past
+from rollcast.control.inputs import Network, PolicyInput
+from rollcast.core.protocols import SetPoint, Step, Window
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 from rollcast.models.ensemble.network import Layer
@@ -106,40 +107,43 @@ class Memory(NamedTuple):
 
 
 @storable("recurrent")
-class Recurrent(eqx.Module):
+class Recurrent(Network):
     """Only `gru` and `head` are trained. Outputs of the head past the actions' are SAC's spread."""
 
-    inputs: PolicyInput
     gru: Gru
     head: Head
-    bounds: Float[Array, "2 action"]
     # SAC's policy squashes by tanh. The other way is x / √(1 + x²), whose slope never rounds to 0.
     tanh: bool = eqx.field(static=True)
 
-    @property
-    def lags(self) -> int:
-        return self.inputs.lags
-
-    def initial_memory(self, past: Past) -> Memory:
-        batch, dtype = past.state.shape[:-1], past.state.dtype
+    def initial_memory(self, window: Window) -> Memory:
+        batch, dtype = window.state.shape[:-1], window.state.dtype
         sizes = len(self.gru.loop), self.bounds.shape[1]
         return Memory(*(jnp.zeros((*batch, size), dtype) for size in sizes))
 
     def act(
-        self, memory: Memory, past: Past, step: Int[Array, ""]
+        self, memory: Memory, window: Window, set_point: SetPoint, step: Step
     ) -> tuple[Float[Array, "*batch action"], Memory]:
-        output, hidden = self.respond(memory, past, step)
+        output, hidden = self.respond(memory, window, set_point, step)
         raw = output[..., : self.bounds.shape[1]]
         action = jnp.tanh(raw) if self.tanh else raw / jnp.hypot(raw, 1)
         return self.physical(action), Memory(hidden, action)
 
     def respond(
-        self, memory: Memory, past: Past, step: Int[Array, ""]
+        self, memory: Memory, window: Window, set_point: SetPoint, step: Step
     ) -> tuple[Float[Array, "*batch output"], Float[Array, "*batch hidden"]]:
-        observed = jax.lax.stop_gradient(self.inputs)(past, step)
+        observed = self.observed(window, set_point, step)
         last = jnp.where(self.bounds[1] > self.bounds[0], memory.action, 0)
         hidden = self.gru(memory.hidden, jnp.concatenate([observed, last], axis=-1))
         return self.head(jnp.concatenate([observed, hidden], axis=-1)), hidden
+
+    def with_applied(self, memory: Memory, action: Float[Array, "*batch action"]) -> Memory:
+        return memory._replace(action=self.normalised(action))
+
+    def forgetful(self) -> "Recurrent":
+        head, size = self.head, self.inputs.size
+        first = replace(head.layers[0], weight=head.layers[0].weight.at[size:].set(0))
+        shortcut = head.shortcut.at[size:].set(0)
+        return replace(self, head=Head((first, *head.layers[1:]), shortcut))
 
     def physical(self, action: Float[Array, "*batch action"]) -> Float[Array, "*batch action"]:
         low, high = jax.lax.stop_gradient(self.bounds)
@@ -168,11 +172,11 @@ def new_head(rng: np.random.Generator, sizes: Sequence[int]) -> Head:
 def new_recurrent(
     inputs: PolicyInput,
     bounds: Float[np.ndarray, "2 action"],
-    memory: int,
-    layers: Sequence[int],
+    settings: Any,
     rng: np.random.Generator,
     for_sac: bool = False,
 ) -> Recurrent:
+    memory, layers = settings.memory, [settings.units] * (1 + for_sac)
     gru = new_gru(rng, inputs.size + bounds.shape[1], memory)
     head = new_head(rng, [inputs.size + memory, *layers, bounds.shape[1] * (1 + for_sac)])
-    return Recurrent(inputs, gru, head, cast(bounds, np.float32), for_sac)
+    return Recurrent(inputs, gru, head, for_sac, bounds=cast(bounds, np.float32))

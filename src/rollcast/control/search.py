@@ -1,138 +1,71 @@
-"""Gradient policy search: Adam from several starts, each stopped once it stalls."""
+"""The policy search between trials: from several starts, until all of them stall."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
-import equinox as eqx
-import jax
 import numpy as np
-import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from rollcast.control.policies import relative_rates
+from rollcast.control.optimiser import Optimiser
 from rollcast.core.devices import in_threads, on_accelerator
-from rollcast.core.protocols import Policy
+from rollcast.core.protocols import Controller
 from rollcast.core.seeds import key_from
-from rollcast.core.trees import cast, stack, take, zeros_for
-from rollcast.propagation.scenario import Outcome, Propagation, Scenario, Smoothing
+from rollcast.core.trees import stack, take
+from rollcast.simulation.gradients import Propagation
+from rollcast.simulation.simulator import Simulator
 
-CHECK_EVERY = 25  # Adam steps
+CHECK_EVERY = 25  # updates
 PATIENCE = 3  # checks
 PROGRESS = 0.002  # the least gain that counts, as a share of the return's size
-FINAL_RATE_SHARE = 0.1
-SMOOTHED_SHARE = 0.7  # of the steps
-JITTER = 0.4
-# How many steps back a gradient reaches, 1 / (1 − decay), at first and at last.
-SHORTEST_REACH = (4.0, 8.0)
-LONGEST_REACH = (0.25, 1.0)  # in horizons
-
-_ADAM = optax.scale_by_adam(b1=0.8, b2=0.95, eps=1e-12)
+# How many steps back a gradient reaches, at first and at last.
+SHORTEST_REACH = np.array([4.0, 8.0])
+LONGEST_REACH = np.array([0.25, 1.0])  # in horizons
 
 
-@dataclass(frozen=True)
-class Rated:
-    policy: Policy
+class Rated(NamedTuple):
     value: float  # the expected return in the model
+    policy: Controller
 
 
-@eqx.filter_jit
-def simulate(
-    propagation: Propagation, scenario: Scenario, policy: Policy, key: PRNGKeyArray
-) -> Outcome:
-    return propagation.simulate(scenario, policy, key)
-
-
-def rate(propagation: Propagation, scenario: Scenario, policy: Policy, key: PRNGKeyArray) -> Rated:
-    value = float(
-        np.asarray(simulate(propagation, scenario, policy, key).rewards).sum(axis=1).mean()
-    )
-    return Rated(policy, value if np.isfinite(value) else -np.inf)
+def rate(
+    propagation: Propagation, simulator: Simulator, key: PRNGKeyArray, policy: Controller
+) -> Rated:
+    rewards = np.asarray(propagation.simulate(simulator, policy, key).terms.reward)
+    value = float(rewards.sum(axis=1).mean())
+    return Rated(value if np.isfinite(value) else -np.inf, policy)
 
 
 def search(
-    propagation: Propagation,
-    scenario: Scenario,
-    starts: Sequence[Policy],
-    steps: int,
-    learning_rate: float,
+    optimiser: Optimiser,
+    simulator: Simulator,
+    starts: Sequence[Controller],
     rng: np.random.Generator,
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Rated:
-    """The best policy met. All are rated on the same noise, unsmoothed, and none trained on it."""
-    rating_key = key_from(rng)
-    schedule = _schedule(steps, learning_rate, len(starts), scenario.horizon, rng)
-    bests = [rate(propagation, scenario, policy, rating_key) for policy in starts]
+    """The best policy met. All are rated on the same noise, unrelaxed, and none trained on it."""
+    rated, count = partial(rate, optimiser.propagation, simulator, key_from(rng)), len(starts)
+    # No one reach suits both a fast, unstable system and a slow one, so the restarts differ.
+    spread = rng.permutation(count) / (count - 1) if count > 1 else rng.uniform(size=1)
+    widest = np.maximum(LONGEST_REACH * simulator.horizon / SHORTEST_REACH, 1)
+    reaches = (tuple(SHORTEST_REACH * widest**share) for share in spread)
+    states = list(map(optimiser.init, starts, reaches))
     # A GPU takes the restarts as one batch; a CPU, one to a thread.
-    everyone = np.arange(len(starts))
-    groups = [everyone] if on_accelerator() else np.split(everyone, len(starts))
-    climbers = [stack([(starts[i], zeros_for(_ADAM.init, starts[i])) for i in g]) for g in groups]
-    stalled = np.zeros(len(starts), int)
+    groups = [stack(states)] if on_accelerator() else [stack([state]) for state in states]
+    bests, stalled = list(map(rated, starts)), np.zeros(count, int)
 
-    def climb(check: int, key: PRNGKeyArray, index: int) -> list[Rated]:
-        rates, smoothing = take(schedule, check)
-        own = cast(
-            jax.tree.map(lambda leaf: np.asarray(leaf)[:, groups[index]], smoothing), np.float32
-        )
-        policies, _ = climbers[index] = _climb(
-            propagation, scenario, *climbers[index], rates, own, key
-        )
-        climbed = (take(policies, row) for row in range(len(groups[index])))
-        return [rate(propagation, scenario, policy, rating_key) for policy in climbed]
+    def improve(key: PRNGKeyArray, index: int) -> list[Rated]:
+        group = groups[index] = optimiser.advance(simulator, groups[index], key, CHECK_EVERY)[0]
+        return [rated(take(group.policy, row)) for row in range(len(group.done))]
 
-    for check in range(len(schedule[0])):
-        found = in_threads(partial(climb, check, key_from(rng)), range(len(groups)))
-        for index, (best, rated) in enumerate(zip(bests, chain(*found), strict=True)):
-            gained = rated.value - best.value > PROGRESS * abs(rated.value)
+    for _ in range(0, int(optimiser.updates), CHECK_EVERY):
+        found = in_threads(partial(improve, key_from(rng)), range(len(groups)))
+        for index, new in enumerate(chain(*found)):
+            gained = new.value - bests[index].value > PROGRESS * abs(new.value)
             stalled[index] = 0 if gained else stalled[index] + 1
-            bests[index] = max(best, rated, key=lambda one: one.value)
+            bests[index] = max(bests[index], new, key=lambda one: one.value)
         advance(CHECK_EVERY)
         if stalled.min() >= PATIENCE:
             break
     return max(bests, key=lambda one: one.value)
-
-
-def _schedule(
-    steps: int, learning_rate: float, restarts: int, horizon: int, rng: np.random.Generator
-) -> tuple[Float[Array, "check step"], Smoothing]:
-    """Steps shrink, jitter fades, and gradients reach further back as the search goes on."""
-    done = np.arange(-(-steps // CHECK_EVERY) * CHECK_EVERY).reshape(-1, CHECK_EVERY) / steps
-    cosine = 0.5 + 0.5 * np.cos(np.pi * done)
-    rates = learning_rate * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * cosine) * (done < 1)
-    rough = np.maximum(1 - done / SMOOTHED_SHARE, 0)[..., None]
-    # No one reach suits both a fast, unstable system and a slow one, so the restarts differ.
-    spread = rng.permutation(restarts) / (restarts - 1) if restarts > 1 else rng.uniform(size=1)
-    first, last = (
-        short * max(share * horizon / short, 1) ** spread
-        for short, share in zip(SHORTEST_REACH, LONGEST_REACH, strict=True)
-    )
-    decay = 1 - rough / first - (1 - rough) / last
-    jitter = np.broadcast_to(JITTER * rough, decay.shape)
-    return cast(rates, np.float32), Smoothing(*cast((decay, jitter), np.float32))
-
-
-@eqx.filter_jit
-def _climb(
-    propagation: Propagation,
-    scenario: Scenario,
-    policies: Policy,
-    state: Any,
-    rates: Float[Array, " steps"],
-    smoothing: Smoothing,
-    key: PRNGKeyArray,
-) -> tuple[Policy, Any]:
-    def update(policy: Any, state: Any, smoothing: Smoothing, rate: Array, key: Array) -> Any:
-        ascent = propagation.ascent(scenario, policy, key, smoothing)
-        # Only its direction: its size changes a thousandfold during a search.
-        size = optax.tree.norm(ascent) + 1e-20
-        moves, state = _ADAM.update(jax.tree.map(lambda leaf: leaf / size, ascent), state)
-        moves = jax.tree.map(lambda move, share: rate * share * move, moves, relative_rates(policy))
-        return eqx.apply_updates(policy, moves), state
-
-    def step(carry: Any, inputs: Any) -> tuple[Any, None]:
-        return jax.vmap(update, in_axes=(0, 0, 0, None, None))(*carry, *inputs), None
-
-    keys = jax.random.split(key, len(rates))
-    return jax.lax.scan(step, (policies, state), (smoothing, rates, keys))[0]

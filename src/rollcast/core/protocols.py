@@ -1,20 +1,25 @@
-"""What a rollout needs of a system, a policy and an objective. All work in physical units."""
+"""What the closed loop needs of a model and of a controller."""
 
-from typing import Any, Literal, Protocol, runtime_checkable
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-Noise = Literal["independent", "smooth"]
+from rollcast.core.scaling import Frame
+from rollcast.core.settings import Noise
+
+Step = Int[Array, ""]
+SetPoint = Float[Array, "*batch ranged"] | None  # of the targets that are ranges
 
 
-class Past(eqx.Module):
+class Window(eqx.Module):
     """The latest states, oldest first, and the actions applied between them."""
 
     states: Float[Array, "*batch rows state"]
     actions: Float[Array, "*batch lags action"]
-    set_point: Float[Array, "*batch ranged"] | None = None  # what a policy is now asked for
 
     @property
     def state(self) -> Float[Array, "*batch state"]:
@@ -22,17 +27,16 @@ class Past(eqx.Module):
 
     def push(
         self, action: Float[Array, "*batch action"], state: Float[Array, "*batch state"]
-    ) -> "Past":
-        return Past(
+    ) -> "Window":
+        return Window(
             jnp.concatenate([self.states, state[..., None, :]], axis=-2)[..., 1:, :],
             jnp.concatenate([self.actions, action[..., None, :]], axis=-2)[..., 1:, :],
-            self.set_point,
         )
 
 
-def past_of(states: Float[Array, "*batch state"], n_action: int) -> Past:
-    """A past with no history."""
-    return Past(states[..., None, :], jnp.zeros((*states.shape[:-1], 0, n_action), states.dtype))
+def window_of(states: Float[Array, "*batch state"], n_action: int) -> Window:
+    """With no history."""
+    return Window(states[..., None, :], jnp.zeros((*states.shape[:-1], 0, n_action), states.dtype))
 
 
 @runtime_checkable
@@ -41,7 +45,7 @@ class System(Protocol):
 
     def step(
         self,
-        past: Past,
+        window: Window,
         action: Float[Array, "batch action"],
         white: Float[Array, "batch state"],
     ) -> Float[Array, "batch state"]:
@@ -52,30 +56,49 @@ class System(Protocol):
 class Model(Protocol):
     """A belief about a system."""
 
-    def predict(self, past: Past, action: Float[Array, "batch action"]) -> Any:
+    def predict(self, window: Window, action: Float[Array, "batch action"]) -> Any:
         """The next state's marginal, with a `mean` and a `variance`."""
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> System:
         """`count` plausible systems."""
 
+    def rescaled(self, frame: Frame) -> "Model":
+        """From physical units to the frame's."""
 
-@runtime_checkable
-class Policy(Protocol):
-    def initial_memory(self, past: Past) -> Any:
-        """What the policy carries from step to step; None if nothing."""
 
+class Controller(eqx.Module):
+    """States come in scaled, and actions go out in physical units. Its arrays are what is trained,
+    but for those that it reads through `stop_gradient`."""
+
+    bounds: Float[Array, "2 action"] = eqx.field(kw_only=True)
+
+    @abstractmethod
     def act(
-        self, memory: Any, past: Past, step: Int[Array, ""]
+        self, memory: Any, window: Window, set_point: SetPoint, step: Step
     ) -> tuple[Float[Array, "*batch action"], Any]:
-        """The action, within its bounds, and the next memory."""
+        """The action, and the next memory."""
 
+    @property
+    def lags(self) -> int:
+        """The earlier steps that its window holds."""
+        return 0
 
-@runtime_checkable
-class Reward(Protocol):
-    def __call__(
-        self,
-        state: Float[Array, " state"],
-        action: Float[Array, " action"],
-        next_state: Float[Array, " state"],
-        step: Int[Array, ""],
-    ) -> Float[Array, ""]: ...
+    @property
+    def goal(self) -> Any:
+        """That which its set points belong to, if it takes any."""
+        return None
+
+    def initial_memory(self, window: Window) -> Any:
+        return None
+
+    def with_applied(self, memory: Any, action: Float[Array, "*batch action"]) -> Any:
+        """Its memory, had it given this action last."""
+        return memory
+
+    def forgetful(self) -> "Controller":
+        """With actions that do not depend on its memory yet."""
+        return self
+
+    def deployed(self, simulator: Callable[[], Any]) -> "Controller":
+        """What a run saved, ready to act. Only a planner needs the run's `simulator`."""
+        return self

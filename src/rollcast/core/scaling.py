@@ -1,6 +1,8 @@
 """Standardisation, and angles as points on a circle."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import equinox as eqx
 import jax
@@ -17,6 +19,36 @@ Turns = tuple[float, ...]  # for each state, a whole turn in its own unit; 0 if 
 def is_constant(values: Float[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " columns"]:
     """Columns that vary by no more than rounding error."""
     return np.ptp(values, axis=0) <= 1e-12 * np.abs(values).max(axis=0)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The centred, scaled coordinates of a simulation, in which angles are in radians.
+
+    So float32 serves at any offset, and no result depends on a unit or its zero.
+    """
+
+    centre: tuple[float, ...]
+    scale: tuple[float, ...]
+
+    def scaled(self, states: Float[Values, "..."]) -> Float[np.ndarray, "..."]:
+        return (np.asarray(states, np.float64) - self.centre) / self.scale
+
+    def physical(self, states: Float[Values, "..."]) -> Float[np.ndarray, "..."]:
+        return np.asarray(states, np.float64) * self.scale + self.centre
+
+    def shown(self, states: Float[Values, "..."]) -> Float[np.ndarray, "..."]:
+        """`physical`, without the digits that float32 made up."""
+        tick = 10 ** np.floor(np.log10(self.scale) - 4)
+        return np.round(self.physical(states) / tick) * tick
+
+    def of(self, columns: Sequence[int]) -> "Frame":
+        return Frame(*(tuple(one[i] for i in columns) for one in (self.centre, self.scale)))
+
+    @property
+    def needs_float64(self) -> bool:
+        """For physical values: float32 would round some state by a few thousandths of its scale."""
+        return bool(np.any(np.abs(self.centre) > 2**15 * np.array(self.scale)))
 
 
 @storable("scaler")
@@ -40,7 +72,7 @@ def fit_scaler(values: Float[np.ndarray, "rows columns"]) -> Scaler:
     return Scaler(jax.device_put(values.mean(axis=0)), jax.device_put(scale))
 
 
-def whole_turns(n_state: int, angles: tuple[int, ...], degrees: tuple[int, ...]) -> Turns:
+def whole_turns(n_state: int, angles: tuple[int, ...], degrees: tuple[int, ...] = ()) -> Turns:
     return tuple(
         0.0 if column not in angles else 360.0 if column in degrees else math.tau
         for column in range(n_state)

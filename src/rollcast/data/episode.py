@@ -1,14 +1,16 @@
 """One run of a system."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from rollcast.core.errors import RollcastError
+from rollcast.core.scaling import Frame
 from rollcast.data.labels import labelled_columns
+from rollcast.data.layout import Layout
 
 # Data frames, series and structured arrays count as ArrayLike.
 Given = ArrayLike | Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]]
@@ -23,9 +25,26 @@ class Episode:
     terminated: bool = False  # the system ended it; running out of time is not termination
     rewards: Float[np.ndarray, " steps"] | None = None  # the system's own, where they are learned
     continues: bool = False  # the run of the episode before, after a fault in its log
+    set_point: Float[np.ndarray, " ranged"] | None = None  # that its policy was given
 
     def __len__(self) -> int:
         return len(self.actions)
+
+
+def rescaled(episodes: Sequence[Episode], frame: Frame) -> list[Episode]:
+    return [replace(one, states=frame.scaled(one.states)) for one in episodes]
+
+
+def checked_episode(
+    layout: Layout, states: Given, actions: Given, terminated: bool, rewards: ArrayLike | None
+) -> Episode:
+    states = as_columns(states, "states", layout.state_names)
+    actions = as_columns(actions, "actions", layout.action_names)
+    episode = make_episode(states, actions, terminated, rewards)
+    check_choices(episode.actions, layout.choices)
+    check_columns(episode.states, "states", layout.state_names)
+    check_columns(episode.actions, "actions", layout.action_names)
+    return episode
 
 
 def as_table(values: Given, name: str) -> Float[np.ndarray, "rows columns"]:

@@ -1,8 +1,11 @@
 """What the columns of states and actions are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rollcast.core.scaling import Turns, whole_turns
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.scaling import Frame, Turns, is_constant, radians_per_unit, whole_turns
 from rollcast.core.storable import storable
 
 
@@ -27,3 +30,17 @@ class Layout:
     @property
     def turns(self) -> Turns:
         return whole_turns(self.n_state, self.angles, self.degrees)
+
+    @property
+    def in_radians(self) -> "Layout":
+        """As it is in a frame."""
+        return replace(self, degrees=())
+
+    def frame(self, states: Float[np.ndarray, "rows state"] | None = None) -> Frame:
+        """That which standardises `states`. With none, it only turns degrees into radians."""
+        centre, scale = np.zeros(self.n_state), 1 / radians_per_unit(self.turns)
+        if states is not None:
+            plain, mean = np.equal(self.turns, 0), states.mean(axis=0)
+            spread = np.where(is_constant(states), np.abs(mean) + (mean == 0), states.std(axis=0))
+            centre, scale = plain * mean, np.where(plain, spread, scale)
+        return Frame(tuple(centre.tolist()), tuple(scale.tolist()))

@@ -1,5 +1,7 @@
 """A regressor as a model of a system: scaling, changes of state, history and angles."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.core.errors import RollcastError, warn
-from rollcast.core.protocols import Noise, Past, System
-from rollcast.core.scaling import Scaler, fit_scaler, is_constant
+from rollcast.core.protocols import System, Window
+from rollcast.core.scaling import Frame, Scaler, fit_scaler, is_constant
+from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows
@@ -40,10 +43,10 @@ class Dynamics(eqx.Module):
     drift: Drift | None = None  # of draws only
 
     def standardised(
-        self, past: Past, action: Float[Array, "batch action"]
+        self, window: Window, action: Float[Array, "batch action"]
     ) -> Float[Array, "batch input"]:
-        actions = jnp.concatenate([past.actions, action[:, None]], axis=1)
-        return self.inputs.standardise(features(self.layout, past.states, actions))
+        actions = jnp.concatenate([window.actions, action[:, None]], axis=1)
+        return self.inputs.standardise(features(self.layout, window.states, actions))
 
     def change(
         self, x: Float[Array, "batch input"], y: Float[Array, "batch state"]
@@ -51,15 +54,15 @@ class Dynamics(eqx.Module):
         """The change of state that the regressor's output `y` at `x` stands for."""
         return self.outputs.restore(y) + (0 if self.base is None else x @ self.base)
 
-    def predict(self, past: Past, action: Float[Array, "batch action"]) -> Marginal:
+    def predict(self, window: Window, action: Float[Array, "batch action"]) -> Marginal:
         """The next state's marginal, in physical units."""
-        x = self.standardised(past, action)
+        x = self.standardised(window, action)
         marginal = self.regressor.predict(x)
         mean, scale = marginal.mean, self.outputs.scale
         if self.recalibration is not None:
             mean, scale = self.recalibration.trust * mean, self.recalibration.spread * scale
         return Marginal(
-            past.state + self.change(x, mean),
+            window.state + self.change(x, mean),
             marginal.epistemic * scale**2,
             marginal.aleatoric * scale**2,
         )
@@ -70,6 +73,25 @@ class Dynamics(eqx.Module):
             key, drift_key = jax.random.split(key)
             slopes = self.drift.slopes(drift_key, count)
         return DrawnSystem(self, self.regressor.draw(key, count, noise), slopes)
+
+    def rescaled(self, frame: Frame) -> "Dynamics":
+        """Worked out on the host, in float64."""
+        layout, (centre, scale) = self.layout, np.array([frame.centre, frame.scale])
+        plain, size = np.equal(layout.turns, 0), len(self.inputs.mean)
+        shift = np.pad(centre[plain], (0, size - plain.sum()))
+        unit = np.r_[scale[plain], np.ones(2 * len(layout.angles)), np.tile(scale, layout.history)]
+        unit = np.pad(unit, (0, size - len(unit)), constant_values=1)
+        inputs, outputs, base, drift = jax.device_get(
+            (self.inputs, self.outputs, self.base, self.drift)
+        )
+        inputs = (inputs.mean - shift) / unit, inputs.scale / unit
+        outputs, base = jax.tree.map(lambda leaf: leaf / scale, (outputs, base))
+        slopes = drift and drift.deviation / scale
+        with jax.enable_x64(True):
+            inputs, outputs, base, slopes = jax.device_put((inputs, outputs, base, slopes))
+        drift = self.drift and replace(self.drift, deviation=slopes)
+        parts = {"inputs": Scaler(*inputs), "outputs": outputs, "base": base, "drift": drift}
+        return replace(self, layout=layout.in_radians, **parts)
 
     def inputs_of(self, transitions: Windows) -> Float[np.ndarray, "rows input"]:
         return self.inputs.on_host(regression_pairs(self.layout, transitions)[0])
@@ -82,16 +104,16 @@ class DrawnSystem(eqx.Module):
 
     def step(
         self,
-        past: Past,
+        window: Window,
         action: Float[Array, "batch action"],
         white: Float[Array, "batch state"],
     ) -> Float[Array, "batch state"]:
-        x = self.dynamics.standardised(past, action)
+        x = self.dynamics.standardised(window, action)
         y = self.function(x, white)
         if (recalibration := self.dynamics.recalibration) is not None:
             mean = self.dynamics.regressor.predict(x).mean
             y = recalibration.trust * mean + recalibration.spread * (y - mean)
-        state, drift = past.state + self.dynamics.change(x, y), self.dynamics.drift
+        state, drift = window.state + self.dynamics.change(x, y), self.dynamics.drift
         if drift is None or self.slopes is None:
             return state
         return state + drift.change(x, self.slopes)

@@ -1,15 +1,14 @@
 """Stationary kernels of unit variance, as functions of the squared scaled distance."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-KernelName = Literal[
-    "squared-exponential", "matern-1/2", "matern-3/2", "matern-5/2", "rational-quadratic"
-]
+from rollcast.models.options import KernelName
+
 Grid = Float[Array, "*grid"]
 Scalar = Float[Array, ""]
 Normals = Float[Array, "5 count"]

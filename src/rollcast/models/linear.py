@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollcast.core.protocols import Noise
+from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
 from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Draw, Marginal, MarginalDraw, Samples

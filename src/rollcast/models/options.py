@@ -1,23 +1,84 @@
-"""The settings that say which model to fit, shared by every workflow."""
+"""The settings that say which model to fit, and how."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import model_validator
 
-from rollcast.models.kernels import KernelName
+from rollcast.core.settings import Noise, Seeded, one_of, setting
 
+ENSEMBLES = ("ensemble", "point")
+
+ModelName = Annotated[str, one_of("rollcast.models.registry:FITTERS")]
+KernelName = Literal[
+    "squared-exponential", "matern-1/2", "matern-3/2", "matern-5/2", "rational-quadratic"
+]
 Preset = Literal["default", "compact", "supple", "paper", "pets"]
 
 
-class ModelOptions(BaseModel):
-    """Each regressor reads the options that concern it."""
+class ModelOptions(Seeded):
+    """The defaults are those of `learn`. Each regressor reads the options that concern it."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    linear_base: bool = False
-    kernel: KernelName = "squared-exponential"
-    max_points: Annotated[int, Field(ge=8, le=4096)] = 256
+    model: ModelName = setting(
+        "dgcn", "dgcn, gp, ensemble, point or linear", "dgcn; ensemble for mpc; gp for moments"
+    )
+    noise: Noise = setting(
+        "independent", "smooth keeps each path in one drawn system; independent draws at each step"
+    )
+    linear_base: bool = setting(False, "Learn what least squares leaves", "on for networks")
+    kernel: KernelName = setting(
+        "squared-exponential",
+        "Also matern-1/2, matern-3/2, matern-5/2 or rational-quadratic",
+        of="gp",
+    )
+    max_points: int = setting(
+        256, "The most inducing points of gp or dgcn", "256; 128 for moments", ge=8, le=4096
+    )
     preset: Preset = "default"
-    members: Annotated[int, Field(ge=1, le=32)] = 5
-    residual_kernel: Literal["mixed", "pure"] = "mixed"
-    pooled: bool = False
+    members: int = setting(5, "Networks in the ensemble", of="ensemble, point", ge=1, le=32)
+    residual_kernel: Literal["mixed", "pure"] = setting(
+        "mixed", "mixed learns a share of white noise; pure is the paper's kernel", of="ensemble"
+    )
+    pooled: bool = setting(
+        False,
+        "Draw from the members' pooled Gaussian, not from one for each path",
+        of="ensemble, point",
+    )
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.model]
+
+
+class FitSettings(ModelOptions):
+    model: ModelName = setting("ensemble", "")
+    noise: Noise = setting("smooth", "")
+    linear_base: bool = setting(True, "")
+    max_points: int = setting(512, "", ge=8, le=4096)
+    preset: Preset = setting(
+        "default",
+        "default is compact or supple, as the data suggests. paper has the published network, "
+        "schedule and kernel, with no linear base or recalibration; pets has three layers of 500",
+        of="ensemble, point",
+    )
+    horizon: int = setting(10, "Steps in a validation replay; set it near yours", ge=1, le=200)
+    validation: bool = setting(True, "Off, one model is trained, not four, and it is unchecked")
+    recalibration: bool = setting(
+        True, "Scale the noise, and the share of the nonlinear mean, to the held-out replays"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_follow_the_choices(cls, given: dict[str, Any]) -> dict[str, Any]:
+        implied: dict[str, Any] = {}
+        model = str(given.get("model", "ensemble"))
+        if given.get("preset") == "paper":
+            implied = {"linear_base": False, "recalibration": False}
+            if model == "ensemble":
+                implied["residual_kernel"] = "pure"
+        if model == "linear":
+            implied["linear_base"] = False
+        if given.get("validation") is False:
+            if given.get("recalibration"):
+                raise ValueError("recalibration needs validation")
+            implied["recalibration"] = False
+        return implied | given

@@ -12,4 +12,3 @@ FITTERS: dict[str, Fitter] = {
     "point": fit_points,
     "linear": fit_linear,
 }
-ENSEMBLES = ("ensemble", "point")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rollcast.core.protocols import Noise
+from rollcast.core.settings import Noise
 from rollcast.models.options import ModelOptions
 
 
@@ -19,6 +19,7 @@ class Marginal(eqx.Module):
     mean: Float[Array, "*batch output"]
     epistemic: Float[Array, "*batch output"]  # variance that more data would remove
     aleatoric: Float[Array, "*batch output"]  # variance that it would not
+    by_member: Float[Array, "member *batch output"] | None = None  # each PNN's own variance
 
     @property
     def variance(self) -> Float[Array, "*batch output"]:

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rollcast.calibration.advice import on_coverage
-from rollcast.calibration.assessment import Assessment
-from rollcast.calibration.metrics import LEVELS, Scores
-from rollcast.calibration.replays import Replays
-from rollcast.core.protocols import Noise
+from rollcast.core.settings import Noise
+from rollcast.models.calibration.advice import on_coverage
+from rollcast.models.calibration.assessment import Assessment
+from rollcast.models.calibration.metrics import LEVELS, Scores
+from rollcast.models.calibration.replays import Replays
 from rollcast.report.figures import (
     MODEL,
     QUANTILES,

@@ -14,13 +14,13 @@ from rollcast.data.episode import Episode
 from rollcast.report.distributions import densities_figure, fans_figure
 from rollcast.report.figures import MODEL, REAL, THIRD, data_uri, fan, legend_above, panels, styled
 from rollcast.report.pages import render
-from rollcast.tasks.columns import by_position
-from rollcast.tasks.problem import Problem
+from rollcast.tasks.binding import BoundTask
+from rollcast.tasks.scoring import set_point_of
 
 
 @dataclass(frozen=True, eq=False)
 class TrialPicture:
-    problem: Problem
+    task: BoundTask
     episode: Episode
     quantiles: Float[np.ndarray, "5 rows state"]
 
@@ -44,7 +44,7 @@ def learning_report(
     with styled(), np.errstate(all="ignore"):  # a Gaussian propagation may have diverged
         curve = data_uri(_learning_curve(trials)) if trials else None
         if pictures and paths and np.isfinite(paths["sampling"]).all():
-            names = pictures[0].problem.layout.state_names
+            names = pictures[0].task.layout.state_names
             spreads = [data_uri(draw(paths, names)) for draw in (fans_figure, densities_figure)]
     return render(
         "learning.html",
@@ -79,25 +79,24 @@ def _learning_curve(trials: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def trial_figure(trial: TrialPicture) -> Figure:
-    layout, task, episode = trial.problem.layout, trial.problem.task, trial.episode
+    task, layout, episode = trial.task, trial.task.layout, trial.episode
     figure, grid = panels(layout.n_state + layout.n_action)
-    targets = by_position(task.target, layout.state_names, "target")
+    rows = np.arange(trial.quantiles.shape[1])
+    targets = dict(enumerate(task.goal.path.take(rows, 0, mode="clip").T)) if task.goal else {}
+    set_point = set_point_of(task, episode)
+    for column, value in zip(task.ranged, () if set_point is None else set_point, strict=True):
+        targets[column] = np.full(len(rows), value)
     states = episode.states.copy()
     for column in layout.angles:
         states[:, column] = np.unwrap(states[:, column], period=layout.turns[column])
     for index, axes in enumerate(grid[: layout.n_state]):
-        fan(axes, np.arange(trial.quantiles.shape[1]), trial.quantiles[:, :, index])
+        fan(axes, rows, trial.quantiles[:, :, index])
         axes.plot(states[:, index], color=REAL, label="real")
-        if index in targets:
-            axes.axhline(
-                float(trial.problem.objective.reward.target[index]),
-                color=THIRD,
-                ls=":",
-                label="target",
-            )
+        if index in task.weights:
+            axes.plot(targets[index], color=THIRD, ls=":", label="target")
     for index, axes in enumerate(grid[layout.n_state :]):
         axes.stairs(episode.actions[:, index], baseline=None, color=REAL, lw=1.4)
     for axes, name in zip(grid, layout.state_names + layout.action_names, strict=True):
         axes.set(title=name, xlabel="step")
-    legend_above(figure, grid[min(targets, default=0)])
+    legend_above(figure, grid[min(task.weights, default=0)])
     return figure

@@ -1,11 +1,10 @@
 """The report of a training run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -15,50 +14,31 @@ from rollcast.data.episode import Episode
 from rollcast.report import figures
 from rollcast.report.figures import MODEL, REAL, THIRD, fan, legend_above, panels
 from rollcast.report.pages import render
-from rollcast.tasks.columns import by_position
-from rollcast.tasks.problem import Problem
+from rollcast.simulation.scenarios import Rollouts
+from rollcast.tasks.binding import BoundTask
 
 REAL_PATHS = 5
 
 Epochs = Sequence[Mapping[str, Any]]
 
 
-@dataclass(frozen=True, eq=False)
-class Rehearsal:
-    """A policy's episodes in the model."""
-
-    states: Float[np.ndarray, "batch rows state"]
-    actions: Float[np.ndarray, "batch horizon action"]
-    rewards: Float[np.ndarray, "batch horizon"]
-    margins: Float[np.ndarray, "batch rows margin"]
-    targets: Float[np.ndarray, "batch rows state"]  # NaN under a reward function
-    alive: Bool[np.ndarray, "batch rows"]
-
-    def episodes(self) -> list[Episode]:
-        """Each cut where it ends."""
-        lengths = self.alive[:, :-1].sum(axis=1)
-        return [
-            Episode(self.states[i, : n + 1], self.actions[i, :n]) for i, n in enumerate(lengths)
-        ]
-
-
 def training_report(
     title: str,
     settings: Mapping[str, Any],
-    problem: Problem,
+    task: BoundTask,
     epochs: Epochs,
     best: int,
     outlook: Mapping[str, Any] | None,
-    rehearsal: Rehearsal | None,
+    rollouts: Rollouts | None,
     logs: Sequence[Episode],
     real: Sequence[Episode],
     references: Mapping[str, float] | None,
 ) -> str:
-    """`rehearsal` and `real` are of the saved policy. It has an `outlook` once training is over."""
+    """`rollouts` and `real` are of the saved policy. It has an `outlook` once training is over."""
     with figures.styled():
         drawn = {"curves": _curves(epochs, best)} if epochs else {}
-        if rehearsal is not None:
-            drawn["paths"] = _paths(problem, rehearsal, logs, real)
+        if rollouts is not None:
+            drawn["paths"] = _paths(task, rollouts, logs, real)
         if epochs and epochs[0]["readings"]:
             drawn["readings"] = _readings(epochs)
         images = {name: figures.data_uri(figure) for name, figure in drawn.items()}
@@ -104,23 +84,23 @@ def _readings(epochs: Epochs) -> Figure:
 
 
 def _paths(
-    problem: Problem, rehearsal: Rehearsal, logs: Sequence[Episode], real: Sequence[Episode]
+    task: BoundTask, rollouts: Rollouts, logs: Sequence[Episode], real: Sequence[Episode]
 ) -> Figure:
-    layout, goal = problem.layout, problem.goal
+    layout, goal = task.layout, task.goal
     names = layout.state_names + layout.action_names
-    aimed = list(problem.aimed)
-    moving = [] if problem.objective.goal is None else aimed
+    aimed = list(task.weights)
+    moving = aimed if task.tracks else []
     figure, grid = panels(len(names) + len(moving), columns=3)
-    running = rehearsal.alive[:, : rehearsal.alive[:, :-1].any(axis=0).sum()]
+    running = rollouts.alive[:, : rollouts.alive[:, :-1].any(axis=0).sum()]
 
     def draw(axes: Axes, values: Float[np.ndarray, "batch rows"], title: str) -> None:
         shown = np.where(running, values[:, : running.shape[1]], np.nan)
         fan(axes, np.arange(shown.shape[1]), np.nanquantile(shown, figures.QUANTILES, axis=0))
         axes.set(title=title, xlabel="step")
 
-    table = np.concatenate([rehearsal.states[:, :-1], rehearsal.actions], axis=-1)
+    table = np.concatenate([rollouts.states[:, :-1], rollouts.actions], axis=-1)
     logged = np.vstack([_table(one) for one in logs])
-    limits = by_position(problem.task.limits, layout.state_names, "limits")
+    limits = task.table("limits")
     for column, (axes, name) in enumerate(zip(grid, names, strict=False)):
         draw(axes, table[..., column], name)
         for index, episode in enumerate(real[:REAL_PATHS]):
@@ -130,17 +110,16 @@ def _paths(
         for bound in filter(np.isfinite, limits.get(column, ())):
             axes.axhline(bound, color=THIRD, ls="--")
         if goal is not None and column in aimed and column not in goal.ranged:
-            axes.plot(rehearsal.targets[0, :, column], color=THIRD, ls=":")
+            axes.plot(rollouts.targets[0, :, column], color=THIRD, ls=":")
         seen, view = logged[:, column], axes.get_ylim()
         axes.axhspan(seen.min(), seen.max(), color=REAL, alpha=0.06, lw=0, label="logged range")
         axes.set_ylim(view)
-    errors = np.asarray(wrap(rehearsal.states - rehearsal.targets, layout.turns))
+    errors = np.asarray(wrap(rollouts.states - rollouts.targets, layout.turns))
     for column, axes in zip(moving, grid[len(names) :], strict=True):
         draw(axes, errors[..., column], f"{names[column]} less its target")
         axes.axhline(0, color=THIRD, ls=":")
-        for band in goal.bands if goal else ():
-            if band.column == column:
-                axes.axhline(band.offset, color=THIRD, ls="--")
+        for offset in filter(np.isfinite, task.table("relative_limits").get(column, ())):
+            axes.axhline(offset, color=THIRD, ls="--")
     legend_above(figure, grid[0])
     return figure
 

@@ -1,4 +1,4 @@
-"""A Gymnasium environment as a plant: made, checked, and stepped at the model's rate."""
+"""A Gymnasium environment as a system: made, checked, and stepped at the model's rate."""
 
 import math
 import sys
@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.core.errors import RollcastError, describe
+from rollcast.core.seeds import stream
+from rollcast.tasks.binding import BoundTask, SystemSpec, bind, spec_of_rig
 from rollcast.tasks.columns import by_position
 from rollcast.tasks.observations import name_states
-from rollcast.tasks.problem import Plant, Problem, bind, plant_of_rig
 from rollcast.tasks.task import Task
 
 DEFAULT_HORIZON = 100
@@ -38,7 +39,7 @@ class Environment:
         try:
             self._space: Any = getattr(self._env, "observation_space", None)
             names, self._order = name_states(self._space, task.state)
-            self.plant = _describe(self._env, task, names)
+            self.spec = _describe(self._env, task, names)
         except RollcastError:
             self.close()
             raise
@@ -52,6 +53,9 @@ class Environment:
                 f"gave {describe(error)}"
             ) from error
         return self._checked(observation)
+
+    def resets(self, seed: int, count: int) -> Float[np.ndarray, "count state"]:
+        return np.array([self.reset(reset_seed(seed, "start", index)) for index in range(count)])
 
     def step(self, action: Float[np.ndarray, " action"]) -> Step:
         """Hold `action` for one model step."""
@@ -76,12 +80,12 @@ class Environment:
 
     def _sent(self, action: Float[np.ndarray, " action"]) -> Any:
         space: Any = self._env.action_space
-        if self.plant.choices:
+        if self.spec.choices:
             return int(action[0])
         return np.clip(action.astype(space.dtype).reshape(space.shape), space.low, space.high)
 
     def _checked(self, observation: Any) -> Observation:
-        count = len(self.plant.state_names)
+        count = len(self.spec.state_names)
         try:
             is_flat = isinstance(self._space, gym.spaces.Box)  # flatten would round it to its dtype
             values = observation if is_flat else gym.spaces.flatten(self._space, observation)
@@ -96,12 +100,16 @@ class Environment:
         return state
 
 
-def problem_of(task: Task) -> Problem:
+def reset_seed(seed: int, purpose: str, index: int) -> int:
+    return int(stream(seed, purpose, index).integers(2**31))
+
+
+def bound_task(task: Task) -> BoundTask:
     """Bind a task to its environment's spaces, without a reset or a step; or to its own names."""
     if task.env is None:
-        return bind(task, plant_of_rig(task))
+        return bind(task, spec_of_rig(task))
     with closing(Environment(task)) as environment:
-        return bind(task, environment.plant)
+        return bind(task, environment.spec)
 
 
 def import_from_working_directory() -> None:
@@ -156,7 +164,7 @@ def _time_limits(env: gym.Env) -> list[gym.wrappers.TimeLimit]:
     return [env, *inner] if isinstance(env, gym.wrappers.TimeLimit) else inner
 
 
-def _describe(env: gym.Env, task: Task, names: tuple[str, ...]) -> Plant:
+def _describe(env: gym.Env, task: Task, names: tuple[str, ...]) -> SystemSpec:
     if isinstance(space := getattr(env, "action_space", None), gym.spaces.Discrete):
         if task.actions:
             raise RollcastError(f"[actions] gives a range, but the action is {space}")
@@ -166,9 +174,9 @@ def _describe(env: gym.Env, task: Task, names: tuple[str, ...]) -> Plant:
             )
         choices = tuple(range(space.start, space.start + space.n))
         extremes = np.array([choices[:1], choices[-1:]], np.float64)
-        return Plant(names, ("a0",), extremes, _horizon(env, task), choices)
+        return SystemSpec(names, ("a0",), extremes, _horizon(env, task), choices)
     action_names, bounds = _actions(env, task)
-    return Plant(names, action_names, bounds, _horizon(env, task))
+    return SystemSpec(names, action_names, bounds, _horizon(env, task))
 
 
 def _actions(env: gym.Env, task: Task) -> tuple[tuple[str, ...], Float[np.ndarray, "2 action"]]:

@@ -9,19 +9,9 @@ import gymnasium as gym
 
 from rollcast.core.errors import RollcastError, describe
 from rollcast.core.toml import read_toml
-from rollcast.tasks.classic import MOUNTAIN_CAR, PENDULUM
-from rollcast.tasks.engines import DOUBLE_PENDULUM, SWING_UP
 from rollcast.tasks.environment import import_from_working_directory
-from rollcast.tasks.simulated.catalogue import SIMULATED
+from rollcast.tasks.registry import built_in
 from rollcast.tasks.task import Task
-
-BUILT_IN = {
-    "pendulum": PENDULUM,
-    "mountain-car": MOUNTAIN_CAR,
-    "double-pendulum": DOUBLE_PENDULUM,
-    "swing-up": SWING_UP,
-    **{name: task for name, (task, _) in SIMULATED.items()},
-}
 
 TaskLike = Task | str | os.PathLike[str]
 
@@ -31,8 +21,8 @@ def load_task(task: TaskLike) -> Task:
     if isinstance(task, Task):
         return task
     name = os.fspath(task)
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    if name in built_in():
+        return built_in()[name].task
     if name.lower().endswith(".toml") or Path(name).is_file():
         return _read(Path(name))
     if re.fullmatch(r"[\w.]+:\w+", name):
@@ -40,7 +30,7 @@ def load_task(task: TaskLike) -> Task:
     if name in gym.registry or re.fullmatch(r"([\w.]+:)?[\w./-]+-v\d+", name):
         return Task(env=name, reward="learned")
     raise RollcastError(
-        f"unknown task '{name}': give one of {', '.join(BUILT_IN)}, a Gymnasium id, a TOML file "
+        f"unknown task '{name}': give one of {', '.join(built_in())}, a Gymnasium id, a TOML file "
         "or module:attribute"
     )
 

@@ -1,173 +1,215 @@
-"""Scoring trajectories: rewards, limits, and what ending early costs."""
+"""One step's score: its reward, its limits, and what ending costs. States are scaled."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
-from rollcast.core.rollout import Trajectories
-from rollcast.core.storable import STORABLE, storable
-from rollcast.tasks.ending import Ending
+from rollcast.core.protocols import SetPoint, Step
+from rollcast.core.storable import storable
+from rollcast.tasks.functions import InPhysicalUnits
 from rollcast.tasks.goal import Goal
-from rollcast.tasks.rewards import Effort, TargetReward
+from rollcast.tasks.limits import Limits
+from rollcast.tasks.termination import TerminationModel
 
 Softness = Float[Array, ""] | float  # 0 is a hard limit, and must be given as a number
-Step = Int[Array, ""] | int
+Batch = Float[Array, "*batch"]
+States = Float[Array, "*batch state"]
+Actions = Float[Array, "*batch action"]
 
-BARRIER_WIDTH = 0.1  # in units of a margin
-OVERSHOOT = 6  # widths past an end at which a trajectory has no weight left, and stops
+SOFTNESS = 0.01  # the width over which survival fades at a limit, in units of its margin
+BARRIER_WIDTH = 0.1
+OVERSHOOT = 6  # widths past an end at which an episode has no weight left
 
 
-@storable("limit")
-class Limit(eqx.Module):
-    """One side of a state's allowed range."""
+class Tally(NamedTuple):
+    """What scoring a step needs of those before."""
 
-    column: int = eqx.field(static=True)
-    bound: float = eqx.field(static=True)
-    width: float = eqx.field(static=True)  # the margin's unit; negative for an upper bound
+    step: Step
+    targets: States
+    action: Actions
+    allowance: Float[Array, "*batch overshoot"]  # how far past its target each state may be
+    closest: Float[Array, "*batch margin"]  # the least of each margin so far
+    log_survival: Batch  # of the learned ends
+    alive: Batch  # the chance that the episode goes on
+    is_over: Bool[Array, "*batch"]  # it is so far past an end that it may as well stop
 
-    def __call__(self, state: Float[Array, " state"]) -> Float[Array, ""]:
-        return (state[self.column] - self.bound) / self.width
+
+class Terms(NamedTuple):
+    reward: Batch  # expected, given the chance that the episode has ended
+    earned: Batch  # as if no episode ever ended
+    alive: Batch  # after the step
+    margins: Float[Array, "*batch margin"]  # limits, then the task's margin, then overshoot limits
+    shaping: Batch  # a cost with a slope where the reward has none: far off, or near a limit
+    running: Batch  # whether the step began short of any end but an overshoot limit
+
+
+@storable("effort")
+class Effort(eqx.Module):
+    """Σ cost × action² + Σ rate cost × change²."""
+
+    costs: Float[Array, " action"]
+    rate_costs: Float[Array, " action"]
 
 
 @storable("objective")
 class Objective(eqx.Module):
-    reward: Any  # a Reward; None until it is learned, and in a saved run if it is a function
-    # What each step after termination scores, at most.
-    terminal_reward: Float[Array, ""]
-    # Functions of one state that turn negative where an episode ends.
-    margins: tuple[Any, ...] = eqx.field(static=True, default=())
-    ending: Ending | None = None  # the ends that no margin describes
-    # With an environment's own reward: what the step that ends an episode earns beside it. Ending
-    # may then pay, as on reaching a goal.
-    prize: Float[Array, ""] | None = None
-    crash: Float[Array, ""] | None = None  # what that step scores in place of its reward
-    goal: Goal | None = None  # takes the place of the reward's own target, unless that says it all
+    terminal_reward: Float[Array, ""]  # what each step after termination scores, at most
+    limits: Limits
+    overshoot_limits: Limits  # on the distance from the target
+    # The reward is exp(−½ Σ weight × (next state − target)²) − 1, or else `reward`.
+    goal: Goal | None = None
+    weights: Float[Array, " state"] | None = None
+    reward: Any = None  # of one state, action, next state and step
     effort: Effort | None = None
+    margin: InPhysicalUnits | None = None  # turns negative where an episode ends
+    termination: TerminationModel | None = None  # the ends that no margin describes
+    # With an environment's own reward: what the step that ends an episode earns beside it.
+    # Ending may then pay, as on reaching a goal.
+    terminal_bonus: Float[Array, ""] | None = None
+    crash: Float[Array, ""] | None = None  # what that step scores in place of its reward
 
     @property
     def can_end(self) -> bool:
-        return bool(self.margins) or self.ending is not None or self.has_bands
+        parts = self.limits.columns, self.overshoot_limits.columns, self.margin, self.termination
+        return any(parts)
 
-    @property
-    def has_bands(self) -> bool:
-        return self.goal is not None and bool(self.goal.bands)
-
-    def without_functions(self) -> "Objective":
-        """As it can be saved: None stands for each part that is a user's code."""
-        reward, *margins = (
-            part if type(part) in STORABLE.values() else None
-            for part in (self.reward, *self.margins)
-        )
-        return replace(self, reward=reward, margins=tuple(margins))
-
-    def with_functions(self, own: "Objective") -> "Objective":
-        """Those parts put back, from the task's `own` objective."""
-        margins = (own.margins[i] if one is None else one for i, one in enumerate(self.margins))
-        reward = own.reward if self.reward is None else self.reward
-        return replace(self, reward=reward, margins=tuple(margins))
-
-    def each_margin(self, states: Float[Array, "*batch state"]) -> Float[Array, "*batch margin"]:
-        """The distance to each limit, and a last one that is infinite."""
-
-        def of_one(state: Array) -> Array:
-            values = [jnp.min(margin(state)).astype(state.dtype) for margin in self.margins]
-            return jnp.stack([*values, jnp.full((), jnp.inf, state.dtype)])
-
-        return jnp.vectorize(of_one, signature="(n)->(m)")(states)
-
-    def margin(self, states: Float[Array, "*batch state"]) -> Float[Array, "*batch"]:
-        """The distance to the nearest limit; infinite where there is none."""
-        return self.each_margin(states).min(axis=-1)
-
-    def is_over(
-        self, states: Float[Array, "*batch state"], softness: Softness
-    ) -> Bool[Array, "*batch"]:
-        """Whether a trajectory may as well stop here."""
-        over = self.margin(states) < -OVERSHOOT * softness
-        if self.ending is None:
-            return over
-        return over | (self.ending.log_survival(states, _is_soft(softness)) < -OVERSHOOT)
-
-    def margins_along(
-        self, paths: Trajectories, first_step: Step = 0
-    ) -> Float[Array, "batch rows margin"]:
-        """The distance to each of `margins`, then to each relative limit."""
-        fixed = self.each_margin(paths.states)[..., :-1]
-        if self.goal is None or not self.has_bands:
-            return fixed
-        return jnp.concatenate([fixed, self.goal.margins(paths, first_step)[0]], axis=-1)
-
-    def alive(
-        self, paths: Trajectories, softness: Softness = 0.0, first_step: Step = 0
-    ) -> Float[Array, "batch rows"]:
-        """The chance of going on from each state. With `softness`, it has a gradient."""
-        states, soft = paths.states, _is_soft(softness)
-        alive = jnp.ones_like(states[..., 0])
-        if self.margins or self.has_bands:
-            closest = jax.lax.cummin(self.margins_along(paths, first_step).min(axis=-1), axis=1)
-            alive *= jax.nn.sigmoid(closest / softness) if soft else closest >= 0
-        if self.ending is not None:
-            going_on = self.ending.log_survival(states[:, 1:], soft)
-            alive = alive.at[:, 1:].multiply(jnp.exp(jnp.cumsum(going_on, axis=1)))
-        return alive
-
-    def rewards(
+    def init(
         self,
-        paths: Trajectories,
+        state: States,
+        action: Actions,
+        set_point: SetPoint,
+        step: Step,
         softness: Softness = 0.0,
-        first_step: Step = 0,
-        costs: Float[Array, "batch horizon"] | float = 0.0,
-    ) -> Float[Array, "batch horizon"]:
-        """Each step's reward less `costs`, given the chance that the episode has ended."""
-        rewards = self.earned(paths, first_step) - costs
-        if not self.can_end:
-            return rewards
-        return self.weighted(rewards, self.alive(paths, softness, first_step))
+        before: Tally | None = None,
+    ) -> Tally:
+        """`action` is the last one, and `before` the tally of the step before, in mid-episode."""
+        zero = jnp.zeros_like(state[..., 0])
+        anything = jnp.full((*zero.shape, len(self.overshoot_limits.columns)), jnp.inf, zero.dtype)
+        targets, allowance = (before.targets, before.allowance) if before else (state, anything)
+        action = jnp.broadcast_to(action, (*zero.shape, action.shape[-1]))
+        blank = Tally(
+            step, targets, action, allowance, zero[..., None] + jnp.inf, zero, zero, zero > 0
+        )
+        return self._arrive(blank, state, set_point, softness, is_first=True)[0]
 
-    def earned(self, paths: Trajectories, first_step: Step = 0) -> Float[Array, "batch horizon"]:
-        """Each step's reward, as if no episode ever ended."""
-        states, actions = paths.states, paths.actions
-        if self.goal is None:
-            rewards = jax.vmap(jax.vmap(self.reward), in_axes=(0, 0, 0, None))(
-                states[:, :-1], actions, states[:, 1:], first_step + jnp.arange(actions.shape[1])
-            )
+    def step(
+        self,
+        tally: Tally,
+        state: States,
+        action: Actions,
+        after: States,
+        set_point: SetPoint,
+        softness: Softness = 0.0,
+        *,
+        cost: Batch | float = 0.0,
+        luck: Batch | None = None,
+        unscored: Batch | float = 0.0,
+    ) -> tuple[Tally, Terms]:
+        """With `luck`, the episode ends once its chance of going on is no more than that."""
+        moved = tally._replace(step=tally.step + 1, action=action)
+        now, margins = self._arrive(moved, after, set_point, softness)
+        if luck is not None:
+            now = now._replace(alive=(now.alive > luck) * tally.alive)
+        shaping = jax.nn.softplus(-margins / BARRIER_WIDTH).sum(axis=-1)
+        if self.goal is None or self.weights is None:
+            each = jnp.vectorize(self.reward, excluded={3}, signature="(n),(m),(n)->()")
+            earned = each(state, action, after, tally.step) - cost
         else:
-            rewards = jnp.expm1(-self._misses(paths, first_step))
-        return rewards if self.effort is None else rewards - self.effort(paths, first_step)
+            miss = 0.5 * jnp.sum(self.weights * self.goal.wrapped(after - now.targets) ** 2, -1)
+            earned, shaping = jnp.expm1(-miss) - cost, shaping + jnp.log1p(miss)
+        if self.effort is not None:
+            change = jnp.where(tally.step > 0, action - tally.action, 0)  # the first is free
+            earned -= action**2 @ self.effort.costs + change**2 @ self.effort.rate_costs
+        reward = self.charged(earned, tally.alive, now.alive, unscored)
+        fixed = tally.closest[..., : margins.shape[-1] - len(self.overshoot_limits.columns)]
+        running = jax.lax.stop_gradient((fixed >= 0).all(axis=-1) * jnp.exp(tally.log_survival))
+        return now, Terms(reward, earned, now.alive, margins, shaping, running)
 
-    def guidance(self, paths: Trajectories, first_step: Step = 0) -> Float[Array, "batch horizon"]:
-        """A cost that has a slope where the return has none: far from a target, or near a limit."""
-        margins = self.margins_along(paths, first_step)[:, 1:]
-        cost = jax.nn.softplus(-margins / BARRIER_WIDTH).sum(axis=-1)
-        if isinstance(self.reward, TargetReward):
-            cost += jnp.log1p(self._misses(paths, first_step))
-        return cost
+    def charged(
+        self, earned: Batch, before: Batch, after: Batch, unscored: Batch | float = 0.0
+    ) -> Batch:
+        """The expected reward of a step, given the chance of going on before it and after.
 
-    def _misses(self, paths: Trajectories, first_step: Step) -> Float[Array, "batch horizon"]:
-        targets = self.reward.target if self.goal is None else self.goal.along(paths, first_step)
-        return self.reward.miss(paths.states, targets)[:, 1:]
+        An end pays at once for `unscored` later steps, where the episode is cut off there.
+        """
+        if not self.can_end:
+            return earned
+        ended = self.after_end(earned)
+        bonus = self.crash - earned if self.crash is not None else self.terminal_bonus
+        at_end = ended * unscored + (0 if bonus is None else bonus)
+        return ended + before * (earned - ended) + (before - after) * at_end
 
-    def weighted(
-        self, rewards: Float[Array, "*batch horizon"], alive: Float[Array, "*batch rows"]
-    ) -> Float[Array, "*batch horizon"]:
-        """Expected rewards, given the chance that the episode goes on from each state."""
-        after_end, before = self.after_end(rewards), alive[..., :-1]
-        expected = after_end + before * (rewards - after_end)
-        if self.crash is not None:
-            return expected + (self.crash - rewards) * -jnp.diff(alive)
-        return expected if self.prize is None else expected + self.prize * -jnp.diff(alive)
-
-    def after_end(self, rewards: Float[Array, "*batch"]) -> Float[Array, "..."]:
-        """What a step after termination scores, where staying put would earn `rewards`."""
-        if self.prize is not None or self.crash is not None:
+    def after_end(self, earned: Batch) -> Float[Array, "..."]:
+        """What a step after termination scores, where staying put would earn `earned`."""
+        if self.terminal_bonus is not None or self.crash is not None:
             return self.terminal_reward
         # Never more than that, so that ending early cannot pay.
-        return jax.lax.stop_gradient(jnp.minimum(self.terminal_reward, rewards))
+        return jax.lax.stop_gradient(jnp.minimum(self.terminal_reward, earned))
+
+    def fixed_margins(self, state: States) -> Float[Array, "*batch margin"]:
+        margins = jnp.asarray(self.limits(state))
+        if self.margin is None:
+            return margins
+        own = jnp.vectorize(self.margin, signature="(n)->()")(state)
+        return jnp.concatenate([margins, own[..., None]], axis=-1)
+
+    def _arrive(
+        self,
+        tally: Tally,
+        state: States,
+        set_point: SetPoint,
+        softness: Softness,
+        is_first: bool = False,
+    ) -> tuple[Tally, Float[Array, "*batch margin"]]:
+        soft = not isinstance(softness, int | float) or softness > 0
+        margins, allowance, targets = self.fixed_margins(state), tally.allowance, tally.targets
+        is_over = (margins < -OVERSHOOT * softness).any(axis=-1)
+        if (goal := self.goal) is not None:
+            targets = jnp.broadcast_to(goal.targets(set_point, tally.step), state.shape)
+        if goal is not None and (limits := self.overshoot_limits).columns:
+            # A state may be past its target through no fault of the policy: it started there, or
+            # the target moved. That is its allowance, which shrinks as it comes back.
+            side, columns = -jnp.sign(limits.widths), np.array(limits.columns)
+            error = goal.wrapped(state - targets)
+            beyond = jax.lax.stop_gradient(side * error[..., columns])
+            allowed = allowance - side * goal.wrapped(targets - tally.targets)[..., columns]
+            allowance = jnp.clip(beyond, 0, allowed := jnp.maximum(allowed, 0))
+            overshoot = limits(error) + (allowance if is_first else allowed) / jnp.abs(
+                limits.widths
+            )
+            margins = jnp.concatenate([margins, overshoot], axis=-1)
+        closest, log_survival = jnp.minimum(tally.closest, margins), tally.log_survival
+        if self.termination is not None:
+            going_on = self.termination.log_survival(state, soft)
+            log_survival += 0 if is_first else going_on
+            is_over |= going_on < -OVERSHOOT
+        alive = jnp.exp(log_survival)
+        if margins.shape[-1]:
+            least = closest.min(axis=-1)
+            alive *= jax.nn.sigmoid(least / softness) if soft else least >= 0
+        parts = targets, tally.action, allowance, closest, log_survival, alive, is_over
+        return Tally(tally.step, *parts), margins
+
+    def without_code(self) -> "Objective":
+        """As it can be saved: a function written in Python leaves only its place."""
+        return jax.tree.map(
+            lambda part: part.without_code() if _is_function(part) else part,
+            self,
+            is_leaf=_is_function,
+        )
+
+    def lacking(self) -> list[str]:
+        parts = {"reward": self.reward, "margin": self.margin}
+        return [name for name, one in parts.items() if _is_function(one) and not one.function]
+
+    def with_code(self, own: "Objective") -> "Objective":
+        return replace(self, **{name: getattr(own, name) for name in self.lacking()})
 
 
-def _is_soft(softness: Softness) -> bool:
-    return not isinstance(softness, int | float) or softness > 0
+def _is_function(part: Any) -> bool:
+    return isinstance(part, InPhysicalUnits)

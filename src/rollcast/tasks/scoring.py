@@ -1,99 +1,91 @@
-"""Real episodes, scored as the objective scores simulated ones."""
+"""Real episodes, scored by the steps that score simulated ones."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Float
 
-from rollcast.core.errors import RollcastError
-from rollcast.core.padding import pad, padded_size
-from rollcast.core.rollout import Trajectories
+from rollcast.core.padding import padded_size
+from rollcast.core.protocols import SetPoint
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
-from rollcast.tasks.objective import Objective
-from rollcast.tasks.problem import Problem
-
-rewards_along = eqx.filter_jit(Objective.rewards)
-alive_along = eqx.filter_jit(Objective.alive)
-_margin = eqx.filter_jit(Objective.margin)
+from rollcast.tasks.binding import BoundTask
+from rollcast.tasks.functions import in_physical_units
+from rollcast.tasks.objective import Objective, Tally, Terms
 
 
-def step_rewards(objective: Objective, episode: Episode) -> Float[np.ndarray, " steps"]:
-    size = padded_size(len(episode), 256)
-    padded = pad(episode.states, size + 1), pad(episode.actions, size)
-    trajectories = Trajectories(*(jax.device_put(rows[None].astype(np.float32)) for rows in padded))
-    return np.asarray(rewards_along(objective, trajectories), np.float64)[0, : len(episode)]
+def set_point_of(task: BoundTask, episode: Episode) -> Float[np.ndarray, " ranged"] | None:
+    """Where it was not told, it is where the episode went."""
+    if task.goal is None or not task.ranged:
+        return None
+    told = episode.set_point is not None and len(episode.set_point) == len(task.ranged)
+    aim = np.asarray(episode.set_point) if told else episode.states[-1, list(task.ranged)]
+    return np.clip(aim, *task.goal.ranges)
 
 
-def score_episodes(
+def terms_along(
+    task: BoundTask, objective: Objective, episode: Episode, steps: int | None = None
+) -> Any:
+    """`Terms` on the host. Past its last step, an episode stays as it was."""
+    steps = len(episode) if steps is None else steps
+    rows, set_point = np.arange(padded_size(steps, 256) + 1), set_point_of(task, episode)
+    set_point = None if set_point is None else task.frame.of(task.ranged).scaled(set_point)
+    states = task.frame.scaled(episode.states).take(rows, axis=0, mode="clip")
+    actions = np.vstack([episode.actions, task.bounds[: int(not len(episode))]])
+    luck = 1.0 * (episode.terminated & (rows[1:] >= len(episode)))
+    parts = states, actions.take(rows[:-1], 0, mode="clip"), set_point, luck
+    terms = _scan(replace(objective, termination=None), *cast(parts, np.float32))
+    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64)[:steps], terms)
+
+
+@eqx.filter_jit
+def _scan(
     objective: Objective,
-    episodes: Sequence[Episode],
-    horizon: int,
-    set_points: Float[np.ndarray, "episode ranged"] | None = None,
-) -> tuple[Float[np.ndarray, "episode horizon"], Bool[np.ndarray, " episode"]]:
-    """Rewards, NaN once an episode has run out without ending; and which episodes end early."""
-    rows, lengths = np.arange(horizon + 1), np.array([len(one) for one in episodes])
-    states = np.stack([one.states.take(rows, axis=0, mode="clip") for one in episodes])
-    actions = np.stack([one.actions.take(rows[:-1], axis=0, mode="clip") for one in episodes])
-    held = None if set_points is None else np.repeat(set_points[:, None], len(rows), axis=1)
-    paths = Trajectories(*cast((states, actions, held), np.float32))
-    rewards = rewards_along(objective, paths)
-    ended = np.asarray(alive_along(objective, paths))[:, -1] < 0.5
-    ended |= np.array([one.terminated for one in episodes]) & (lengths <= horizon)
-    lost = np.where(ended[:, None], np.asarray(objective.after_end(rewards)), np.nan)
-    return np.where(rows[:-1] < lengths[:, None], np.asarray(rewards, np.float64), lost), ended
+    states: Float[Array, "rows state"],
+    actions: Float[Array, "steps action"],
+    set_point: SetPoint,
+    luck: Float[Array, " steps"],
+) -> Terms:
+    def step(tally: Tally, row: Any) -> tuple[Tally, Terms]:
+        return objective.step(tally, row[0], row[1], row[2], set_point, luck=row[3])
 
-
-def within_limits(
-    objective: Objective, states: Float[np.ndarray, "rows state"]
-) -> Bool[np.ndarray, " rows"]:
-    if not objective.margins:
-        return np.ones(len(states), bool)
-    padded = pad(states, padded_size(len(states), 256)).astype(np.float32)
-    return np.asarray(_margin(objective, jax.device_put(padded)))[: len(states)] >= 0
+    first = objective.init(states[0], actions[0], set_point, jnp.int32(0))
+    return jax.lax.scan(step, first, (states[:-1], actions, states[1:], luck))[1]
 
 
 def episode_rewards(
-    objective: Objective, episode: Episode, horizon: int
-) -> Float[np.ndarray, " _"]:
-    """Rewards up to `horizon`. Steps lost to termination are charged; to truncation, left out."""
-    if episode.rewards is not None:
+    task: BoundTask, objective: Objective, episode: Episode, horizon: int
+) -> tuple[Float[np.ndarray, " _"], bool]:
+    """Up to `horizon`, and whether it ended by then. Steps lost to truncation are left out."""
+    if episode.rewards is not None and task.learns_reward:
         lost = max(horizon - len(episode), 0) * episode.terminated
-        return np.append(episode.rewards[:horizon], np.full(lost, float(objective.terminal_reward)))
-    rewards = step_rewards(objective, episode)[:horizon]
-    if episode.terminated or not within_limits(objective, episode.states).all():
-        last = rewards[-1:] if objective.crash is None else rewards[:0]
-        after_end = min([float(objective.terminal_reward), *last])
-        rewards = np.append(rewards, np.full(horizon - len(rewards), after_end))
-    return rewards
+        rest = np.full(lost, float(objective.terminal_reward))
+        return np.append(episode.rewards[:horizon], rest), episode.terminated
+    terms, steps = terms_along(task, objective, episode, horizon), min(len(episode), horizon)
+    ended = bool(terms.alive[max(steps - 1, 0)] < 0.5)
+    return terms.reward[: horizon if ended else steps], ended
 
 
-def objective_given(problem: Problem, episodes: Sequence[Episode]) -> Objective:
-    """For a user's reward, charge termination at the worst reward that the data has shown."""
-    if not callable(problem.task.reward):
-        return problem.objective
-    rewards = np.concatenate([step_rewards(problem.objective, episode) for episode in episodes])
-    if not np.isfinite(rewards).all():
-        raise RollcastError("the task's reward is NaN or infinite at a state that was observed")
-    if problem.task.terminal_reward is not None or problem.task.crash_reward is not None:
-        return problem.objective
-    lowest = jax.device_put(np.float32(rewards.min(initial=0.0)))
-    return eqx.tree_at(lambda objective: objective.terminal_reward, problem.objective, lowest)
-
-
-def probe_reward(problem: Problem) -> list[float]:
-    """The reward at fixed points, by which a resumed run notices an edited function."""
-    if problem.learns_reward:
+def probe_reward(task: BoundTask) -> list[float]:
+    """A function's values at fixed points, by which a resumed run notices that it was edited."""
+    if not callable(function := task.written.reward):
         return []
-    rng, steps = np.random.default_rng(0), min(problem.horizon, 256)
-    states = rng.normal(size=(steps + 1, problem.layout.n_state))
-    actions = rng.uniform(problem.bounds[0], problem.bounds[1], (steps, problem.layout.n_action))
-    unlimited = Objective(problem.objective.reward, problem.objective.terminal_reward)
-    rewards = np.nan_to_num(step_rewards(unlimited, Episode(states, actions)), posinf=0, neginf=0)
+    rng, steps, layout = np.random.default_rng(0), min(task.horizon, 256), task.layout
+    states = rng.normal(size=(steps + 1, layout.n_state))
+    actions = rng.uniform(task.bounds[0], task.bounds[1], (steps, layout.n_action))
+    reward = in_physical_units(function, replace(layout, degrees=()).frame())
+    parts = cast((states[:-1], actions, states[1:], np.arange(steps, dtype=np.int32)), np.float32)
+    rewards = np.nan_to_num(np.asarray(_each(reward, *parts), np.float64), posinf=0, neginf=0)
     return [float(part.sum()) for part in np.array_split(rewards, 4)]
 
 
+_each = eqx.filter_jit(lambda reward, *parts: jax.vmap(reward)(*parts))
+
+
 def same_reward(probe: Sequence[float], other: Sequence[float]) -> bool:
-    return len(probe) == len(other) and np.allclose(probe, other, rtol=1e-4, atol=1e-4)
+    return not (probe and other) or np.allclose(probe, other, rtol=1e-4, atol=1e-4)

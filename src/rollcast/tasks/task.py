@@ -16,9 +16,7 @@ from pydantic import (
 )
 
 from rollcast.core.errors import validating
-from rollcast.core.fields import Number
-
-MAX_HORIZON = 5000
+from rollcast.core.settings import MAX_HORIZON, Number
 
 
 def _keyed_by_text(columns: Any) -> Any:

@@ -1,26 +1,26 @@
 """Running a controller in an environment."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
-from rollcast.storage.policy import Policy
-from rollcast.storage.records import Evaluation
-from rollcast.tasks.environment import Environment, Observation
+from rollcast.runs.policy import Policy
+from rollcast.simulation.results import Evaluation
+from rollcast.tasks.binding import BoundTask
+from rollcast.tasks.environment import Environment, Observation, reset_seed
 from rollcast.tasks.objective import Objective
-from rollcast.tasks.problem import Problem
-from rollcast.tasks.scoring import episode_rewards, within_limits
+from rollcast.tasks.scoring import episode_rewards
 
 SOLVED_STEPS = 10
 SOLVED_REWARD = -0.1
 
-Controller = Callable[[Observation], ArrayLike]
+Actor = Callable[[Observation], ArrayLike]
 
 
 @dataclass
@@ -40,8 +40,8 @@ class Recording:
     def run(
         self,
         environment: Environment,
-        objective: Objective,
-        controller: Controller,
+        task: BoundTask,
+        controller: Actor,
         horizon: int,
         seed: int,
     ) -> Episode:
@@ -52,50 +52,55 @@ class Recording:
             self.states.append(state)
             if reward is not None:
                 self.rewards.append(reward)
-            self.terminated = terminated or not within_limits(objective, state[None])[0]
+            self.terminated = terminated or not task.within_limits(state[None])[0]
             if self.terminated or truncated:
                 break
         return self.episode()
 
 
-def reset_seed(seed: int, purpose: str, index: int) -> int:
-    return int(stream(seed, purpose, index).integers(2**31))
+class Scored(NamedTuple):
+    rewards: Float[np.ndarray, " _"]
+    ended: bool
+    steps: int
 
 
-def run_from_fixed_starts(
+def scored_episodes(
     environment: Environment,
+    task: BoundTask,
     objective: Objective,
     policy: Policy,
     horizon: int,
     count: int,
-    set_points: Float[np.ndarray, "episode ranged"] | None = None,
-) -> list[Episode]:
-    """The starts are the same for every run and every seed."""
-    episodes = []
+) -> list[Scored]:
+    """The starts and set points are the same for every run and every seed."""
+    scored = []
     for index in range(count):
         policy.reset()
-        seed = reset_seed(0, "evaluation", index)
-        act = partial(policy.act, target=None if set_points is None else set_points[index])
-        episodes.append(Recording().run(environment, objective, act, horizon, seed))
-    return episodes
+        act = partial(policy.act, target=(set_point := task.set_point(index)))
+        episode = Recording().run(
+            environment, task, act, horizon, reset_seed(0, "evaluation", index)
+        )
+        rewards = episode_rewards(task, objective, replace(episode, set_point=set_point), horizon)
+        scored.append(Scored(*rewards, len(episode)))
+    return scored
 
 
 def evaluate_policy(
-    environment: Environment, problem: Problem, objective: Objective, policy: Policy, episodes: int
+    environment: Environment, task: BoundTask, objective: Objective, policy: Policy, episodes: int
 ) -> Evaluation:
-    horizon = problem.evaluation_horizon
-    by_survival = problem.task.solved == "survival"
-    returns, solved, steps = [], 0, 0
-    for episode in run_from_fixed_starts(environment, objective, policy, horizon, episodes):
-        rewards = episode_rewards(objective, episode, horizon)
-        returns.append(rewards.sum())
-        holds = by_survival or rewards[-SOLVED_STEPS:].mean() > SOLVED_REWARD
-        solved += bool(holds and not episode.terminated)
-        steps += len(episode) * problem.task.action_repeat
+    scored = scored_episodes(
+        environment, task, objective, policy, task.evaluation_horizon, episodes
+    )
+    returns, by_survival = [one.rewards.sum() for one in scored], task.written.solved == "survival"
+    holding = (
+        one.rewards[-SOLVED_STEPS:].mean() > SOLVED_REWARD for one in scored if not one.ended
+    )
+    solved = sum(by_survival or bool(holds) for holds in holding)
+    steps = sum(one.steps for one in scored) * task.written.action_repeat
     return Evaluation(
         episodes=episodes,
         mean_return=float(np.mean(returns)),
-        solved=solved if problem.task.target or by_survival else None,
+        solved=solved if task.goal or by_survival else None,
         real_steps=steps,
         quartiles=tuple(np.quantile(returns, [0.25, 0.5, 0.75])),
     )

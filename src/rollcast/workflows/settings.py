@@ -1,38 +1,160 @@
-"""The settings of a model, which `learn` and `fit` share."""
+"""The settings of the commands that make a controller, and of those that use a saved model."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field
 
-from rollcast.core.fields import one_of
-from rollcast.core.protocols import Noise
+from rollcast.core.settings import MAX_HORIZON, Noise, Seeded, Settings, one_of, setting
 from rollcast.models.options import ModelOptions
-from rollcast.models.registry import ENSEMBLES, FITTERS
 
-# The models that read an option; for another it would silently do nothing.
-_READERS = {
-    "kernel": ("gp",),
-    "pooled": ENSEMBLES,
-    "members": ENSEMBLES,
-    "residual_kernel": ("ensemble",),
-}
+TRAINED = "a trained controller"
+Commas = BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)
+ControllerName = Annotated[str, one_of("rollcast.control.registry:CONTROLLERS", "mpc")]
+Count = Annotated[int, Field(ge=1, le=100_000)]
+Size = Annotated[int, Field(ge=1, le=1024)]
+Lookahead = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
 
 
-class ModelSettings(ModelOptions):
-    seed: Annotated[int, Field(ge=0)] = 0
-    model: Annotated[str, one_of(FITTERS)] = "dgcn"
-    noise: Noise = "independent"
+class ControlSettings(Seeded):
+    """`learn` and `train` each have defaults of their own."""
 
-    def unread(self) -> set[str]:
-        """The settings that do nothing beside the choices made."""
-        return {name for name, models in _READERS.items() if self.model not in models}
+    controller: ControllerName = setting(
+        "rbf", "rbf, mlp, recurrent, or mpc to plan at each step", "rbf; mpc for a discrete action"
+    )
+    units: Size = setting(35, "Basis functions, or units in a layer", of=TRAINED)
+    memory: Size = setting(16, "Units in the GRU", of="recurrent")
+    time_input: bool | None = setting(
+        None, "Give the policy the time", "if the reward reads it", TRAINED
+    )
+    updates: Count = setting(200, "Adam steps for a trial, at most", of=TRAINED)
+    learning_rate: float = setting(
+        0.08, "Adam's largest step size", "0.08; 0.01 for recurrent", TRAINED, gt=0
+    )
+    particles: int = setting(
+        16,
+        "Trajectories in each gradient, or systems for each plan",
+        "16; for mpc 5, or 1 with gp or dgcn",
+        ge=1,
+        le=2048,
+    )
+    population: int = setting(128, "Plans in an iteration", of="mpc", ge=4, le=10_000)
+    iterations: int = setting(3, "Iterations at each step", of="mpc", ge=1, le=100)
 
-    @model_validator(mode="after")
-    def _options_suit_the_model(self) -> Self:
-        for name, models in _READERS.items():
-            changed = getattr(self, name) != ModelOptions.model_fields[name].default
-            if changed and self.model not in models:
-                raise ValueError(
-                    f"{name} is a setting of the model {' or '.join(models)}, not of {self.model}"
-                )
-        return self
+
+class LearnSettings(ControlSettings, ModelOptions):
+    preset: Literal["default", "paper"] = setting(
+        "default",
+        "paper has the DGCN paper's sizes and trials, the authors' optimiser, 800 points, and for "
+        "ensemble a pooled 5 × 3 × 500 network",
+    )
+    propagation: Annotated[str, one_of("rollcast.simulation.registry:PROPAGATIONS")] = setting(
+        "sampling", "Also particles, moments, ekf or ukf"
+    )
+    history: int = setting(0, "Earlier steps that the model and the policy see", ge=0, le=64)
+    lookahead: Lookahead | None = setting(
+        None,
+        "Steps in a search's rollout, or in a plan",
+        "the horizon; at most 80 for a learned reward, 30 for mpc",
+    )
+    first_horizon: int | None = setting(None, "A shorter horizon for the first trials", ge=1)
+    first_trials: int = setting(6, "Trials that use first_horizon", ge=1)
+    exploration: float = setting(
+        0.0,
+        "The largest bonus for a step that the model is unsure of, as a share of the reward's "
+        "range. It steers trials, never the choice of the saved policy",
+        ge=0,
+        le=100,
+    )
+    restarts: int = setting(
+        3,
+        "Policies optimised at once, the best so far first",
+        "3; 2 for moments",
+        TRAINED,
+        ge=1,
+        le=32,
+    )
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.model, self.controller, *[TRAINED] * (self.controller != "mpc")]
+
+
+class Evaluating(Settings):
+    evaluation_episodes: int | None = setting(
+        None,
+        "Real episodes after each trial or epoch, for the report only",
+        "0, except on built-in tasks",
+        ge=0,
+        le=10_000,
+    )
+
+
+class Budget(Evaluating):
+    trials: int | None = setting(None, "Real episodes, each with a new policy", "8", ge=1, le=1000)
+
+
+class TrainSettings(ControlSettings):
+    controller: ControllerName = setting("recurrent", "", "recurrent; mpc for a discrete action")
+    algorithm: Literal["gradient", "sac"] = setting(
+        "gradient", "Backpropagation through the drawn systems, or soft actor-critic (sac)"
+    )
+    preset: Literal["default", "paper"] = setting(
+        "default", "paper is SAC with the SPNN paper's Table 3", of=TRAINED
+    )
+    noise: Noise = setting("smooth", "smooth is SPNN, and independent is PNN", "the model's")
+    penalty: float = setting(
+        0.25,
+        "What the model's uncertainty costs a step; it suits rewards of about 1",
+        of=TRAINED,
+        ge=0,
+    )
+    drift: float = setting(
+        1.0,
+        "How fast drawn systems part ways outside the data; more is more cautious",
+        ge=0,
+        le=100,
+    )
+    epochs: Count = setting(16, "Each is rated, and the best saved", "16; 40 for sac", TRAINED)
+    updates: Count = setting(50, "Adam steps in an epoch", "50; 500 for sac", TRAINED)
+    learning_rate: float = setting(0.005, "", "0.005; 0.001 for sac", TRAINED, gt=0, le=1)
+    units: Size = setting(32, "", "32; 64 for sac", TRAINED)
+    memory: Size = setting(16, "", "16; 32 for sac", "recurrent")
+    particles: Size = setting(20, "", "20; 5 for mpc", "gradient, mpc")
+    lookahead: Lookahead = setting(20, "Steps in a plan; it should outlast the lag", of="mpc")
+    batch: Size = setting(16, "Sequences in an update", of="sac")
+    lookback: Size = setting(16, "Steps in a sequence", of="sac")
+    gather: Count = setting(2000, "New model steps in an epoch", of="sac")
+    replay: int = setting(100_000, "Steps kept for replay", of="sac", ge=10_000)
+    discount: float = setting(0.99, "The factor on each later reward", of="sac", ge=0, lt=1)
+    target_rate: float = setting(0.02, "How fast the target critics follow", of="sac", gt=0, le=1)
+    episodes: int = setting(
+        1000, "Model episodes behind the predictions", "1000; 40 for mpc", ge=20, le=10_000
+    )
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.controller, *[self.algorithm, TRAINED] * (self.controller != "mpc")]
+
+
+class Sampled(Seeded):
+    noise: Noise | None = setting(None, "smooth or independent", "the model's")
+
+
+class EvaluateSettings(Sampled):
+    horizon: int = setting(10, "Steps in a replay", ge=1, le=1000)
+    samples: int = setting(200, "Paths for each replay", ge=2, le=2000)
+
+
+class PredictSettings(Sampled):
+    quantiles: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Commas] = setting(
+        (0.05, 0.25, 0.5, 0.75, 0.95), "As in 0.1,0.9", "0.05,0.25,0.5,0.75,0.95", min_length=1
+    )
+    start: int | None = setting(None, "The data row to start at, from 0", "the last observed", ge=0)
+    samples: int = setting(1000, "Paths to sample")
+
+
+class EnvironmentSettings(Settings):
+    num_envs: int = setting(1, "Episodes side by side", ge=1, le=4096)
+    noise: Noise | None = None
+    penalty: float = setting(0.0, "", ge=0)
+    drift: float = setting(1.0, "", ge=0, le=100)

@@ -1,6 +1,5 @@
 """An epoch of SAC as one compiled call: episodes in the model, then updates."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,30 +9,18 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rollcast.control.recall import views
-from rollcast.control.recurrent import Memory, Recurrent
+from rollcast.control.inputs import PolicyInput
+from rollcast.control.recurrent import Memory, Recurrent, new_recurrent
 from rollcast.control.sac.losses import Agent, Critic, losses, new_critic, squashed_gaussian
 from rollcast.control.sac.replay import Replay, Steps, empty_replay
-from rollcast.control.world import World
-from rollcast.core.protocols import Past
+from rollcast.core.protocols import Controller, SetPoint, Step, Window
 from rollcast.core.seeds import key_from
 from rollcast.core.trees import cast, zeros_for
+from rollcast.simulation.agent import windows_along
+from rollcast.simulation.simulator import Simulator
 
 FIRST_TEMPERATURE = 0.2
 SPARE_EPISODES = 8  # times as many are run as would be needed if none ended early
-
-
-@dataclass(frozen=True)
-class SacSizes:
-    updates: int  # in an epoch
-    steps: int  # gathered in an epoch, rounded up to whole episodes
-    capacity: int
-    batch: int
-    lookback: int
-    layers: tuple[int, ...]
-    learning_rate: float
-    discount: float
-    target_rate: float
 
 
 class SacState(NamedTuple):
@@ -44,13 +31,16 @@ class SacState(NamedTuple):
 
 
 class Sac(eqx.Module):
-    world: World
-    sizes: SacSizes = eqx.field(static=True)
+    simulator: Simulator
+    sizes: Any = eqx.field(static=True)  # the settings of `train`
+
+    def new_actor(self, inputs: PolicyInput, rng: np.random.Generator) -> Recurrent:
+        return new_recurrent(inputs, np.asarray(self.simulator.bounds), self.sizes, rng, True)
 
     def start(self, policy: Any, rng: np.random.Generator) -> SacState:
-        sizes, critic = self.sizes, new_critic(policy, self.sizes.layers, rng)
+        sizes, critic = self.sizes, new_critic(policy, [self.sizes.units] * 2, rng)
         agent = Agent(policy, critic, cast(np.log(FIRST_TEMPERATURE), np.float32))
-        capacity = max(sizes.capacity, sizes.steps + 2 * self.world.scenario.horizon)
+        capacity = max(sizes.replay, sizes.gather + 2 * self.simulator.horizon)
         replay = empty_replay(capacity, policy.inputs.size, policy.bounds.shape[1])
         return SacState(agent, critic, zeros_for(self._adam().init, agent), replay)
 
@@ -71,30 +61,31 @@ class Sac(eqx.Module):
 
     def gather(self, actor: Recurrent, key: PRNGKeyArray) -> tuple[Steps, Int[Array, " episodes"]]:
         """Exploring episodes, and their lengths: 0 for those past the epoch's share of steps."""
-        objective, horizon = self.world.scenario.objective, self.world.scenario.horizon
-        count = -(-self.sizes.steps // horizon) * (SPARE_EPISODES if objective.can_end else 1)
-        noise_key, run_key = jax.random.split(key)
+        simulator, sizes, horizon = self.simulator, self.sizes, self.simulator.horizon
+        count = -(-sizes.gather // horizon) * (SPARE_EPISODES if simulator.objective.can_end else 1)
+        noise_key, luck_key, run_key = jax.random.split(key, 3)
         normal = jax.random.normal(noise_key, (horizon, count, actor.bounds.shape[1]), jnp.float32)
-        episodes = self.world.run(_Exploring(actor, normal), run_key, count, 0.0)
-        paths, discount = episodes.paths, self.sizes.discount
-
-        rewards = objective.rewards(paths, costs=episodes.penalties)
-        alive = objective.alive(paths) > 0.5
-        # Nothing is bootstrapped after an end, so the end itself pays for the steps that it loses.
-        rewards += ~alive[:, 1:] * objective.after_end(rewards) * discount / (1 - discount)
+        paths = simulator.run(
+            _Exploring(actor, normal, bounds=actor.bounds),
+            run_key,
+            count,
+            luck=jax.random.uniform(luck_key, (count,), jnp.float32),
+            unscored=sizes.discount / (1 - sizes.discount),  # nothing is bootstrapped after an end
+        )
+        rewards, going_on = paths.terms.reward, paths.terms.alive
         sound = jnp.isfinite(rewards).all(axis=1) & jnp.isfinite(paths.states).all(axis=(1, 2))
-        lengths = (sound * alive[:, :-1].sum(axis=1)).astype(jnp.int32)
-        lengths *= jnp.cumsum(lengths) - lengths < self.sizes.steps
+        lengths = (sound * (1 + going_on[:, :-1].sum(axis=1))).astype(jnp.int32)
+        lengths *= jnp.cumsum(lengths) - lengths < sizes.gather
 
-        observed = jax.vmap(actor.inputs, (1, 0), 1)(views(actor, paths), jnp.arange(horizon + 1))
+        seen = windows_along(actor, paths.states, paths.actions), paths.set_points
+        observed = jax.vmap(actor.inputs, (1, 1, 0), 1)(*seen, jnp.arange(horizon + 1))
         actions = actor.normalised(paths.actions)
         last = jnp.pad(actions[:, :-1], ((0, 0), (1, 0), (0, 0)))
-        going_on = alive[:, 1:].astype(rewards.dtype)
         return Steps(observed[:, :-1], last, actions, rewards, observed[:, 1:], going_on), lengths
 
     def update(self, state: SacState, key: PRNGKeyArray) -> tuple[SacState, Any]:
         sizes, actions = self.sizes, state.agent.actor.bounds.shape[1]
-        length = min(sizes.lookback, self.world.scenario.horizon)
+        length = min(sizes.lookback, self.simulator.horizon)
 
         def step(carry: Any, noise: Array) -> tuple[Any, Any]:
             agent, target, moments = carry
@@ -119,7 +110,7 @@ class Sac(eqx.Module):
         return optax.adam(self.sizes.learning_rate)
 
 
-class _Exploring(eqx.Module):
+class _Exploring(Controller):
     actor: Recurrent
     normal: Float[Array, "horizon batch action"]
 
@@ -127,16 +118,12 @@ class _Exploring(eqx.Module):
     def lags(self) -> int:
         return self.actor.lags
 
-    @property
-    def bounds(self) -> Float[Array, "2 action"]:
-        return self.actor.bounds
-
-    def initial_memory(self, past: Past) -> Memory:
-        return self.actor.initial_memory(past)
+    def initial_memory(self, window: Window) -> Memory:
+        return self.actor.initial_memory(window)
 
     def act(
-        self, memory: Memory, past: Past, step: Int[Array, ""]
+        self, memory: Memory, window: Window, set_point: SetPoint, step: Step
     ) -> tuple[Float[Array, "batch action"], Memory]:
-        output, hidden = self.actor.respond(memory, past, step)
+        output, hidden = self.actor.respond(memory, window, set_point, step)
         action, _ = squashed_gaussian(output, self.normal[step])
         return self.actor.physical(action), Memory(hidden, action)

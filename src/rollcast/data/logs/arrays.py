@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from rollcast.core.errors import RollcastError
 from rollcast.data.layout import Layout
@@ -167,7 +167,16 @@ def _tabulate(arrays: Arrays, key: str, spec: LogSpec, name: str) -> Table:
         epoch=epoch,
         episodes=numbers if numbers.any() else None,
         terminal=terminal,
+        rewards=_rewards(arrays, n_steps, rows),
     )
+
+
+def _rewards(
+    arrays: Arrays, n_steps: int, rows: Int[np.ndarray, " rows"]
+) -> Float[np.ndarray, " rows"] | None:
+    values = np.ravel(arrays.get("rewards", ()))
+    usable = values.dtype.kind in "iuf" and 0 < len(values) == n_steps and np.isfinite(values).all()
+    return values.astype(np.float64).take(rows, mode="clip") if usable else None
 
 
 def _pick(

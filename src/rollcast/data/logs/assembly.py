@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from rollcast.data.logs.joining import on_one_clock
-from rollcast.data.logs.ordering import merge_overlapping
 from rollcast.data.logs.sources import LogSources, read_sources
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Heading, Table
 from rollcast.data.logs.units import agreed_headings, agreed_layout
 from rollcast.data.notes import Note
+from rollcast.data.timing.joining import on_one_clock
+from rollcast.data.timing.ordering import merge_overlapping
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from rollcast.core.errors import RollcastError
 from rollcast.data.layout import Layout
 from rollcast.data.logs.cells import EMPTY, as_text, to_numbers
 from rollcast.data.logs.columns import MissingColumn, find_column, heading, matches, offer
-from rollcast.data.logs.ordering import without_copies, without_totals
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.stamps import to_times, usual_step
 from rollcast.data.logs.table import Heading, Rows, Source, Table
+from rollcast.data.timing.ordering import without_copies, without_totals
 
 _CLOCK = re.compile(r"(t|(?i:(date ?)?time ?(stamp)?|zeit))(?i:[_ ](m?s|secs?|min|h))?")
 _STAMP = re.compile(r"\d+[-/.]\w+[-/.]\d+|.*\d:\d\d")

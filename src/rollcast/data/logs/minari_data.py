@@ -80,6 +80,7 @@ def open_minari(folder: Path, spec: LogSpec, name: str) -> Source:
             "next_observations": np.concatenate([e.observations[1:] for e in episodes]),
             "actions": np.concatenate([e.actions for e in episodes]),
             "terminals": last & np.concatenate([e.terminations for e in episodes]).astype(bool),
+            "rewards": np.concatenate([e.rewards for e in episodes]),
             "timeouts": last,
         }
         (table,) = open_arrays(arrays, spec, name).read()

@@ -10,14 +10,14 @@ from jaxtyping import Bool, Float, Int
 from rollcast.core.errors import RollcastError, warn
 from rollcast.data.layout import Layout
 from rollcast.data.logs.assembly import Known, assemble
-from rollcast.data.logs.breaks import Breaks, find_breaks
-from rollcast.data.logs.clock import check_sample_time
 from rollcast.data.logs.columns import MissingColumn
-from rollcast.data.logs.regrid import DIGITS, SLACK, actions_over, positions, states_at
 from rollcast.data.logs.sources import LogSources
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.stamps import DAY_FIRST
 from rollcast.data.logs.table import Table
+from rollcast.data.timing.breaks import Breaks, find_breaks
+from rollcast.data.timing.clock import check_sample_time
+from rollcast.data.timing.regrid import DIGITS, SLACK, actions_over, positions, states_at
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Logs as episodes at the model's step."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,14 @@ from rollcast.core.errors import RollcastError, warn
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
 from rollcast.data.logs.assembly import Known, assemble
-from rollcast.data.logs.breaks import Breaks, find_breaks
-from rollcast.data.logs.clock import Clock, check_sample_time
 from rollcast.data.logs.limits import check_rows
-from rollcast.data.logs.regrid import DIGITS, SLACK, actions_over, positions, states_at
 from rollcast.data.logs.sources import LogSources
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Heading, Table
 from rollcast.data.notes import Note
+from rollcast.data.timing.breaks import Breaks, find_breaks
+from rollcast.data.timing.clock import Clock, check_sample_time
+from rollcast.data.timing.regrid import DIGITS, SLACK, actions_over, positions, states_at
 
 __all__ = ["LogSources", "Logs", "read_logs"]
 
@@ -132,6 +132,10 @@ def _cut(breaks: Breaks, spec: LogSpec, steps_so_far: int) -> tuple[list[Episode
         Episode(states[start:end], actions[start : end - 1], bool(ended), None, bool(continues))
         for start, end, ended, continues in facts.tolist()
     ]
+    if table.rewards is not None:
+        earned = spec.stride * actions_over(table.rewards[:, None], axis, grid)[:, 0]
+        pairs = zip(episodes, ends - sizes, strict=True)
+        episodes = [replace(one, rewards=earned[start : start + len(one)]) for one, start in pairs]
     return episodes, first, last
 
 

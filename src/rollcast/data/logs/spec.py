@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from rollcast.core.errors import validating
-from rollcast.core.fields import Number
+from rollcast.core.settings import Number, Settings, setting
 from rollcast.data.logs.limits import MAX_ACTIONS, MAX_HISTORY, MAX_ROWS, MAX_STATES
+
+OF_THE_MODEL = ("angle", "stride", "history")  # these cannot change after fitting
 
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(\[]*[)\]])")
 
@@ -34,26 +36,53 @@ def _one_column(given: Any) -> str | None:
 
 
 Columns = Annotated[tuple[str, ...], BeforeValidator(_columns)]
+Whole = Annotated[int, Number]
 Column = Annotated[str | None, BeforeValidator(_one_column)]
 
 
-class LogSpec(BaseModel):
-    """How to read logs. `docs/logs.md` describes each field."""
+class LogSpec(Settings):
+    """How to read logs."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    state: Columns = ()
-    action: Columns = ()
-    time: Column = None
-    episode: Column = None
-    angle: Columns = ()
-    stride: Annotated[int, Field(ge=1, le=MAX_ROWS), Number] = 1
-    history: Annotated[int, Field(ge=0, le=MAX_HISTORY), Number] = 0
-    resample: Annotated[float, Field(gt=0, allow_inf_nan=False), Number] | None = None
-    action_shift: Annotated[int, Field(ge=0, le=MAX_HISTORY), Number] = 0
-    sheet: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
-    tag: Column = None
-    value: Column = None
+    state: Columns = setting(
+        (), "The states' columns, as a,b: by name or zero-based position", "in arrays, all"
+    )
+    action: Columns = setting((), "The actions' columns, likewise", "in arrays, all")
+    time: Column = setting(
+        None,
+        "A column of numbers in any unit, or of dates, clock times or durations, read as seconds",
+        "rows are evenly spaced",
+    )
+    episode: Column = setting(
+        None,
+        "An episode ends where this column changes; ids that alternate row by row are separated",
+        "one episode a file",
+    )
+    angle: Columns = setting((), "States that are angles; th:deg or th:rad gives the unit")
+    stride: Whole = setting(
+        1,
+        "Keep every K-th state, from the first, and average the actions between",
+        ge=1,
+        le=MAX_ROWS,
+    )
+    history: Whole = setting(
+        0, "Earlier steps in the model's input, up to 64", ge=0, le=MAX_HISTORY
+    )
+    resample: Annotated[float, Number] | None = setting(
+        None, "First bring every log to this sample time, in the time column's unit", gt=0
+    )
+    action_shift: Whole = setting(
+        0,
+        "1 if a row holds the action that led to its state; K for K rows late",
+        ge=0,
+        le=MAX_HISTORY,
+    )
+    sheet: Annotated[str, Field(coerce_numbers_to_str=True)] | None = setting(
+        None, "A workbook's sheet", "the one that has the columns"
+    )
+    tag: Column = setting(
+        None, "If rows hold a time, a tag and a value: the tags' column. state and action name tags"
+    )
+    value: Column = setting(None, "With tag, the values' column")
 
     def __init__(self, /, **fields: Any) -> None:
         with validating("the log options"):

@@ -12,7 +12,7 @@ from rollcast.core.errors import RollcastError
 from rollcast.data.layout import Layout
 from rollcast.data.notes import Note
 
-_BY_ROW = ("rows", "lines", "signals", "times", "episodes", "terminal")
+_BY_ROW = ("rows", "lines", "signals", "times", "episodes", "terminal", "rewards")
 
 
 class Heading(NamedTuple):
@@ -65,6 +65,7 @@ class Table(Rows):
     epoch: pd.Timestamp | None = None  # for dates: the moment from which `times` counts seconds
     episodes: Shaped[np.ndarray, " rows"] | None = None  # ids; an episode ends where they change
     terminal: Bool[np.ndarray, " rows"] | None = None
+    rewards: Float[np.ndarray, " rows"] | None = None  # of the step from each row
     lacks: RollcastError | None = None  # to be raised, unless other logs have the other signals
 
     @property

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.core.devices import on_accelerator
-from rollcast.core.protocols import Noise
+from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
 from rollcast.models.ensemble.network import Network
 from rollcast.models.ensemble.residuals import ResidualFunctions, ResidualKernel
@@ -53,7 +53,9 @@ class Ensemble(eqx.Module):
     def predict(self, x: Float[Array, "batch input"]) -> Marginal:
         means, deviations = self.members.on_all(x)
         moments = means.mean(axis=0), means.var(axis=0), jnp.mean(deviations**2, axis=0)
-        return Marginal(*(moment.astype(x.dtype) for moment in moments))
+        each = None if self.kernel is None else deviations.astype(x.dtype) ** 2
+        mean, epistemic, aleatoric = (moment.astype(x.dtype) for moment in moments)
+        return Marginal(mean, epistemic, aleatoric, each)
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> Draw:
         member_key, function_key = jax.random.split(key)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollcast.core.protocols import Noise
+from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
 from rollcast.models.fourier import FourierBasis, draw_bases, row_sums
 from rollcast.models.gp.covariance import Covariance

@@ -1,30 +1,25 @@
 """Quantiles of a saved model's forecast, for a log's planned actions."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, Field
 
 from rollcast.core.devices import on_device
-from rollcast.core.errors import validating
-from rollcast.core.protocols import Noise
+from rollcast.core.errors import RollcastError
+from rollcast.core.settings import Placement
 from rollcast.data.logs.plan import read_plan
 from rollcast.data.logs.writing import table_bytes
-from rollcast.storage.files import write_atomically
-from rollcast.storage.manifest import load_manifest
-from rollcast.storage.model import load_model
-from rollcast.storage.outputs import FORECAST, destination
+from rollcast.runs.files import write_atomically
+from rollcast.runs.manifest import load_manifest
+from rollcast.runs.model import load_model
+from rollcast.runs.outputs import FORECAST, destination
 from rollcast.workflows.forecasting.saved_logs import known_of, spec_for
+from rollcast.workflows.settings import PredictSettings
 
-
-class _Options(BaseModel):
-    horizon: Annotated[int, Field(ge=1, le=100_000)]
-    quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1)]
-    start: Annotated[int, Field(ge=0)] | None
+MAX_STEPS = 100_000
 
 
 def predict(
@@ -32,32 +27,27 @@ def predict(
     log: Any,
     horizon: int,
     out: str | os.PathLike[str] | None = None,
-    *,
-    quantiles: Sequence[float] = (0.05, 0.25, 0.5, 0.75, 0.95),
-    start: int | None = None,
-    samples: int = 1000,
-    seed: int = 0,
-    noise: Noise | None = None,
-    device: str | None = None,
-    **reading: Any,
+    **settings: Any,
 ) -> pd.DataFrame:
     """One row a step: the action applied, then each state's mean and quantiles after it.
 
     `attrs["start_row"]` is the log's row, from 0, at which the forecast starts.
     """
-    with validating("settings"):
-        options = _Options.model_validate(
-            {"horizon": horizon, "quantiles": quantiles, "start": start}
-        )
+    device = Placement.taken_from(settings).device
+    options = PredictSettings.taken_from(settings)
+    if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_STEPS:
+        raise RollcastError(f"horizon must be from 1 to {MAX_STEPS:,}, not {horizon!r}")
     logs = log if isinstance(log, list | tuple) else [log]
     file = None if out is None else destination(out, FORECAST, logs)
     with on_device(device):
         manifest, model = load_manifest(Path(folder)), load_model(folder)
-        spec = spec_for(manifest, reading)
-        plan = read_plan(log, spec, options.horizon, known_of(manifest), options.start)
-        paths = model.forecast(plan.states, plan.actions, samples, seed, noise)
+        spec = spec_for(manifest, settings)
+        plan = read_plan(log, spec, horizon, known_of(manifest), options.start)
+        paths = model.forecast(
+            plan.states, plan.actions, options.samples, options.seed, options.noise
+        )
 
-    columns = [("step", np.arange(1, options.horizon + 1))]
+    columns = [("step", np.arange(1, horizon + 1))]
     if plan.times is not None:
         columns.append(("time", plan.times))
     columns += zip(model.action_names, plan.actions[model.history :].T, strict=True)

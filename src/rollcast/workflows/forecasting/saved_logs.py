@@ -6,15 +6,13 @@ from rollcast.core.errors import RollcastError
 from rollcast.data.labels import find_labels, in_place
 from rollcast.data.logs.assembly import Known
 from rollcast.data.logs.columns import matches
-from rollcast.data.logs.spec import LogSpec
-from rollcast.storage.manifest import Manifest
-
-FIXED = ("angle", "stride", "history")
+from rollcast.data.logs.spec import OF_THE_MODEL, LogSpec
+from rollcast.runs.manifest import Manifest
 
 
 def spec_for(manifest: Manifest, changes: dict[str, Any]) -> LogSpec:
     """`changes` are for logs whose columns have other names, or that need resampling."""
-    if fixed := [key for key in FIXED if key in changes]:
+    if fixed := [key for key in OF_THE_MODEL if key in changes]:
         raise RollcastError(f"{fixed[0]} is part of the model, and cannot change after fitting")
     layout = manifest.layout
     saved = manifest.logs or LogSpec(history=layout.history)

@@ -1,101 +1,137 @@
-"""A task set on a saved model and its logs: their columns matched, and its scales fitted."""
+"""A task set on a saved model and its logs."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.core.errors import RollcastError
 from rollcast.core.scaling import is_constant
+from rollcast.core.seeds import stream
+from rollcast.core.settings import MAX_HORIZON
 from rollcast.data.episode import Episode
 from rollcast.data.labels import are_generic
 from rollcast.data.layout import Layout
+from rollcast.data.windows import Windows, evenly
 from rollcast.models.dynamics import Dynamics
-from rollcast.storage.arrays import load_episodes
-from rollcast.storage.folder import RunFolder
-from rollcast.storage.manifest import Manifest, load_manifest
-from rollcast.storage.model import load_dynamics
-from rollcast.tasks.columns import by_position
+from rollcast.runs.store import RunStore
+from rollcast.simulation.scenarios import cautious, simulator_of
+from rollcast.simulation.simulator import Simulator
+from rollcast.simulation.starts import STARTS, starts_of
+from rollcast.tasks.binding import BoundTask, SystemSpec, bind
+from rollcast.tasks.columns import by_position, stated_angles
 from rollcast.tasks.environment import Environment
-from rollcast.tasks.objective import Limit
+from rollcast.tasks.objective import Objective
+from rollcast.tasks.objectives import learned_objective
 from rollcast.tasks.on_model import check_pairing, on_model
-from rollcast.tasks.problem import Plant, Problem, bind
 from rollcast.tasks.task import Task
-from rollcast.workflows.forecasting.fit import DATA
-
-WIDEST_MARGIN = 2  # times the span of the logs and the limit
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A saved run's model, and what it was fitted to."""
-
-    path: Path
-    manifest: Manifest
-    dynamics: Dynamics
+    run: RunStore
+    model: Dynamics
     episodes: list[Episode]
+    task: BoundTask
+    environment: Environment | None = None
+    objective: Objective | None = None  # the run's own, if the task is
 
-    @classmethod
-    def load(cls, path: Path) -> "Source":
-        manifest = load_manifest(path)
-        dynamics = load_dynamics(path, manifest)
-        learned = manifest.kind == "learn"
-        episodes = RunFolder(path).load_episodes() if learned else load_episodes(path / DATA)
-        return cls(path, manifest, dynamics, [one for one in episodes if len(one)])
+    def starts(self, seed: int) -> Windows:
+        count = self.task.written.resets if self.environment else 0
+        resets = self.environment.resets(seed, count) if self.environment and count else None
+        return starts_of(self.task, self.model, resets, self.episodes)
+
+    def simulators(self, settings: Any, seed: int) -> tuple[Simulator, Simulator]:
+        """In the model as it is, and with the `penalty` and `drift` of `settings`."""
+        task, logs, noise = self.task, self.episodes, settings.noise or self.run.manifest.noise
+        objective = self.objective or learned_objective(task, logs, stream(seed, "objective"))
+        starts = evenly(self.starts(seed), STARTS)
+        plain = simulator_of(task, self.model, objective, starts, noise)
+        return plain, cautious(task, plain, self.model, logs, settings.penalty, settings.drift)
 
 
-def problem_on(layout: Layout, task: Task, environment: Environment | None) -> Problem:
-    if task.reward == "learned":
-        raise RollcastError(
-            "train needs a [target] or a reward function: a model holds no environment's own reward"
-        )
-    if layout.choices or (environment and environment.plant.choices):
-        raise RollcastError("train needs continuous actions; learn plans for a discrete one")
-    plant = environment.plant if environment else _plant_of_logs(layout, task)
-    if len(plant.state_names) != layout.n_state or len(plant.action_names) != layout.n_action:
+@contextmanager
+def opened(folder: str | os.PathLike[str], written: Task | None) -> Iterator[Source]:
+    """With no task, it is that of a run of learn or train. A model from fit earns nothing."""
+    run = RunStore.saved(folder)
+    model, layout = run.model(), run.manifest.layout
+    logs = [one for one in run.episodes() if len(one)]
+    states = np.vstack([one.states for one in logs])
+    if written is None:
+        task, objective = _own_task(run, logs)
+        task = replace(task, frame=run.manifest.frame or layout.frame(states))
+        yield Source(run, model, logs, task, objective=objective)
+        return
+    with closing(Environment(written)) if written.env else nullcontext() as environment:
+        task = task_on(layout, written, environment)
+        # An action that never varied is held there.
+        actions = np.vstack([one.actions for one in logs])
+        bounds = np.where(is_constant(actions), np.clip(actions[0], *task.bounds), task.bounds)
+        frame = task.layout.frame(states)
+        yield Source(run, model, logs, replace(task, bounds=bounds, frame=frame), environment)
+
+
+def task_on(layout: Layout, task: Task, environment: Environment | None) -> BoundTask:
+    spec = environment.spec if environment else _spec_of_logs(layout, task)
+    if (len(spec.state_names), len(spec.action_names)) != (layout.n_state, layout.n_action):
         raise RollcastError(
             f"the model has the states {', '.join(layout.state_names)} and the actions "
-            f"{', '.join(layout.action_names)}, but the task has {', '.join(plant.state_names)} "
-            f"and {', '.join(plant.action_names)}"
+            f"{', '.join(layout.action_names)}, but the task has {', '.join(spec.state_names)} "
+            f"and {', '.join(spec.action_names)}"
         )
+    if layout.choices and spec.choices != layout.choices:
+        raise RollcastError(f"the model knows only the actions {list(layout.choices)}")
     task = on_model(task, layout)
-    if task.state or are_generic(plant.state_names):  # a Dict's keys are names already
-        plant = replace(plant, state_names=task.state or layout.state_names)
-    check_pairing(layout.state_names, plant.state_names, "state")
-    check_pairing(layout.action_names, plant.action_names, "action")
-    problem = bind(task, plant)
-    return replace(problem, layout=replace(problem.layout, history=layout.history))
+    if task.state or are_generic(spec.state_names):  # a Dict's keys are names already
+        spec = replace(spec, state_names=task.state or layout.state_names)
+    check_pairing(layout.state_names, spec.state_names, "state")
+    check_pairing(layout.action_names, spec.action_names, "action")
+    return bind(task, spec).with_history(layout.history)
 
 
-def fitted_to_logs(problem: Problem, episodes: Sequence[Episode]) -> Problem:
-    """An action that never varied is held there, and a limit is soft only on the logs' scale."""
-    actions = np.vstack([one.actions for one in episodes])
-    states = np.vstack([one.states for one in episodes])
-    bounds = np.where(is_constant(actions), np.clip(actions[0], *problem.bounds), problem.bounds)
-
-    def scaled(margin: Any) -> Any:
-        if not isinstance(margin, Limit) or problem.task.env:
-            return margin
-        # A limit of 320 K must not be ten times as soft as one of 47 °C.
-        widest = WIDEST_MARGIN * np.ptp(np.append(states[:, margin.column], margin.bound)) or np.inf
-        return replace(margin, width=float(np.clip(margin.width, -widest, widest)))
-
-    objective = replace(problem.objective, margins=tuple(map(scaled, problem.objective.margins)))
-    return replace(
-        problem, bounds=bounds, objective=objective, stops=tuple(map(scaled, problem.stops))
-    )
-
-
-def _plant_of_logs(layout: Layout, task: Task) -> Plant:
+def _spec_of_logs(layout: Layout, task: Task) -> SystemSpec:
     if task.horizon is None:
         raise RollcastError("a task with no env needs a horizon, in model steps")
-    names = layout.action_names
+    names, states = layout.action_names, task.state or layout.state_names
+    if choices := layout.choices:
+        return SystemSpec(
+            states, names, np.c_[[choices[0], choices[-1]]] * 1.0, task.horizon, choices
+        )
     if are_generic(names) and not {*names, *map(str, range(len(names)))} & {*task.actions}:
         names = tuple(task.actions) or names
     bounds = by_position(task.actions, names, "actions")
     if missing := [name for column, name in enumerate(names) if column not in bounds]:
         raise RollcastError(f"give the range of '{missing[0]}' under [actions]")
-    ranges = np.array([bounds[column] for column in range(len(names))]).T
-    return Plant(task.state or layout.state_names, names, ranges, task.horizon)
+    return SystemSpec(
+        states, names, np.array([bounds[i] for i in range(len(names))]).T, task.horizon
+    )
+
+
+def _own_task(run: RunStore, logs: list[Episode]) -> tuple[BoundTask, Objective | None]:
+    manifest, layout = run.manifest, run.manifest.layout
+    if manifest.objective is None:
+        actions = np.vstack([one.actions for one in logs])
+        bounds = np.stack([actions.min(axis=0), actions.max(axis=0)])
+        horizon, task, saved = min(max(map(len, logs)), MAX_HORIZON), Task(reward=_no_reward), None
+    else:
+        bounds, horizon, saved = np.array(manifest.bounds), manifest.horizon, run.objective()
+        if saved.lacking():
+            raise RollcastError(
+                f"{run.path} has a task with functions written in Python, which are not "
+                "saved: give task="
+            )
+        fields: dict[str, Any] = manifest.task | {"env": None, "margin": None}
+        task = Task(**fields | ({"reward": _no_reward} if fields["reward"] else {}))
+    stated = {*layout.angles} - {*stated_angles(task.angles, task.state or layout.state_names)}
+    angles = (*task.angles, *(f"{i}:{'deg' if i in layout.degrees else 'rad'}" for i in stated))
+    names = task.state or layout.state_names, layout.action_names
+    spec = SystemSpec(*names, bounds, horizon, layout.choices)
+    bound = bind(task.model_copy(update={"angles": angles}), spec)
+    return bound.with_history(layout.history), saved
+
+
+def _no_reward(*transition: object) -> float:
+    return 0.0

@@ -3,39 +3,41 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
-from pydantic import BaseModel, Field
 
-from rollcast.control.mpc import EachAlone, Mpc
-from rollcast.control.world import World
+from rollcast.control.imitation import best_start
+from rollcast.control.inputs import new_input
+from rollcast.control.mpc import planner_of
+from rollcast.control.offline import GradientTrainer, rating
+from rollcast.control.optimiser import OFFLINE, SHAPING, Optimiser
+from rollcast.control.registry import CONTROLLERS
+from rollcast.control.sac.trainer import Sac
 from rollcast.core.devices import on_device
-from rollcast.core.errors import RollcastError, validating, warn
+from rollcast.core.errors import RollcastError, warn
+from rollcast.core.protocols import Controller
 from rollcast.core.seeds import key_from, stream
-from rollcast.report.training import Rehearsal, training_report
-from rollcast.storage.files import write_atomically
-from rollcast.storage.folder import RunFolder
-from rollcast.storage.manifest import Manifest, about, member
-from rollcast.storage.policy import Policy, load_policy
-from rollcast.storage.records import Epoch, Outlook, returns_of
-from rollcast.tasks.environment import Environment
+from rollcast.core.settings import Placement
+from rollcast.core.trees import cast
+from rollcast.report.training import training_report
+from rollcast.runs.manifest import Manifest, manifest_of, member
+from rollcast.runs.policy import Policy, load_policy
+from rollcast.runs.store import RunStore
+from rollcast.simulation import cautions, scenarios
+from rollcast.simulation.outlook import outlook_of
+from rollcast.simulation.results import Epoch, Outlook
+from rollcast.simulation.sampling import StepwiseSampling
+from rollcast.simulation.simulator import Simulator
+from rollcast.simulation.starts import with_any_moment
 from rollcast.tasks.loading import TaskLike, load_task
-from rollcast.tasks.problem import Problem
-from rollcast.workflows.learning.scenarios import objective_of
-from rollcast.workflows.offline import cautions
-from rollcast.workflows.offline.course import Course
-from rollcast.workflows.offline.outlook import by_set_point, outlook_of, rehearse
-from rollcast.workflows.offline.settings import TrainSettings, settings_for
-from rollcast.workflows.offline.source import Source, fitted_to_logs, problem_on
-from rollcast.workflows.offline.starts import starts_of, with_any_moment
-from rollcast.workflows.offline.witness import Witness
-from rollcast.workflows.offline.worlds import for_practice, world_of
+from rollcast.workflows.defaults import train_settings
+from rollcast.workflows.offline.evaluator import Evaluator
+from rollcast.workflows.offline.source import Source, opened
 from rollcast.workflows.progress import progress_bar
+from rollcast.workflows.settings import Evaluating, TrainSettings
 
 REPORTS = 5  # times that the report is drawn in a run
 _NOT_FINITE = (
@@ -51,156 +53,151 @@ class Training:
     outlook: Outlook
 
 
-class _Options(BaseModel):
-    evaluation_episodes: Annotated[int, Field(ge=0, le=10_000)] | None
-
-
 def train(
     folder: str | os.PathLike[str],
     task: TaskLike,
     out: str | os.PathLike[str],
     *,
-    evaluation_episodes: int | None = None,
-    device: str | None = None,
     progress: bool = False,
     on_epoch: Callable[[Epoch], None] | None = None,
     **settings: Any,
 ) -> Training:
-    """Learn a policy for `task` in the model saved in `folder`. Resumes a stopped run in `out`.
-
-    `evaluation_episodes` are real ones after each epoch, for the report only: none unless asked
-    for, except on the built-in tasks, which are simulations.
-    """
-    with validating("settings"):
-        evaluation_episodes = _Options(evaluation_episodes=evaluation_episodes).evaluation_episodes
-    with on_device(device), jax.enable_x64(False), ExitStack() as stack:
-        task, run, source = load_task(task), RunFolder(Path(out)), Source.load(Path(folder))
-        run.existing_manifest()  # refuses a foreign folder before a lock is left in it
-        environment = stack.enter_context(closing(Environment(task))) if task.env else None
-        logs, dynamics = source.episodes, source.dynamics
-        problem = fitted_to_logs(problem_on(source.manifest.layout, task, environment), logs)
-        chosen = settings_for(problem, source.manifest.noise, settings)
-        witness = Witness(task, problem, environment, logs, evaluation_episodes, chosen.plans)
-        objective = objective_of(problem, logs, stream(chosen.seed, "objective"))
-        starts = starts_of(problem, dynamics, environment, logs, chosen.seed)
-        world = world_of(
-            problem, dynamics, objective, starts, logs, chosen.noise, chosen.penalty, chosen.drift
-        )
-        varied = None if environment else with_any_moment(problem, starts, logs)
-        with run.locked():
-            course = Course(run, _manifest(source, problem, chosen), source, objective)
-            trainer = _Trainer(source, problem, chosen, world, witness, course)
-            for sentence in (early := cautions.on_logs(problem, source)):
+    """Learn a policy for `task` in the model saved in `folder`. Resumes a stopped run in `out`."""
+    device, written = Placement.taken_from(settings).device, load_task(task)
+    count = Evaluating.taken_from(settings).evaluation_episodes
+    with on_device(device), jax.enable_x64(False), opened(folder, written) as source:
+        run, origin = RunStore(out), source.run.manifest
+        chosen = train_settings(source.task, origin.noise, settings)
+        run.claim(asked := _manifest(source, chosen))
+        frame = run.manifest.frame or source.task.frame
+        source = replace(source, task=replace(source.task, frame=frame))
+        evaluator = Evaluator(written, source, count, chosen.controller == "mpc")
+        plain, simulator = source.simulators(chosen, chosen.seed)
+        with run.lock:
+            run.claim(asked)  # another process may have gone on with it meanwhile
+            if run.manifest.model is None:
+                run.save_data(source.episodes)
+                files: dict[str, Any] = {"model": ("model.safetensors", source.model)}
+                files["objective"] = "objective.safetensors", plain.objective.without_code()
+                run.commit(files)
+            trainer = _Trainer(source, chosen, simulator, evaluator, run)
+            unchecked = origin.logs is not None and origin.validation is None
+            for sentence in (early := cautions.on_logs(source.task, source.episodes, unchecked)):
                 warn(sentence)
-            with progress_bar("training", chosen.epochs, progress and not chosen.plans) as advance:
-                for epoch in trainer.epochs(for_practice(world, varied)):
-                    advance(1)
-                    if on_epoch is not None:
-                        on_epoch(epoch)
+            if chosen.controller == "mpc":
+                planner = planner_of(source.task, chosen, SHAPING[1])
+                run.commit({"policy": ("planner.safetensors", planner)})
+            else:
+                with progress_bar("training", chosen.epochs, progress) as advance:
+                    for epoch in trainer.epochs():
+                        advance(1)
+                        if on_epoch is not None:
+                            on_epoch(epoch)
             with progress_bar("predicting", None, progress):
-                outlook = course.manifest.outlook or trainer.conclude(early)
-        policy = load_policy(out, task, device=device)
+                outlook = run.manifest.outlook or trainer.conclude(
+                    run.load("policy").deployed(lambda: plain), early
+                )
+        policy = load_policy(out, written, device=device)
     for sentence in outlook.warnings[len(early) :]:
         warn(sentence)
-    manifest = course.manifest
-    return Training(policy, manifest.epochs, manifest.best_epoch or 0, outlook)
+    return Training(policy, run.manifest.epochs, run.manifest.best_epoch or 0, outlook)
 
 
 @dataclass(frozen=True)
 class _Trainer:
     source: Source
-    problem: Problem
     settings: TrainSettings
-    world: World
-    witness: Witness
-    course: Course
+    simulator: Simulator
+    evaluator: Evaluator
+    run: RunStore
 
-    def epochs(self, practice: World) -> Iterator[Epoch]:
+    def epochs(self) -> Iterator[Epoch]:
         """Those already on disk, then each new one once it is."""
-        course, settings, seed = self.course, self.settings, self.settings.seed
-        yield from course.manifest.epochs
-        if course.is_finished:
+        run, settings, task, seed = self.run, self.settings, self.source.task, self.settings.seed
+        yield from run.manifest.epochs
+        if len(run.manifest.epochs) == settings.epochs:
             return
-        learner = settings.learner(practice)
-        first = settings.first_policy(
-            self.problem, self.source.episodes, practice, stream(seed, "policy")
-        )
-        state: Any = course.resume(learner.start(first, stream(seed, "learner")))
-        for index in range(len(course.manifest.epochs), settings.epochs):
-            state, readings = learner.epoch(state, index, stream(seed, "epoch", index))
+        logs, rng = self.source.episodes, stream(seed, "policy")
+        varied = None if task.written.env else with_any_moment(task, self.source.starts(seed), logs)
+        practice = scenarios.stressed(task, self.simulator, varied)
+        inputs = new_input(task, logs, settings.time_input)
+        if settings.algorithm == "sac":  # which explores from a random policy
+            trainer: Any = Sac(practice, settings)
+            first = trainer.new_actor(inputs, rng)
+        else:
+            unit = cast(scenarios.typical_change(task, logs), np.float32)
+            sampling, updates = StepwiseSampling(settings.particles, unit), settings.updates
+            optimiser = Optimiser(
+                sampling, OFFLINE, settings.epochs * updates, settings.learning_rate
+            )
+            trainer = GradientTrainer(practice, optimiser, updates)
+            first = CONTROLLERS[settings.controller].make(inputs, task.bounds, settings, rng)
+            first = best_start(task, practice, first, logs, key_from(rng))
+        state = run.checkpoint(trainer.start(first, stream(seed, "learner")))
+        for index in range(len(run.manifest.epochs), settings.epochs):
+            state, readings = trainer.epoch(state, index, stream(seed, "epoch", index))
             # Every epoch meets the same systems, none of which it was trained on.
-            policy, key = learner.policy(state), key_from(stream(seed, "rating"))
-            value, rating = float(practice.rate(policy, key).value), self.world.rate(policy, key)
-            if not np.isfinite([value, float(rating.value), *readings.values()]).all():
+            policy, key = trainer.policy(state), key_from(stream(seed, "rating"))
+            value = rating(practice, policy, key)[0]
+            predicted = scenarios.rollouts_of(task, self.simulator, policy, key=key).returns()
+            if not np.isfinite([value, predicted.mean, *readings.values()]).all():
                 raise RollcastError(
                     f"epoch {index + 1} gave {_NOT_FINITE}, or lower the learning rate"
                 )
+            real = self.evaluator.returns(policy)
             epoch = Epoch(
-                epoch=index + 1,
-                value=value,
-                predicted=returns_of(rating.returns, rating.ended),
-                real=self.witness.returns(policy),
-                readings=readings,
+                epoch=index + 1, value=value, predicted=predicted, real=real, readings=readings
             )
-            course.add_epoch(epoch, state, policy)
-            if not course.is_finished and epoch.epoch % -(-settings.epochs // REPORTS) == 0:
-                self._write_report(None, None)
+            run.save_checkpoint(epoch.epoch, state)
+            epochs = [*run.manifest.epochs, epoch]
+            if value < max(one.value for one in epochs):  # real returns have no say
+                run.commit(epochs=epochs)
+            else:
+                name = f"policy-{epoch.epoch:04d}.safetensors"
+                run.commit({"policy": (name, policy)}, epochs=epochs, best_epoch=epoch.epoch)
+            if epoch.epoch < settings.epochs and epoch.epoch % -(-settings.epochs // REPORTS) == 0:
+                self._write_report()
             yield epoch
 
-    def conclude(self, warnings: list[str]) -> Outlook:
+    def conclude(self, policy: Controller, warnings: list[str]) -> Outlook:
         """Work out what to expect of the saved policy, and write the last report."""
-        problem, settings, course, source = self.problem, self.settings, self.course, self.source
-        scenario, count = self.world.scenario, settings.episodes
-        if settings.plans:
-            course.add_planner(planner := settings.planner(problem))
-            mpc = Mpc(planner, scenario.model, scenario.objective, scenario.bounds)
-            rehearsal, each = rehearse(self.world, EachAlone(mpc), count), []
-            real = self.witness.returns(mpc)
-        else:
-            rehearsal = rehearse(self.world, course.best_policy(), count)
-            each = by_set_point(problem, self.world, course.best_policy(), count)
-            real = course.manifest.epochs[int(course.manifest.best_epoch or 0) - 1].real
-        if not np.isfinite(rehearsal.rewards).all():
+        source, task, manifest = self.source, self.source.task, self.run.manifest
+        rollouts = scenarios.rollouts_of(task, self.simulator, policy, self.settings.episodes)
+        if not np.isfinite(rollouts.rewards).all():
             raise RollcastError(f"the policy's episodes gave {_NOT_FINITE}")
-        outlook = outlook_of(
-            problem, scenario.objective, source.dynamics, source.episodes, rehearsal
-        )
-        outlook.by_set_point, outlook.real = each, real
-        outlook.warnings = warnings + cautions.on_outlook(problem, outlook)
-        self._write_report(outlook, rehearsal)
-        course.add_outlook(outlook)
+        # Planning at every set point would take minutes.
+        quick = policy if manifest.best_epoch else None
+        outlook = outlook_of(task, self.simulator, source.model, source.episodes, rollouts, quick)
+        best = manifest.epochs[manifest.best_epoch - 1] if manifest.best_epoch else None
+        outlook.real = best.real if best else self.evaluator.returns(policy)
+        outlook.warnings = warnings + cautions.on_outlook(task, outlook)
+        self._write_report(outlook, rollouts, policy)
+        self.run.commit(outlook=outlook)
         return outlook
 
-    def _write_report(self, outlook: Outlook | None, rehearsal: Rehearsal | None) -> None:
-        course, witness, manifest = self.course, self.witness, self.course.manifest
+    def _write_report(
+        self, outlook: Outlook | None = None, rollouts: Any = None, policy: Any = None
+    ) -> None:
+        run, evaluator = self.run, self.evaluator
         page = training_report(
-            course.folder.path.resolve().name,
-            manifest.options,
-            self.problem,
-            [epoch.model_dump() for epoch in manifest.epochs],
-            int(manifest.best_epoch or 0),
+            run.path.resolve().name,
+            run.manifest.options,
+            self.source.task,
+            [epoch.model_dump() for epoch in run.manifest.epochs],
+            run.manifest.best_epoch or 0,
             outlook.model_dump() if outlook else None,
-            rehearsal,
+            rollouts,
             self.source.episodes,
-            witness.episodes(course.best_policy()) if rehearsal else [],
-            witness.references.model_dump() if witness.references else None,
+            evaluator.episodes(policy) if policy else [],
+            evaluator.references and evaluator.references.model_dump(),
         )
-        write_atomically(course.folder.report, page.encode())
+        run.write_report(page)
 
 
-def _manifest(origin: Source, problem: Problem, settings: TrainSettings) -> Manifest:
-    source = origin.manifest
-    weights = member(origin.path, str(source.model)).read_bytes()
-    return Manifest(
-        kind="train",
-        seed=settings.seed,
-        settings=settings.as_data(),
-        layout=source.layout,
-        noise=source.noise,
-        logs=source.logs,
-        sample_time=source.sample_time,
-        headings=source.headings,
-        validation=source.validation,
-        source=hashlib.sha256(weights).hexdigest()[:12],
-        **about(problem),
-    )
+def _manifest(source: Source, settings: TrainSettings) -> Manifest:
+    origin = source.run.manifest
+    weights = member(source.run.path, str(origin.model)).read_bytes()
+    kept = ("layout", "noise", "logs", "sample_time", "headings", "validation")
+    changes = {"source": hashlib.sha256(weights).hexdigest()[:12], "frame": source.task.frame}
+    changes |= {name: getattr(origin, name) for name in kept}
+    return manifest_of("train", source.task, settings).model_copy(update=changes)

@@ -1,0 +1,155 @@
+"""Signals that have their own clocks, brought to one: the slowest state's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from rollcast.core.errors import RollcastError
+from rollcast.data.logs.limits import check_rows
+from rollcast.data.logs.stamps import SUMMER_TIME, usual_step
+from rollcast.data.logs.table import Table, end_to_end
+from rollcast.data.timing.clock import MAX_GAP
+from rollcast.data.timing.ordering import in_order, start_of, without_copies
+from rollcast.data.timing.regrid import actions_over, states_at
+
+Values = Float[np.ndarray, " _"]
+
+_SAME_MOMENT = 0.25  # of a step: signals that are sampled together are stamped one after another
+
+
+def on_one_clock(tables: Sequence[Table], plan_step: float | None = None) -> Table:
+    """`tables` hold all the signals between them. A plan's clock goes on as far as its actions."""
+    table = tables[0]
+    if len(tables) == 1 and not table.lacks:
+        if not (sparse := _sparse(table)):
+            return in_order(table)
+        stated = ~np.isnan(table.states).all(axis=1)
+        between = np.maximum.accumulate(stated[::-1])[::-1] & ~stated
+        n_state = table.layout.n_state
+        if table.times is None or not (min(sparse) < n_state or between.any()):
+            return _with_actions_held(in_order(table), [c for c in sparse if c >= n_state])
+    if len({any(note.what == SUMMER_TIME for note in one.notes) for one in tables}) > 1:
+        raise RollcastError(
+            "the logs to be joined pass a change to or from summer time, which not all of them "
+            "show; write their stamps in UTC, or with their zone"
+        )
+    layout, names = table.layout, table.layout.state_names + table.layout.action_names
+    signals = [_signal(tables, column) for column in range(len(names))]
+    clock = max(signals[: layout.n_state], key=lambda one: np.nan_to_num(usual_step(one.steps())))
+    signals = [one.on_clock_of(clock) for one in signals]
+    step = usual_step(clock.steps())
+    if plan_step is not None:
+        step = plan_step if np.isnan(step) else step
+        end = min(np.asarray(one.times)[-1] for one in signals[layout.n_state :])
+        planned = _until(clock, end, step)
+    grid = clock if plan_step is None else planned
+    values = np.full((len(grid), len(names)), np.nan)
+    for column, signal in enumerate(signals):
+        own = _episodes(signal)
+        for episode, rows in _episodes(grid).items():
+            if episode in own:
+                part = signal.take(own[episode])
+                values[rows, column] = _sampled(part, np.asarray(grid.times)[rows], step)
+        if not np.array_equal(np.asarray(signal.times), np.asarray(clock.times)):
+            how = "interpolated at" if column < layout.n_state else "held between"
+            joined = f"'{names[column]}' is {how} the times of '{names[clock.columns[0]]}'"
+            signal.note(slice(None), f"joined by time: {joined}", warns=True)
+    return replace(grid, columns=tuple(range(len(names))), signals=values, lacks=None)
+
+
+def _sparse(table: Table) -> list[int]:
+    """The signals that mostly leave a row or more empty between their values."""
+    if table.terminal is not None or not (empty := np.isnan(table.signals)).any():
+        return []
+    steps = table.steps()  # an episode's last action may be empty
+    longest = MAX_GAP * np.quantile(steps[steps > 0], 0.25) if (steps > 0).any() else 0
+    is_last = np.append(~(steps >= 0) | (steps > longest), False) & ~empty[:, 0]
+    empty, fewest = empty[~is_last], 1 + (table.times is None)
+    gaps = [np.diff(np.flatnonzero(~column)) - 1 for column in empty.T]
+    return [column for column, one in enumerate(gaps) if one.sum() > 2 and np.median(one) >= fewest]
+
+
+def _with_actions_held(table: Table, columns: list[int]) -> Table:
+    run = np.cumsum(np.append(False, ~table.same_episode() | (table.steps() < 0)))
+    signals = table.signals.copy()
+    signals[:, columns] = pd.DataFrame(signals[:, columns]).groupby(run).ffill()
+    for column in columns:
+        name = table.layout.action_names[column - table.layout.n_state]
+        held = np.isnan(table.signals[:, column]) & ~np.isnan(signals[:, column])
+        table.note(held, f"'{name}' is held from its last value", warns=True)
+    return replace(table, signals=signals)
+
+
+def _signal(tables: Sequence[Table], column: int) -> Table:
+    parts = []
+    for table in (table for table in tables if column in table.columns):
+        values = table.signals[:, [table.columns.index(column)]]
+        given = ~np.isnan(np.asarray(table.times))
+        if len(table.columns) > 1:  # there, an empty cell is another signal's turn
+            given &= ~np.isnan(values[:, 0])
+        part = replace(table, columns=(column,), signals=values).take(given)
+        parts.append(in_order(without_copies(part)))
+    if not parts:
+        raise next(table.lacks for table in tables if table.lacks)
+    signal = (
+        in_order(without_copies(end_to_end(sorted(filter(len, parts), key=start_of) or parts)))
+        if len(parts) > 1
+        else parts[0]
+    )
+    if not len(signal):
+        raise RollcastError(f"{signal.name}: '{signal.headings[column].name}' has no values")
+    return signal
+
+
+def _until(clock: Table, end: float, step: float) -> Table:
+    times = np.asarray(clock.times)
+    count = np.nan_to_num(max((end - times[-1]) / step + _SAME_MOMENT, 0))
+    check_rows(count, clock.name)
+    longer = clock.take(np.minimum(np.arange(len(clock) + int(count)), len(clock) - 1))
+    return replace(longer, times=np.append(times, times[-1] + step * np.arange(1, int(count) + 1)))
+
+
+def _episodes(table: Table) -> dict[str, Int[np.ndarray, " rows"]]:
+    if table.episodes is None:
+        return {"": np.arange(len(table))}
+    return pd.Series(table.episodes).groupby(table.episodes).indices
+
+
+def _sampled(signal: Table, grid: Values, step: float) -> Values:
+    """A state at each time of the grid; an action's mean from there to the next."""
+    times, (column,) = np.asarray(signal.times), signal.columns
+    if np.array_equal(times, grid):
+        return signal.signals[:, 0]
+    if (np.diff(times) < 0).any() or (np.diff(grid) < 0).any():
+        raise RollcastError(
+            f"{signal.name}: time starts again, so the signals cannot be joined by it; "
+            "tell the runs apart with --episode, or join each run's signals in one table"
+        )
+    own_step = usual_step(np.diff(times))
+    nearest = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, times)]
+    near = np.abs(nearest - times) <= _SAME_MOMENT * np.nan_to_num(np.fmin(step, own_step))
+    times = np.where(near, nearest, times)
+    result, known = np.full(len(grid), np.nan), grid >= times[0]
+    if column < signal.layout.n_state:
+        after = np.searchsorted(times, grid).clip(max=len(times) - 1)
+        unbroken = times[after] - times[after - 1] <= (MAX_GAP + 0.25) * own_step
+        known &= (grid <= times[-1]) & ((times[after] == grid) | unbroken)
+        turn = signal.layout.turns[column : column + 1]
+        result[known] = states_at(signal.signals, times, grid[known], turn)[:, 0]
+        return result
+    if len(times) > 1 and (times[-1] < grid[0] or times[0] > grid[-1]):
+        raise RollcastError(
+            f"{signal.name}: '{signal.headings[column].name}' has no time in common with the "
+            "states; see that their clocks have one unit, one date and one zone"
+        )
+    # An action that is logged only when it changes may last; one that is sampled has broken off.
+    if len(times) > 8 and np.mean(np.abs(np.diff(times) - own_step) < 0.2 * own_step) > 0.9:
+        known &= grid - times[np.searchsorted(times, grid, "right") - 1] <= MAX_GAP * own_step
+    if known.any():
+        edges, place = np.unique(grid[known], return_inverse=True)
+        edges = np.append(edges, edges[-1] + np.nan_to_num(step, nan=1))
+        result[known] = actions_over(signal.signals, times, edges)[place, 0]
+    return result

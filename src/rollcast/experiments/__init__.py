@@ -1,0 +1,1 @@
+"""The papers' systems, data sets and tables; and sweeps."""

@@ -1,0 +1,17 @@
+"""Where a sweep's cells run."""
+
+from pydantic import model_validator
+
+from rollcast.core.settings import Settings, setting
+
+
+class Running(Settings):
+    scheduler: str | None = setting(None, "A Dask address", "a local cluster", min_length=1)
+    workers: int | None = setting(None, "Of the local cluster", "one for each core", ge=1, le=512)
+    dry_run: bool = setting(False, "Run nothing: list the cells, and report those finished")
+
+    @model_validator(mode="after")
+    def _has_one_cluster(self) -> "Running":
+        if self.scheduler and self.workers:
+            raise ValueError("workers is the size of the local cluster; a scheduler has its own")
+        return self

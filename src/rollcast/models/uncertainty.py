@@ -1,0 +1,40 @@
+"""What a step costs, or earns, for how unsure the model is of it."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rollcast.core.protocols import Window
+from rollcast.models.dynamics import Dynamics
+
+
+class UncertaintyPenalty(eqx.Module):
+    """`weight` × the norm of the next state's σ, in `unit`s. For PNNs, the members' largest."""
+
+    weight: Float[Array, ""]
+    unit: Float[Array, " state"]
+
+    def __call__(
+        self, model: Dynamics, window: Window, action: Float[Array, "batch action"]
+    ) -> Float[Array, " batch"]:
+        x, scale = model.standardised(window, action), model.outputs.scale / self.unit
+        if model.recalibration is not None:
+            scale *= model.recalibration.spread
+        marginal = model.regressor.predict(x)
+        each = marginal.variance[None] if marginal.by_member is None else marginal.by_member
+        variance = jnp.max(each @ scale**2, axis=0)
+        if model.drift is not None:
+            variance += model.drift.ignorance(x) @ self.unit**-2
+        return self.weight * jnp.sqrt(variance + 1e-12)
+
+
+class ExplorationBonus(eqx.Module):
+    """A cost of down to −`largest`. It saturates, or leaving the data would pay without end."""
+
+    largest: Float[Array, ""]
+
+    def __call__(
+        self, model: Dynamics, window: Window, action: Float[Array, "batch action"]
+    ) -> Float[Array, " batch"]:
+        unknown = model.regressor.predict(model.standardised(window, action)).epistemic.mean(axis=1)
+        return -self.largest * jnp.sqrt((unknown + 1e-8) / (unknown + 0.1))

@@ -1,1 +1,0 @@
-"""Ways to push a start distribution through a model."""

@@ -1,0 +1,100 @@
+"""A file that a command is asked to write may replace only that command's own earlier output.
+
+An output is known by its content, so it is still known after a move, a copy or an upgrade.
+"""
+
+import csv
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from rollcast.core.errors import RollcastError
+from rollcast.runs.files import writing
+from rollcast.runs.folder import is_kept_for_a_run
+
+_STATE_COLUMNS = r"(?P<state>[^\0]*)_mean(\0(?P=state)_q[0-9.e-]+)+"
+# Names are joined by NUL, which none holds. The time and the actions come before the states.
+_FORECAST_HEADER = re.compile(rf"step\0(.*\0)?{_STATE_COLUMNS}", re.DOTALL)
+_EVALUATION_SETTINGS = {b"logs", b"horizon", b"noise", b"samples", b"seed"}
+_DATA_SET_ARRAYS = {
+    *("observations", "actions", "next_observations", "rewards", "terminals", "timeouts"),
+    *("state_names", "action_names", "poor_return", "expert_return"),
+}
+_PAGE_END = 2**16  # bytes, which hold a report's settings
+
+
+class Output(NamedTuple):
+    title: str
+    is_one: Callable[[Path], bool]
+
+
+def destination(out: str | os.PathLike[str], kind: Output, logs: Iterable[object] = ()) -> Path:
+    """Where to write `out`, past any links. Call it before the work, with what the work reads."""
+    path = Path(os.path.realpath(out))
+    with writing(Path(out)):
+        if is_kept_for_a_run(path):
+            raise RollcastError(f"{out} is a name that a saved run uses; give another")
+        if not path.exists():
+            return path
+        if path.is_dir():
+            raise RollcastError(f"{out} is a folder; give the name of a file")
+        if any(_names(log, path) for log in logs):
+            raise RollcastError(f"{out} is the log itself; write to another file")
+        if not (path.is_file() and kind.is_one(path)):
+            raise RollcastError(
+                f"{out} exists and is not {kind.title}, so it is left as it is. "
+                "Give another name, or remove it"
+            )
+    return path
+
+
+def _names(log: object, path: Path) -> bool:
+    if not isinstance(log, str | os.PathLike):
+        return False
+    named = Path(os.path.expanduser(log))  # noqa: PTH111 - Path's raises for "~$book.csv"
+    return named.exists() and named.samefile(path)
+
+
+def _is_forecast(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        rows = csv.reader(file)
+        try:
+            header = next(rows, [])
+            return bool(_FORECAST_HEADER.fullmatch("\0".join(header))) and all(
+                len(row) == len(header) and row[0] == str(step) for step, row in enumerate(rows, 1)
+            )
+        except csv.Error:
+            return False
+
+
+def _is_evaluation(path: Path) -> bool:
+    """Every report has the same frame; the settings at its foot tell whose it is."""
+    with path.open("rb") as file:
+        start = file.read(_PAGE_END)
+        file.seek(max(0, path.stat().st_size - _PAGE_END))
+        _, found, settings = file.read().rpartition(b'<table class="settings">')
+    names = set(re.findall(rb"<tr><td>(\w+)</td>", settings)) if found else set()
+    return " · rollcast</title>".encode() in start and names >= _EVALUATION_SETTINGS
+
+
+def _is_exported_policy(path: Path) -> bool:
+    """An ONNX file opens with the version of its format and the name of its producer."""
+    with path.open("rb") as file:
+        return bool(re.match(rb"\x08.\x12\x08rollcast", file.read(12), re.DOTALL))
+
+
+def _is_data_set(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name.removesuffix(".npy") for name in archive.namelist()} == _DATA_SET_ARRAYS
+    except zipfile.BadZipFile:
+        return False
+
+
+FORECAST = Output("a forecast that predict wrote", _is_forecast)
+EVALUATION = Output("a report that evaluate wrote", _is_evaluation)
+EXPORTED_POLICY = Output("a policy that export wrote", _is_exported_policy)
+DATA_SET = Output("a data set that collect wrote", _is_data_set)

@@ -1,0 +1,147 @@
+"""A run, which is whatever its folder holds: that of `fit`, `learn` and `train` alike.
+
+Each change writes its own files first and the manifest last, so a run killed at any moment is
+left as it was before the change or after it. A trial's episode needs no manifest entry at all.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollcast.core.errors import RollcastError
+from rollcast.data.episode import Episode
+from rollcast.models.dynamics import Dynamics
+from rollcast.runs import arrays
+from rollcast.runs.files import reading, write_atomically
+from rollcast.runs.folder import RESERVE, Lock, refuse_foreign
+from rollcast.runs.manifest import MANIFEST, Manifest, load_manifest, member, save_manifest
+from rollcast.runs.migrations import FORMAT_VERSION, migrate_checkpoint
+from rollcast.runs.weights import load_weights, save_weights
+from rollcast.tasks.objective import Objective
+
+OVERHEAD = 2**15  # bytes that a new file and its folder may take, beyond the content
+_NUMBERED = re.compile(r"(model|objective|policy)-\d{4,}\.safetensors|checkpoint-\d{4,}\.npz")
+
+
+class RunStore:
+    manifest: Manifest
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        """For a run that may be new. Another's folder is refused before a lock is left in it."""
+        self.path = Path(folder)
+        self.report, self.lock = self.path / "report.html", Lock(self.path)
+        self._on_disk()
+
+    @classmethod
+    def saved(cls, folder: str | os.PathLike[str]) -> "RunStore":
+        manifest = load_manifest(Path(folder))
+        store = cls(folder)
+        store.manifest = manifest
+        return store
+
+    def claim(self, asked: Manifest) -> None:
+        """Carry on the saved run if it is the one `asked` for, or begin that. It only reads."""
+        saved = self._on_disk()
+        if saved is None or (saved.kind == asked.kind == "fit" and saved.model is None):
+            self.manifest = asked
+        else:
+            saved.refuse_changes(asked, self.path)
+            self.manifest = saved
+
+    def commit(self, files: dict[str, tuple[str, Any]] | None = None, **changes: Any) -> None:
+        """`files` has the name and content of each that a field of the manifest is to name."""
+        for field, (name, module) in (files or {}).items():
+            if not (self.path / MANIFEST).exists():
+                self.commit()  # marks the folder as ours, should the writing be cut short
+            save_weights(self.path / name, module)
+            changes[field] = name
+        manifest = self.manifest.model_copy(update=changes)
+        save_manifest(self.path, manifest)
+        self.manifest = manifest
+        self._remove_superseded()
+
+    def load(self, field: str, kind: Any = object) -> Any:
+        if (name := getattr(self.manifest, field)) is None:
+            is_model = field == "policy" and self.manifest.kind == "fit"
+            advice = ": it is a model, and train makes one from it" * is_model
+            raise RollcastError(f"{self.path} holds no {field} yet{advice}")
+        return load_weights(member(self.path, name), kind)
+
+    def model(self) -> Dynamics:
+        return self.load("model", Dynamics)
+
+    def objective(self) -> Objective:
+        return self.load("objective", Objective)
+
+    def episodes(self) -> list[Episode]:
+        if self.manifest.kind != "learn":
+            return arrays.load_episodes(self.path / "data.npz")
+        count = len(list(self.path.glob("episodes/[0-9][0-9][0-9][0-9].npz")))
+        return [arrays.load_episode(self.numbered("episodes", index)) for index in range(count)]
+
+    def save_data(self, episodes: Sequence[Episode]) -> None:
+        self.commit()
+        arrays.save_episodes(self.path / "data.npz", episodes)
+
+    def numbered(self, folder: str, number: int, suffix: str = "npz") -> Path:
+        return self.path / folder / f"{number:04d}.{suffix}"
+
+    def save_checkpoint(self, epoch: int, state: Any) -> None:
+        path = self.path / _checkpoint(epoch)
+        arrays.save_arrays(path, format_version=FORMAT_VERSION, **_by_path(state))
+
+    def checkpoint(self, like: Any) -> Any:
+        """A trainer's state after the last epoch; `like` itself if there has been none."""
+        if not self.manifest.epochs:
+            return like
+        path = self.path / _checkpoint(len(self.manifest.epochs))
+        with reading(path), np.load(path, allow_pickle=False) as file:
+            saved = migrate_checkpoint(dict(file))
+            leaves = [saved[name] for name in _by_path(like)]
+        return jax.tree.unflatten(jax.tree.structure(like), jax.device_put(leaves))
+
+    def write_report(self, page: str) -> Path:
+        write_atomically(self.report, page.encode())
+        return self.report
+
+    @contextmanager
+    def room_kept(self, size: int) -> Iterator[None]:
+        """Hold `size` bytes of the disk, so that a full one stops a trial before it is spent."""
+        write_atomically(self.path / RESERVE, bytes(size + OVERHEAD))
+        try:
+            yield
+        finally:
+            (self.path / RESERVE).unlink(missing_ok=True)
+
+    def refuse_if_changed(self, episodes: int) -> None:
+        if self._on_disk() != self.manifest or self.numbered("episodes", episodes).exists():
+            raise RollcastError(f"{self.path} was changed from elsewhere; open it again")
+
+    def _on_disk(self) -> Manifest | None:
+        if (self.path / MANIFEST).exists():
+            return load_manifest(self.path)
+        refuse_foreign(self.path, "run")
+        return None
+
+    def _remove_superseded(self) -> None:
+        now = self.manifest
+        current = [now.model, now.objective, now.policy]
+        current += [_checkpoint(len(now.epochs))] * (len(now.epochs) != now.settings.get("epochs"))
+        for path in self.path.iterdir():
+            if _NUMBERED.fullmatch(path.name) and path.name not in current:
+                path.unlink()
+
+
+def _checkpoint(epoch: int) -> str:
+    return f"checkpoint-{epoch:04d}.npz"
+
+
+def _by_path(state: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}

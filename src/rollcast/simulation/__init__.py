@@ -1,0 +1,1 @@
+"""The closed loop, its scenarios, and the Gaussian propagations."""

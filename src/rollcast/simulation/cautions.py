@@ -1,0 +1,113 @@
+"""What a user should hear before a policy meets the hardware, in sentences."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.scaling import fit_scaler, is_constant, radians_per_unit, wrap
+from rollcast.data.episode import Episode
+from rollcast.data.windows import cut_windows
+from rollcast.models.features import regression_pairs
+from rollcast.simulation.results import Outlook
+from rollcast.tasks.binding import BoundTask
+
+SLACK = 0.02  # of a state's logged range, by which a target may lie outside it
+NEAR_ANGLE = 0.2  # radians
+LEAST_COVERED = 0.5  # of an action's range
+LEAST_OWN = 0.01  # the share of an action's variance that the states leave unexplained
+CHANCE = 0.05
+OUTSIDE_SHARE, FAR_OUTSIDE = 0.2, 1.0
+MISSED = 0.1  # ½ weight × error², which costs about as much a step
+
+
+def on_logs(task: BoundTask, logs: Sequence[Episode], unchecked: bool) -> list[str]:
+    """Where the logs cannot support the task. Known before any training."""
+    states = np.vstack([one.states for one in logs])
+    notes = _on_targets(task, states) + _on_actions(task, logs)
+    if unchecked:
+        notes.append("the model was not validated, so the predicted intervals are unchecked")
+    return notes
+
+
+def on_outlook(task: BoundTask, outlook: Outlook) -> list[str]:
+    notes = [
+        f"in the model, {one.chance:.0%} of episodes end with {one.limit}"
+        for one in outlook.crossings
+        if one.chance > CHANCE
+    ]
+    for name, error in outlook.final_error.items():
+        weight = task.weights[task.layout.state_names.index(name)]
+        if 0.5 * weight * error**2 > MISSED:
+            notes.append(f"in the model, '{name}' ends {error:.3g} away from its target")
+    if outlook.logged is not None and outlook.predicted.mean <= outlook.logged.mean:
+        notes.append("the policy is predicted to do no better than the logged runs")
+    if outlook.outside_share > OUTSIDE_SHARE:
+        notes.append(
+            f"{outlook.outside_share:.0%} of the policy's steps are unlike any in the logs; "
+            "run it under supervision, log that, and refit"
+        )
+    # Not changes of state: under sensor noise, drift alone takes those past their record.
+    columns = task.layout.state_names + task.layout.action_names
+    notes += [
+        f"the policy takes '{name}' {excess:.1f} standard deviations beyond the logs, "
+        "where the model is guessing"
+        for name, excess in outlook.excess.items()
+        if name in columns and excess > FAR_OUTSIDE
+    ]
+    return notes
+
+
+def _on_targets(task: BoundTask, states: Float[np.ndarray, "rows state"]) -> list[str]:
+    goal, notes = task.goal, []
+    if goal is None:
+        return []
+    for column in task.weights:
+        name, seen = task.layout.state_names[column], states[:, column]
+        wanted = np.asarray(goal.path)[:, column]
+        if column in goal.ranged:
+            wanted = np.asarray(goal.ranges)[:, goal.ranged.index(column)]
+        for value in sorted({wanted.min(), wanted.max()}):
+            if turn := task.layout.turns[column]:
+                gap = np.abs(wrap((seen - value)[:, None], (turn,))).min()
+                outside = gap * radians_per_unit(task.layout.turns)[column] > NEAR_ANGLE
+                unit = "degrees" if column in task.layout.degrees else "radians"
+                logs = f"come no nearer than {gap:.2f} {unit}"
+            else:
+                outside = max(seen.min() - value, value - seen.max()) > SLACK * np.ptp(seen)
+                logs = f"run from {seen.min():.4g} to {seen.max():.4g}"
+            if outside:
+                notes.append(
+                    f"the target {name} = {value:g} is outside the logs, which {logs}; "
+                    "the model cannot vouch for it, so log there first"
+                )
+    return notes
+
+
+def _on_actions(task: BoundTask, logs: Sequence[Episode]) -> list[str]:
+    layout, notes = replace(task.layout, choices=()), []
+    transitions = cut_windows(logs, layout.history + 1)
+    actions = np.vstack([one.actions for one in logs])
+    x = regression_pairs(layout, transitions)[0]
+    x = fit_scaler(x).on_host(x)
+    of_states, latest = x[:, : -(layout.history + 1) * layout.n_action], x[:, -layout.n_action :]
+    own = np.var(latest - of_states @ np.linalg.lstsq(of_states, latest)[0], axis=0)
+    for column, name in enumerate(task.layout.action_names):
+        seen, (low, high) = actions[:, column], task.bounds[:, column]
+        if is_constant(actions)[column]:
+            notes.append(
+                f"'{name}' never varied in the logs, so its effect is unknown; "
+                f"the policy holds it at {low:g}"
+            )
+        elif min(seen.max(), high) - max(seen.min(), low) < LEAST_COVERED * (high - low):
+            notes.append(
+                f"the logs hold '{name}' only from {seen.min():.4g} to {seen.max():.4g}, and the "
+                f"task allows {low:g} to {high:g}; log the whole range, or narrow [actions]"
+            )
+        elif own[column] < LEAST_OWN:
+            notes.append(
+                f"in the logs '{name}' follows from the states, as under a fixed controller, so "
+                "the model cannot tell their effects apart; log runs with noise added to it"
+            )
+    return notes

@@ -1,0 +1,1 @@
+"""Propagations that keep one Gaussian over the state."""

@@ -1,0 +1,128 @@
+"""Where episodes in a model begin."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.errors import RollcastError
+from rollcast.data.episode import Episode
+from rollcast.data.windows import Windows, cut_windows, evenly
+from rollcast.models.calibration.replays import one_step_residuals
+from rollcast.models.dynamics import Dynamics
+from rollcast.tasks.binding import BoundTask
+from rollcast.tasks.objective import Objective
+from rollcast.tasks.scoring import episode_rewards
+
+STARTS = 256
+BEST_SHARE = 0.3
+AT_REST = 2.5  # the RMS error, in standard deviations, with which a log may have begun at rest
+
+
+def starts_of(
+    task: BoundTask,
+    dynamics: Dynamics,
+    resets: Float[np.ndarray, "rows state"] | None,
+    episodes: Sequence[Episode],
+) -> Windows:
+    """The logged moments within [start]; or an environment's resets; or the logs' beginnings."""
+    if task.written.start:
+        starts = within_start(task, episodes)
+    else:
+        starts = _beginnings(task, dynamics, episodes) if resets is None else resting(task, resets)
+    inside = task.within_limits(starts.states[:, -1])
+    if not inside.any():
+        raise RollcastError(
+            f"every episode starts outside the task's limits, as at "
+            f"{starts.states[0, -1].tolist()}; [start] can pick other moments of the logs"
+        )
+    return starts[inside]
+
+
+def with_any_moment(task: BoundTask, starts: Windows, episodes: Sequence[Episode]) -> Windows:
+    """Half are from all through the logs: a rig is not always switched on as it was then."""
+    moments = cut_windows(episodes, task.layout.history)
+    return _half_each(starts, moments[task.within_limits(moments.states[:, -1])], STARTS)
+
+
+def with_best_visited(
+    task: BoundTask, objective: Objective, starts: Windows, episodes: Sequence[Episode], count: int
+) -> Windows:
+    """Half are among the best states that trials reached.
+
+    A policy that must outlast its search's horizon would otherwise let go just before the end.
+    """
+    padded = [with_rest_before(task, one) for one in episodes]
+    steps = cut_windows(padded, task.layout.history + 1)
+    visited = Windows(steps.states[:, :-1], steps.actions[:, :-1], steps.episode)
+    rewards = np.concatenate(
+        [episode_rewards(task, objective, one, len(one))[0] for one in episodes]
+    )
+    inside = task.within_limits(visited.states[:, -1], stops=True)
+    best = inside & (rewards >= np.quantile(rewards[inside], 1 - BEST_SHARE))
+    return _half_each(starts, visited[best], count)
+
+
+def with_rest_before(task: BoundTask, episode: Episode) -> Episode:
+    rest = resting(task, episode.states[:1])
+    states = np.vstack([rest.states[0, 1:], episode.states])
+    return Episode(states, np.vstack([rest.actions[0], episode.actions]))
+
+
+def _half_each(starts: Windows, others: Windows, count: int) -> Windows:
+    halves = evenly(starts, count // 2), evenly(others or starts, count // 2)
+    states = np.concatenate([half.states for half in halves])
+    return Windows(states, np.concatenate([half.actions for half in halves]), np.arange(count))
+
+
+def resting(task: BoundTask, states: Float[np.ndarray, "rows state"]) -> Windows:
+    """Starts whose history is their own state, under the action nearest to none."""
+    history, idle = task.layout.history, np.clip(0, *task.bounds)
+    actions = np.broadcast_to(idle, (len(states), history, len(idle)))
+    return Windows(np.repeat(states[:, None], history + 1, axis=1), actions, np.arange(len(states)))
+
+
+def within_start(
+    task: BoundTask,
+    episodes: Sequence[Episode],
+    otherwise: Float[np.ndarray, "_ state"] | None = None,
+) -> Windows:
+    """If no episode has been there yet, the states `otherwise` are moved there."""
+    moments, ranges = cut_windows(episodes, task.layout.history), task.table("start")
+    for column, (low, high) in ranges.items():
+        values = moments.states[:, -1, column]
+        if moments := moments[(low <= values) & (values <= high)]:
+            continue
+        if otherwise is None:
+            raise RollcastError(
+                f"no moment of the logs lies within [start]: '{task.layout.state_names[column]}' "
+                f"runs from {values.min():g} to {values.max():g}"
+            )
+        sides = [ranges.get(i, (-np.inf, np.inf)) for i in range(task.layout.n_state)]
+        return resting(task, np.clip(otherwise, *np.transpose(sides)))
+    return moments
+
+
+def _beginnings(task: BoundTask, dynamics: Dynamics, episodes: Sequence[Episode]) -> Windows:
+    """A log's first row, if the system seems to have rested there; else its first whole history.
+
+    The latter comes a few steps in, with the log's own first actions already at work.
+    """
+    history = task.layout.history
+    windows = cut_windows(episodes, history)
+    run = np.cumsum([not episode.continues for episode in episodes])
+    logged = windows[np.unique(run[windows.episode], return_index=True)[1]]
+    if not history:
+        return logged
+    logged = evenly(logged, STARTS)
+    rest = resting(task, logged.states[:, 0])
+    states = np.concatenate([rest.states, logged.states[:, 1:]], axis=1)
+    actions = np.concatenate([rest.actions, logged.actions], axis=1)
+    supposed = cut_windows(list(map(Episode, states, actions)), history + 1)
+    with jax.enable_x64(True):
+        errors, deviations = one_step_residuals(dynamics, supposed)
+    scores = (errors / (deviations + 1e-150)).reshape(len(logged), -1)
+    rested = (np.mean(scores**2, axis=1) < AT_REST**2)[:, None, None]
+    states = np.where(rested, rest.states, logged.states)
+    return Windows(states, np.where(rested, rest.actions, logged.actions), logged.episode)

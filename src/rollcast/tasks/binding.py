@@ -1,0 +1,154 @@
+"""A task bound to a system's columns, and checked. It is still in physical units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from rollcast.core.errors import RollcastError
+from rollcast.core.scaling import Frame
+from rollcast.data.layout import Layout
+from rollcast.tasks.columns import by_position, stated_angles, unit_by_name
+from rollcast.tasks.functions import check_margin, check_reward, margins_at
+from rollcast.tasks.goal import Goal, new_goal, spread_out
+from rollcast.tasks.limits import Limits, limits_of
+from rollcast.tasks.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class SystemSpec:
+    """What is known of a system before it has run."""
+
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    bounds: Float[np.ndarray, "2 action"]
+    horizon: int
+    choices: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class BoundTask:
+    written: Task
+    layout: Layout
+    bounds: Float[np.ndarray, "2 action"]
+    horizon: int
+    goal: Goal | None  # None where a function or the environment gives the reward
+    weights: dict[int, float]  # of each state whose target counts
+    depends_on_time: bool
+    frame: Frame  # in which it is simulated
+
+    @property
+    def learns_reward(self) -> bool:
+        return self.written.reward == "learned"
+
+    @property
+    def evaluation_horizon(self) -> int:
+        return self.written.evaluation_horizon or self.horizon
+
+    @property
+    def labels(self) -> Layout:
+        return self.layout
+
+    @property
+    def ranged(self) -> tuple[int, ...]:
+        return self.goal.ranged if self.goal else ()
+
+    @property
+    def tracks(self) -> bool:
+        """Whether a policy must be shown its targets."""
+        return bool(self.goal and not self.goal.is_fixed) or bool(self.written.relative_limits)
+
+    @property
+    def lags(self) -> int:
+        """The earlier steps that a policy should see."""
+        return max(self.layout.history, any(self.written.rate_costs.values()))
+
+    def table(self, title: str) -> dict[int, tuple[float, float]]:
+        """One of the task's tables of ranges, by the states' positions."""
+        return by_position(getattr(self.written, title), self.layout.state_names, title)
+
+    def limits(self, stops: bool = False) -> Limits:
+        """A search keeps clear of `stops` too, but a real trial goes on there."""
+        return limits_of(self.table("limits")) + limits_of(self.table("stops") if stops else {})
+
+    def within_limits(
+        self, states: Float[np.ndarray, "rows state"], stops: bool = False
+    ) -> Bool[np.ndarray, " rows"]:
+        inside, margin = ~self.limits(stops).crossed(states), self.written.margin
+        return inside if margin is None else inside & (margins_at(margin, states) >= 0)
+
+    def set_point(self, index: int) -> Float[np.ndarray, " ranged"] | None:
+        """That of a real episode. Those of any stretch of episodes cover the ranges evenly."""
+        if self.goal is None or not self.ranged:
+            return None
+        return np.asarray(self.goal.set_points(spread_out(index + 1, len(self.ranged))[-1]))
+
+    def with_history(self, history: int) -> "BoundTask":
+        return replace(self, layout=replace(self.layout, history=history))
+
+
+def spec_of_rig(task: Task) -> SystemSpec:
+    """With no environment to ask, the task must say everything."""
+    if task.state is None or not task.actions or task.horizon is None:
+        raise RollcastError(
+            "a task with no env needs state (the states' names), actions (their bounds) and horizon"
+        )
+    bounds = np.array(list(task.actions.values())).T
+    return SystemSpec(task.state, tuple(task.actions), bounds, task.horizon)
+
+
+def bind(task: Task, spec: SystemSpec) -> BoundTask:
+    names = spec.state_names
+    if len(set(names)) < len(names) or not names:
+        raise RollcastError(f"state needs a distinct name for each column, not {list(names)}")
+    units = stated_angles(task.angles, names)
+    degrees = tuple(i for i, unit in units.items() if (unit or unit_by_name(names[i])) == "deg")
+    layout = Layout(names, spec.action_names, tuple(units), choices=spec.choices, degrees=degrees)
+    for title in ("limits", "stops", "caps", "start"):
+        by_position(getattr(task, title), names, title)
+    for title in ("action_costs", "rate_costs"):
+        by_position(getattr(task, title), spec.action_names, title)
+    if task.margin is not None:
+        check_margin(task.margin, layout)
+    goal, weights = _goal(task, layout, spec.horizon) if task.reward is None else (None, {})
+    timed = callable(task.reward) and check_reward(task.reward, layout)
+    return BoundTask(task, layout, spec.bounds, spec.horizon, goal, weights, timed, layout.frame())
+
+
+def _goal(task: Task, layout: Layout, horizon: int) -> tuple[Goal, dict[int, float]]:
+    names = layout.state_names
+    target = by_position(task.target, names, "target")
+    reference = by_position(task.reference, names, "reference")
+    relative = by_position(task.relative_limits, names, "relative_limits")
+    aimed = {*target, *reference}
+    weights: Mapping[int, float] = by_position(task.weights, names, "weights")
+    weights = weights or dict.fromkeys(aimed, 1.0)
+    for index, name in enumerate(names):
+        if index in target and index in reference:
+            raise RollcastError(f"'{name}' has both a target and a reference; give it one")
+        if index in aimed and index not in weights:
+            raise RollcastError(f"'{name}' has a target but no weight; give it one, or 0")
+        if weights.get(index) and index not in aimed:
+            raise RollcastError(f"'{name}' has a weight but no target")
+        if index in relative and index not in aimed:
+            raise RollcastError(f"'{name}' has a relative limit but no target")
+        if index in relative and not relative[index][0] < 0 < relative[index][1]:
+            raise RollcastError(
+                f"the relative limits of '{name}' are distances from its target, one below 0 and "
+                "one above, such as [-inf, 3]"
+            )
+    if not any(weights.values()):
+        raise RollcastError("every weight is 0, so the reward would be the same everywhere")
+    for index, (low, high) in by_position(task.limits, names, "limits").items():
+        wanted = [value for _, value in reference.get(index, ())] or target.get(index, 0.0)
+        if weights.get(index) and not low <= np.min(wanted) <= np.max(wanted) <= high:
+            raise RollcastError(f"the target of '{names[index]}' lies outside its limits")
+    for index, points in reference.items():
+        if points[-1][0] > horizon:
+            raise RollcastError(
+                f"the reference of '{names[index]}' runs to step {points[-1][0]:g}, past the "
+                f"horizon of {horizon}; it counts model steps, not seconds"
+            )
+    counted = {column: weight for column, weight in sorted(weights.items()) if weight}
+    return new_goal(layout, target, reference, horizon), counted

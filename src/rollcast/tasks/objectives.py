@@ -1,0 +1,101 @@
+"""A task's objective, in its frame: as it is stated, and with what it leaves unsaid learned."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.errors import RollcastError
+from rollcast.core.trees import cast
+from rollcast.data.episode import Episode, rescaled
+from rollcast.tasks.binding import BoundTask
+from rollcast.tasks.columns import by_position
+from rollcast.tasks.functions import in_physical_units
+from rollcast.tasks.learned_reward import fit_reward
+from rollcast.tasks.limits import Limits, limits_of
+from rollcast.tasks.objective import Effort, Objective
+from rollcast.tasks.recovery import with_recovery_cost
+from rollcast.tasks.scoring import terms_along
+from rollcast.tasks.termination import fit_termination
+
+OVERSHOOT_WIDTH = 4  # an overshoot limit's margin is in units of this many times its distance
+
+
+def stated_objective(
+    task: BoundTask, episodes: Sequence[Episode] = (), stops: bool = False
+) -> Objective:
+    """`episodes` set how soft the limits are and, for a user's reward, what termination costs."""
+    written, layout, frame = task.written, task.layout, task.frame
+    scale, seen = np.array(frame.scale), [np.zeros((0, layout.n_state))]
+    limits = task.limits(stops).fitted_to(np.vstack(seen + [one.states for one in episodes]))
+    relative = limits_of(task.table("relative_limits"))
+    distances = relative.bounds / scale[list(relative.columns)]
+    costs = [
+        _dense(by_position(getattr(written, title), layout.action_names, title), layout.n_action)
+        for title in ("action_costs", "rate_costs")
+    ]
+    terminal = (
+        -1.0 * bool(task.goal) if written.terminal_reward is None else written.terminal_reward
+    )
+    objective = Objective(
+        terminal_reward=_number(terminal),
+        limits=limits.rescaled(frame),
+        overshoot_limits=Limits(relative.columns, distances, -OVERSHOOT_WIDTH * distances),
+        goal=task.goal and task.goal.rescaled(frame),
+        weights=_dense(task.weights, layout.n_state) * scale**2 if task.goal else None,
+        reward=in_physical_units(written.reward, frame) if callable(written.reward) else None,
+        effort=Effort(*cast(costs, np.float32)) if np.any(costs) else None,
+        margin=in_physical_units(written.margin, frame) if written.margin else None,
+        crash=_number(written.crash_reward),
+    )
+    objective = cast(objective, np.float32)
+    if not (callable(written.reward) and episodes):
+        return objective
+    earned = np.concatenate([terms_along(task, objective, one).earned for one in episodes])
+    if not np.isfinite(earned).all():
+        raise RollcastError("the task's reward is NaN or infinite at a state that was observed")
+    if written.terminal_reward is not None or written.crash_reward is not None:
+        return objective
+    return replace(objective, terminal_reward=_number(earned.min(initial=0.0)))
+
+
+def learned_objective(
+    task: BoundTask, episodes: Sequence[Episode], rng: np.random.Generator
+) -> Objective:
+    """What a policy is optimised for: with the stops, and the ends and reward that were seen."""
+    objective = stated_objective(task, episodes, stops=True)
+    layout, scaled = task.layout.in_radians, rescaled(episodes, task.frame)
+    ended = [
+        index
+        for index, one in enumerate(episodes)
+        if len(one) and one.terminated and task.within_limits(one.states).all()
+    ]
+    if ended:
+        survived = np.vstack([one.states[: len(one) + 1 - one.terminated] for one in scaled])
+        ends = np.array([scaled[index].states[-1] for index in ended])
+        objective = replace(objective, termination=fit_termination(survived, ends))
+    if not task.learns_reward:
+        return objective
+    if any(one.rewards is None for one in episodes):
+        raise RollcastError(
+            "the reward is to be learned, but the model's data holds none. Give the task a "
+            '[target], or use a run of learn with reward = "learned", or arrays with `rewards`'
+        )
+    objective = replace(objective, reward=(reward := fit_reward(layout, scaled, rng)))
+    last = [episodes[index] for index in ended]
+    surprises = [np.array(e.rewards)[-1] - terms_along(task, objective, e).earned[-1] for e in last]
+    bonus, termination = np.mean(surprises or [0.0]), objective.termination
+    gain = float(reward.outputs.mean[0] - objective.terminal_reward)
+    if termination is not None and reward.regressor is None and gain > max(bonus, 0):
+        termination = with_recovery_cost(termination, layout, scaled)  # only surviving pays
+    return replace(objective, terminal_bonus=_number(bonus), termination=termination)
+
+
+def _number(value: Any) -> Any:
+    return None if value is None else cast(np.float64(value), np.float32)
+
+
+def _dense(table: Mapping[int, float], size: int) -> Float[np.ndarray, " size"]:
+    return np.array([table.get(index, 0.0) for index in range(size)])
