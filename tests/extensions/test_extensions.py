@@ -1,0 +1,85 @@
+"""A new model, and a new controller, is one file, as docs/architecture.md says."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from systems import RIG, TANK, fit_tank, run_tank
+
+import rollcast
+from rollcast.control.registry import CONTROLLERS
+from rollcast.core.storable import STORABLE
+from rollcast.models.registry import FITTERS
+
+pytestmark = [
+    pytest.mark.usefixtures("unoptimised"),
+    pytest.mark.filterwarnings("ignore:the model was not validated"),
+]
+
+SEARCH = {"updates": 60, "particles": 4, "learning_rate": 0.08}
+LEARN = SEARCH | {"trials": 2, "restarts": 1}
+TRAIN = SEARCH | {"epochs": 1, "episodes": 20}
+# With a linear base, least squares would explain the tank and leave the new model nothing.
+NEAREST = {"model": "nearest", "linear_base": False}
+
+
+def registered(file, registry, name):
+    runpy.run_path(str(Path(__file__).with_name(file)))
+    yield
+    # Restoring a copy would also drop the built-in classes that were imported meanwhile.
+    del registry[name], STORABLE[name]
+
+
+@pytest.fixture
+def nearest_model():
+    yield from registered("nearest_model.py", FITTERS, "nearest")
+
+
+@pytest.fixture
+def pi_controller():
+    yield from registered("pi_controller.py", CONTROLLERS, "pi")
+
+
+def assert_holds_the_tank_and_loads(policy, folder):
+    policy.reset()
+    levels, actions = run_tank(policy.act)
+    np.testing.assert_allclose(levels[-10:], 40, atol=0.5)
+    np.testing.assert_allclose(run_tank(rollcast.load_policy(folder).act)[1], actions, rtol=1e-5)
+
+
+def assert_remembers(policy):
+    policy.reset()
+    first, second = policy.act([39.0]), policy.act([39.0])
+    policy.reset()
+    assert policy.act([39.0]) == first
+    assert abs(second - first) > 0.1
+
+
+@pytest.mark.usefixtures("nearest_model")
+def test_a_new_model_works_under_learn(tmp_path):
+    learner = rollcast.learn(rollcast.Task(**TANK), tmp_path, units=8, **NEAREST, **LEARN)
+    assert_holds_the_tank_and_loads(learner.policy, tmp_path)
+
+
+@pytest.mark.usefixtures("nearest_model")
+def test_a_new_model_works_under_fit_and_train(tmp_path):
+    model, out = fit_tank(tmp_path / "model", **NEAREST), tmp_path / "policy"
+    trained = rollcast.train(model, rollcast.Task(**RIG), out, controller="rbf", units=8, **TRAIN)
+    assert_holds_the_tank_and_loads(trained.policy, out)
+
+
+@pytest.mark.usefixtures("pi_controller")
+def test_a_new_controller_works_under_learn(tmp_path):
+    task = rollcast.Task(**TANK)
+    learner = rollcast.learn(task, tmp_path, model="linear", controller="pi", **LEARN)
+    assert_holds_the_tank_and_loads(learner.policy, tmp_path)
+    assert_remembers(rollcast.load_policy(tmp_path))
+
+
+@pytest.mark.usefixtures("pi_controller")
+def test_a_new_controller_works_under_fit_and_train(tmp_path):
+    model, out = fit_tank(tmp_path / "model"), tmp_path / "policy"
+    trained = rollcast.train(model, rollcast.Task(**RIG), out, controller="pi", **TRAIN)
+    assert_holds_the_tank_and_loads(trained.policy, out)
+    assert_remembers(rollcast.load_policy(out))
