@@ -4,7 +4,10 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections]
 hooks: [docs/hooks.py]
-exclude_docs: hooks.py
+exclude_docs: |
+  /hooks.py
+  /tables.py
+  __pycache__/
 validation:
   anchors: warn
   omitted_files: warn
