@@ -50,7 +50,7 @@ def export(folder: str | os.PathLike[str], out: str | os.PathLike[str]) -> Expor
         from rollcast.export.onnx_graph import Graph
         from rollcast.export.onnx_policy import memory_sizes, policy_step
     except ImportError as error:
-        raise RollcastError(f"export needs `pip install onnx` ({error})") from None
+        raise RollcastError(f"export needs `pip install onnx onnxruntime` ({error})") from None
 
     dtype, names = "float64" if frame.needs_float64 else "float32", ", ".join(layout.state_names)
     inputs = {"observation": Port(size=layout.n_state, holds=names, dtype=dtype)}
