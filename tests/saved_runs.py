@@ -88,6 +88,7 @@ MAKERS = {
     "fit-point": fitting(model="point", members=2, validation=False),
     "fit-dgcn": fitting(model="dgcn", max_points=16),
     "fit-linear": fitting(model="linear", history=1),
+    "fit-state-space": fitting(order=1),
     "learn-rbf": learning(TANK, **QUICK, max_points=16),
     "learn-mpc": learning(
         {"env": PayingTank, "horizon": 20, "reward": "learned"},

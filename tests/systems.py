@@ -4,12 +4,12 @@ import os
 import time
 from pathlib import Path
 
-import equinox as eqx
 import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
 
 import rollcast
+from rollcast.core.protocols import Model, System
 from rollcast.data.episode import Episode
 from rollcast.models.regressor import Marginal
 
@@ -66,7 +66,7 @@ def playing(actions):
     return lambda observation: next(remaining)
 
 
-class Integrator(eqx.Module):
+class Integrator(System, Model):
     """x' = x + u + noise, as a model that is sure of itself."""
 
     noise: float = 0.0
@@ -83,7 +83,7 @@ class Integrator(eqx.Module):
         return self
 
     def step(self, window, action, white):
-        return window.state + action + jnp.asarray(self.noise, action.dtype) * white
+        return window.state + action + jnp.asarray(self.noise, action.dtype) * white, None
 
 
 def pendulum_episodes(count, seed, steps=50):

@@ -77,7 +77,8 @@ def test_a_mangled_log_is_refused_or_gives_finite_episodes(place, lost, inserted
         path.write_bytes(LOG[:place] + inserted + LOG[place + lost :])
         for one in read_logs(path, LogSpec(state="x", action="u", time="t")).episodes:
             assert len(one.states) == len(one.actions) + 1
-            assert np.isfinite(np.append(one.states, one.actions)).all()
+            assert np.isfinite(one.states[[0, -1]]).all()  # between them, NaN is an empty cell
+            assert not np.isinf(np.append(one.states, one.actions)).any()
 
 
 @settings(max_examples=300)

@@ -19,6 +19,7 @@ from rollcast.control.recurrent import new_gru
 from rollcast.control.sac.losses import losses, squashed_gaussian
 from rollcast.control.sac.replay import Replay, Steps, empty_replay
 from rollcast.control.sac.trainer import Sac
+from rollcast.core.protocols import Model, System
 from rollcast.core.seeds import key_from, stream
 from rollcast.experiments.collecting.datasets import Part, at_random
 from rollcast.simulation.scenarios import rollouts_of, true_simulator
@@ -114,7 +115,7 @@ def test_an_end_pays_for_its_lost_steps_and_only_truncation_bootstraps():
     assert critic_loss(other, ~outside) > critic_loss(state.target, ~outside) + 50
 
 
-class Cue(eqx.Module):
+class Cue(System, Model):
     """Shows a sign at step 1 alone, and pays for an action of that sign at step 3.
 
     Every episode's state at step 3 is (3, 0, 0), and half of the signs are each way. So a policy
@@ -135,7 +136,7 @@ class Cue(eqx.Module):
     def step(self, window, action, white):
         time = window.state[:, 0]
         cue, paid = self.signs * (time == 0), self.signs * action[:, 0] * (time == 3)
-        return jnp.stack([time + 1, cue, paid], axis=1)
+        return jnp.stack([time + 1, cue, paid], axis=1), None
 
 
 @pytest.mark.slow

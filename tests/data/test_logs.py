@@ -177,15 +177,15 @@ def test_a_header_of_column_numbers_is_not_a_row(write):
 
 
 def test_a_warning_points_at_the_users_own_line(write):
-    with pytest.warns(RollcastWarning, match="'x' is empty") as caught:
-        read(write("x,u\n1,0\n2,1\n3,0\nnan,1\n4,1\n5,0\n"), **XU)
+    with pytest.warns(RollcastWarning, match="'u' is empty") as caught:
+        read(write("x,u\n1,0\n2,1\n3,0\nnan,nan\n4,1\n5,0\n"), **XU)
     assert {one.filename for one in caught} == {__file__}
 
 
 def test_without_time_a_blank_line_is_doubted_and_a_row_of_nan_splits(write):
     with pytest.warns(RollcastWarning, match=r"row 2 \(line 5\) is taken to follow"):
         assert values(read(write(CLEAN.replace("-2\n", "-2\n,,\n")), **XU)) == [(X, U)]
-    with pytest.warns(RollcastWarning, match="'x' is empty"):
+    with pytest.warns(RollcastWarning, match="'u' is empty"):
         assert len(read(write(CLEAN.replace("-2\n", "-2\nNaN,NaN,NaN\n")), **XU).episodes) == 2
 
 
@@ -467,10 +467,8 @@ def test_much_filling_is_reported():
     [
         ("8,4,0\n9,5,0", r"row 3 \(line 5\): a gap of 6", [0, 1, 2]),
         ("0,4,0\n1,5,0", r"row 3 \(line 5\): time runs backwards", [0, 1, 2]),
-        ("3,,0\n4,4,0\n5,5,0", r"row 3 \(line 5\): 'x' is empty", [0, 1, 2]),
-        ("3,n/a,0\n4,4,0\n5,5,0", "'x' is empty", [0, 1, 2]),
-        (",3,0\n4,4,0\n5,5,0", "the time is empty", [0, 1, 2]),
-        ("3,3,\n4,4,0\n5,5,0", r"row 3 \(line 5\): 'u' is empty", [0, 1, 2, 3]),
+        (",3,0\n9,4,0\n10,5,0", "the time is empty", [0, 1, 2]),
+        ("3,3,\n0,4,0\n1,5,0", "time runs backwards", [0, 1, 2, 3]),
     ],
 )
 def test_breaks_split_the_episode_with_a_warning(write, rest, message, first):
@@ -482,9 +480,9 @@ def test_breaks_split_the_episode_with_a_warning(write, rest, message, first):
 
 def test_many_breaks_give_one_warning():
     frame = ramp(ROWS)
-    frame.loc[5::10, "x"] = np.nan
+    frame.loc[5::10, ["x", "u"]] = np.nan
     with pytest.warns(RollcastWarning, match="and 57 more") as caught:
-        assert len(read(frame, **TXU).episodes) == 61
+        assert len(read(frame, **XU).episodes) == 61
     assert len(caught) == 1
 
 
@@ -567,7 +565,8 @@ def test_what_is_written_is_read(
     tmp_path_factory, lengths, separator, newline, header, stride, seed
 ):
     random = np.random.default_rng(seed)
-    runs = [random.normal(size=(n, 3)) * 10.0 ** random.integers(-8, 8, 3) for n in lengths]
+    sizes = 10.0 ** random.integers(-8, 8, 3)
+    runs = [random.normal(size=(n, 3)) * sizes for n in lengths]
     frame = pd.DataFrame(np.concatenate(runs), columns=["x", "y", "u"])
     frame["t"] = np.concatenate([np.arange(n) / 50 for n in lengths])
     frame["e"] = np.repeat(np.arange(len(lengths)), lengths)
@@ -618,8 +617,8 @@ def test_a_plan_starts_where_the_states_end(write):
     for log in (frame, frame.assign(t=frame.t.where(frame.x.notna()))):
         plan = read_plan(write(log.to_csv(index=False)), spec, horizon=2, known=Known(0.5, {}))
         assert (plan.start_row, plan.times.tolist()) == (5, [3.5, 4.5])
-        assert plan.states.ravel().tolist() == [3, 5]
-        assert plan.actions.ravel().tolist() == [35, 55, 75]
+        assert plan.states.ravel().tolist() == [1, 3, 5]
+        assert plan.actions.ravel().tolist() == [15, 35, 55, 75]
 
 
 def test_a_full_log_is_its_own_plan():
@@ -627,14 +626,20 @@ def test_a_full_log_is_its_own_plan():
     plan = read_plan(ramp(range(9)), spec, horizon=2)
     assert (plan.start_row, plan.times) == (2, None)
     assert plan.actions.ravel().tolist() == [0, 10, 20, 30]
-    assert read_plan(ramp(range(9)), spec, 2, start=7).states.ravel().tolist() == [5, 6, 7]
+    assert read_plan(ramp(range(9)), spec, 2, start=7).states.ravel().tolist() == [*range(8)]
     short_first = ramp(range(9)).assign(e=[0] * 3 + [1] * 6)
     assert read_plan(short_first, LogSpec(**XU, history=2, episode="e"), 2).start_row == 5
 
 
+def test_a_plan_needs_no_more_past_than_it_has():
+    plan = read_plan(planned(2, 20), LogSpec(**TXU, history=5), 2)
+    assert (plan.start_row, plan.states.ravel().tolist()) == (1, [0, 1])
+    assert read_plan(ramp(range(9)), LogSpec(**XU), 3, Known(None, {}, 50)).start_row == 6
+
+
 def test_a_plan_is_filled_resampled_and_dated():
     skipping = read_plan(ramp([0, 1, 2, 4, 5, 6]), LogSpec(**TXU, history=2), 1, start=3)
-    assert skipping.states.ravel().tolist() == [2, 2.5, 3]
+    assert skipping.states.ravel().tolist() == [0, 1, 2, 2.5, 3]
     resampled = read_plan(planned(4, 7), LogSpec(**TXU, history=1, resample=1), 2)
     assert resampled.states.ravel().tolist() == [1, 3]
     assert resampled.actions.ravel().tolist() == [15, 35, 55]
@@ -645,11 +650,10 @@ def test_a_plan_is_filled_resampled_and_dated():
 @pytest.mark.parametrize(
     ("log", "arguments", "message"),
     [
-        (planned(2, 20), {}, "row 1: the forecast needs 2 unbroken rows .* there are 1"),
         (planned(5, 7), {}, "row 4: a horizon of 2 needs actions in 4 .* there are 3"),
-        (planned(5, 5), {}, "row 2: a horizon of 2 needs actions in 4 .* there are 3"),
-        (planned(0, 9), {}, "no complete row"),
-        (planned(0, 0), {}, "no complete row"),
+        (planned(3, 3), {}, "row 0: a horizon of 2 needs actions in 4 .* there are 3"),
+        (planned(0, 9), {}, "no reading to start from"),
+        (planned(0, 0), {}, "no reading to start from"),
         (planned(5, 20), {"start": 9}, "row 9: 'x' is empty"),
         (planned(5, 20), {"start": 20}, "no row 20"),
         (planned(5, 20), {"known": Known(1.0, {})}, "the model's is 1"),

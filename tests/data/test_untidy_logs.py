@@ -195,11 +195,15 @@ def column(write, cells, separator=";", u="1"):
         (["1,100", "1,234"], "1", [1.1, 1.234]),
         (["999", "1.234", "0.5"], "1", [999, 1.234, 0.5]),
         (["2", "3.001", "4"], "0.5", [2, 3.001, 4]),
-        (["1", "2", "#DIV/0!", "4", "5", "Bad", "I/O Timeout", "8", "9"], "1", [1, 2, 4, 5, 8, 9]),
+        (
+            ["1", "2", "#DIV/0!", "4", "5", "Bad", "I/O Timeout", "8"],
+            "1",
+            [1, 2, None, 4, 5, None, None, 8],
+        ),
     ],
 )
 def test_numbers(write, cells, others, values):
-    assert column(write, cells, u=others) == values
+    assert_array_equal(column(write, cells, u=others), np.array(values, float))
 
 
 @pytest.mark.parametrize(
@@ -418,7 +422,7 @@ def test_actions_are_shifted_within_each_episode(shift):
 def test_a_plan_has_its_actions_shifted_too():
     log = {"x": [1, 2, 3, np.nan], "u": [np.nan, 10, 20, 30]}
     plan = read_plan(log, LogSpec(**XU, history=1, action_shift=1), 1)
-    assert (plan.states[:, 0].tolist(), plan.actions[:, 0].tolist()) == ([2, 3], [20, 30])
+    assert (plan.states[:, 0].tolist(), plan.actions[:, 0].tolist()) == ([1, 2, 3], [10, 20, 30])
 
 
 # Clocks
@@ -496,11 +500,11 @@ def test_signals_on_their_own_clocks_are_joined(write):
     assert_array_equal(first.actions, -second.actions)
 
 
-def test_quicker_signals_are_brought_to_the_slowest_state():
-    quick = pd.DataFrame({"t": np.arange(241) / 4 - 0.1, "y": np.arange(241) / 4 - 0.1})
+def test_signals_are_brought_to_the_fastest_state():
+    slow = CLEAN[["t", "x"]][::4].assign(t=lambda own: own.t + 0.1)
     pulses = pd.DataFrame({"t": np.arange(240) / 4, "u": [4, 0, 0, 0] * 60})
-    logs = read([CLEAN[["t", "x"]], quick, pulses], time="t", state="y,x", action="u")
-    assert_allclose(logs.episodes[0].states, CLEAN[["t", "x"]], atol=1e-12)
+    logs = read([slow, CLEAN[["t"]].assign(y=CLEAN.t), pulses], time="t", state="y,x", action="u")
+    assert_allclose(logs.episodes[0].states, np.c_[CLEAN.t, CLEAN.x.where(CLEAN.t % 4 == 0)])
     assert_allclose(logs.episodes[0].actions, 1)
 
 
@@ -523,8 +527,8 @@ def test_a_plan_may_be_a_long_table_or_a_wide_one():
     wide = CLEAN[:11].assign(x=CLEAN.x.where(CLEAN.t < 3))
     for log in (wide, long_table(wide), long_table(wide.assign(u=wide.u[::5]))):
         plan = read_plan(log, LogSpec(**LONG, history=1), 8, Known(1, {}))
-        assert_array_equal(plan.states[:, 0], CLEAN.x[1:3])
-        assert_array_equal(plan.actions[:, 0], U[1:10])
+        assert_array_equal(plan.states[:, 0], CLEAN.x[:3])
+        assert_array_equal(plan.actions[:, 0], U[:10])
 
 
 # Any mix

@@ -85,7 +85,7 @@ def test_it_equals_the_live_policy_over_a_whole_episode(tmp_path, controller, ta
 def test_a_policy_sees_the_same_in_a_rollout_in_replay_and_live(tmp_path):
     class Creeping(Integrator):
         def step(self, window, action, white):
-            return window.state + 0.001 * action
+            return window.state + 0.001 * action, None
 
     (policy, bound), live = save(tmp_path, "mlp", "set points"), rollcast.load_policy(tmp_path)
     starts = bound.frame.scaled(STATES[:1])
@@ -123,7 +123,7 @@ def test_what_cannot_be_exported_is_refused(tmp_path, monkeypatch):
         rollcast.export(tmp_path, tmp_path / "manifest.json")
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "rollcast.export.onnx_graph", raising=False)
-    with pytest.raises(RollcastError, match="`pip install onnx`"):
+    with pytest.raises(RollcastError, match="`pip install onnx onnxruntime`"):
         rollcast.export(tmp_path, tmp_path / "p.onnx")
     save_run(tmp_path, Planner(5, 8, 1, 1, "smooth", 0), bound, "mpc")
     with pytest.raises(RollcastError, match="holds MPC"):

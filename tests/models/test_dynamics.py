@@ -113,9 +113,9 @@ def test_forecasts_follow_their_seed(pendulum, samples):
     ("arguments", "message"),
     [
         (([[1, 0]], [[0]]), "states has 2 columns, but needs 3: cos, sin, speed"),
-        (([[1, 0, 0]] * 2, [[0]]), "states has 2 rows"),
+        (([[1, 0, 0]] * 2, [[0]]), "actions has 1 rows; it needs 1 between the states"),
         (([[1, 0, 0]], np.zeros((0, 1))), "actions has 0 rows"),
-        (([[1, 0, np.nan]], [[0]]), r"states\[0, 2\] is nan"),
+        (([[1, 0, np.inf]], [[0]]), r"states\[0, 2\] is inf"),
         (([[1, 0, 0]], [["high"]]), "actions must be a table of numbers"),
         (([[1, 0, 0]], [[0]], 0), "samples must be"),
         (([[1, 0, 0]], [[0]], 10, -1), "seed must be"),

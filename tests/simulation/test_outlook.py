@@ -119,7 +119,7 @@ def test_episodes_start_where_runs_begin_and_not_where_a_fault_splits_one(tmp_pa
     rng, rows = np.random.default_rng(0), np.arange(60.0)
     log = pd.DataFrame({"t": rows, "x": rows + rng.uniform(0, 0.1, 60), "u": rng.uniform(size=60)})
     log["run"] = ["a"] * 40 + [None] + ["b"] * 19
-    log.loc[10, "x"] = log.loc[50, "u"] = np.nan
+    log.loc[5:11, "u"] = log.loc[48:54, "u"] = np.nan
     log.loc[20:29, "t"] += 100  # a gap, and then the clock starts again
     columns = {"time": "t", "state": ["x"], "action": ["u"], "episode": "run"}
     with pytest.warns(RollcastWarning, match="split there"):

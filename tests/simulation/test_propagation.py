@@ -175,7 +175,7 @@ def test_a_whole_matched_step_is_close_to_the_sampled_one(nonlinear):
     window = window_of(jnp.array(rng.multivariate_normal(state.mean, state.covariance, 20_000)), 2)
     actions, _ = policy.act(None, window, None, jnp.array(1))
     system = simulator.model.draw(KEY, 20_000, "independent")
-    after = system.step(window, actions, jnp.array(rng.normal(size=(20_000, 2))))
+    after, _ = system.step(window, actions, jnp.array(rng.normal(size=(20_000, 2))))
     samples = np.hstack([window.state, actions, after])
     joint = eqx.filter_jit(Moments().joint)(simulator, policy, state, jnp.array(1), jnp.zeros(()))
     scale = samples.std(axis=0)

@@ -10,7 +10,7 @@ import real_logs
 
 import rollcast
 from rollcast import RollcastError, RollcastWarning
-from rollcast.models.calibration import fitting as modelling
+from rollcast.models import lags as modelling
 
 COLUMNS = {"time": "t", "state": "angle,speed", "action": "torque"}
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
@@ -46,7 +46,9 @@ def warnings_of(function, *arguments, **options):
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fitted")
-    return folder, rollcast.fit([swinging(seed) for seed in range(3)], folder, **COLUMNS)
+    return folder, rollcast.fit(
+        [swinging(seed) for seed in range(3)], folder, model="ensemble", **COLUMNS
+    )
 
 
 def test_the_report_names_the_step_and_state_at_which_intervals_first_fall_short(tmp_path):
@@ -87,7 +89,7 @@ def test_every_model_is_validated_recalibrated_and_beats_the_linear_one(tmp_path
 @pytest.mark.slow
 def test_the_papers_preset_has_its_architecture_and_kernel(tmp_path):
     model = rollcast.fit(first_order(0, 60), tmp_path, preset="paper", members=1, validation=False)
-    dynamics = model._dynamics
+    dynamics = model._model
     trunk = dynamics.regressor.members.networks.trunk
     assert [layer.bias.shape for layer in trunk] == [(1, 512)] * 2
     assert (dynamics.base, dynamics.recalibration) == (None, None)
@@ -125,7 +127,7 @@ def test_ample_data_without_noise_gets_the_supple_network(tmp_path, noise, activ
     for action in actions:
         states.append(0.9 * states[-1] + np.tanh(8 * action) ** 3 + noise * rng.normal())
     model = rollcast.fit((np.array(states), actions), tmp_path, validation=False)
-    assert model._dynamics.regressor.members.networks.activation == activation
+    assert model._model.regressor.members.networks.activation == activation
 
 
 @pytest.mark.slow
@@ -174,7 +176,7 @@ def test_smooth_noise_is_calibrated_at_step_10_where_independent_noise_is_overco
         return 100 * rng.normal() + np.r_[0, np.cumsum(u + 0.1 * residuals)], u
 
     model = rollcast.fit([episode(seed) for seed in range(150)], tmp_path, recalibration=False)
-    kernel, scale = model._dynamics.regressor.kernel, model._dynamics.inputs.scale
+    kernel, scale = model._model.regressor.kernel, model._dynamics.inputs.scale
     assert kernel.white_share.item() < 0.02
     assert np.asarray(kernel.lengths)[0, 1] * np.asarray(scale)[1] == pytest.approx(1, rel=0.3)
     test = [episode(seed, 10) for seed in range(200, 1200)]
@@ -215,7 +217,7 @@ def test_forecasts_widen_outside_the_logs_and_only_so_far(fitted):
     def spread(speed, torque):
         return fitted[1].forecast([[0.0, speed]], [[torque]], samples=1000)[:, 0, 1].std()
 
-    slope = np.asarray(fitted[1]._dynamics.drift.deviation)[1]
+    slope = np.asarray(fitted[1]._model.drift.deviation)[1]
     assert spread(0.0, 0.0) < 0.5 * slope
     assert spread(0.0, 100.0) == pytest.approx(20 * slope, rel=0.4)
     # The speed is the state that drifts most, so its own slope would feed back.
@@ -273,7 +275,7 @@ def test_a_new_process_gives_the_same_forecasts(fitted, tmp_path):
         "numpy.save(sys.argv[2], model.forecast([[0.1, 0.2]], [[1.0]] * 5))"
     )
     subprocess.run([sys.executable, "-c", program, fitted[0], tmp_path / "paths.npy"], check=True)
-    assert fitted[1]._dynamics.recalibration is not None
+    assert fitted[1]._model.recalibration is not None
     assert (np.load(tmp_path / "paths.npy") == fitted[1].forecast([[0.1, 0.2]], [[1.0]] * 5)).all()
 
 

@@ -30,16 +30,26 @@ def fit(
 ) -> None:
     """Fit a dynamics model to logs."""
     with session():
-        result = rollcast.fit(logs, out, progress=True, **options).validation
-    report = out / "report.html"
+        model = rollcast.fit(logs, out, progress=True, **options)
+    report, result, verdict = out / "report.html", model.validation, model.verdict
     if as_json:
-        scores = result and result.model_dump(mode="json")
-        print_json({"out": str(out), "report": str(report), "validation": scores})
+        found = {"validation": result, "verdict": verdict}
+        shown = {name: one and one.model_dump(mode="json") for name, one in found.items()}
+        print_json({"out": str(out), "report": str(report)} | shown)
         return
-    from rollcast.runs.manifest import load_manifest  # late, so that --help stays quick
+    from rollcast.report.logs import time_unit  # late, so that --help stays quick
+    from rollcast.runs.manifest import load_manifest
 
-    for sentence in load_manifest(out).read:
+    manifest = load_manifest(out)
+    for sentence in manifest.read:
         print(sentence)
+    if verdict is not None:
+        print(f"The model is a {verdict.chosen}. {verdict.why}")
+    if verdict is not None and verdict.effects:
+        unit = time_unit(manifest.headings, manifest.sample_time)
+        print(f"Near the mean of the logs, with 90% intervals and times in {unit}:")
+        rows = [effect.row() for effect in verdict.effects]
+        print_table({title: [row[title] for row in rows] for title in rows[0]})
     if result is not None:
         _print_assessment(result, "held-out replays")
     print(f"Saved the model in {out}. Report: {report}")
@@ -90,6 +100,11 @@ def _print_assessment(result: "Assessment", subject: str) -> None:
     def means(metric: str) -> list[float]:
         return [sum(steps) / len(steps) for steps in result.by_step[metric].values()]
 
+    if explained := result.by_step.get("explained"):
+        steps = sorted({round(result.horizon ** (power / 3)) for power in range(4)})
+        print("The share of each signal that is explained, by steps ahead:")
+        shares = {str(k): [f"{one[k - 1]:.1%}" for one in explained.values()] for k in steps}
+        print_table({"state": list(explained)} | shares)
     linear = {"linear RMSE": list(result.linear_rmse.values())} if result.linear_rmse else {}
     print_table(
         {"state": list(result.rmse), "RMSE": list(result.rmse.values())}

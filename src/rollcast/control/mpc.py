@@ -40,6 +40,7 @@ class Planner:
     choices: tuple[int, ...] = ()  # the values of a discrete action
     history: int = 0  # the model's
     shaping: float = 0.0  # the weight of the objective's shaping cost
+    estimates: bool = False  # the model has a hidden state
 
     def deployed(self, simulator: Callable[[], Simulator]) -> "Mpc":
         # Its costs count past a limit too, so that a rig is brought back.
@@ -58,6 +59,7 @@ def planner_of(task: BoundTask, settings: Any, shaping: float = 0.0) -> Planner:
         choices=task.layout.choices,
         history=task.layout.history,
         shaping=shaping,
+        estimates=bool(task.layout.order),
     )
 
 
@@ -67,6 +69,7 @@ class Plans(NamedTuple):
     mean: Float[Array, "*batch step width"]
     best: Float[Array, "*batch plan step width"]
     tally: Tally  # of the real episode
+    estimate: Window  # the model's, in a batch of one
 
 
 class Mpc(Controller):
@@ -80,7 +83,7 @@ class Mpc(Controller):
 
     @property
     def lags(self) -> int:
-        return max(self.planner.history, int(self.simulator.objective.effort is not None))
+        return 1  # for the action that was applied
 
     @property
     def goal(self) -> Goal | None:
@@ -95,7 +98,14 @@ class Mpc(Controller):
         plans = jnp.zeros((kept, planner.lookahead, width), self.bounds.dtype)
         set_point = goal.ranges[0] if goal and goal.ranged else None
         tally = self.simulator.objective.init(window.state, self.bounds[0], set_point, jnp.int32(0))
-        return Plans(plans[0], plans, tally)
+        past, before = (
+            jnp.repeat(window.state[None, None], planner.history + 1, axis=1),
+            window.actions[-1],
+        )
+        actions = jnp.repeat(before[None, None], planner.history, axis=1)
+        if planner.estimates:  # it knows nothing of what came before
+            past, actions = past[:, -1:], actions[:, :0]
+        return Plans(plans[0], plans, tally, self.simulator.model.estimate(Window(past, actions)))
 
     def act(
         self, memory: Plans, window: Window, set_point: SetPoint, step: Step
@@ -103,8 +113,11 @@ class Mpc(Controller):
         if window.state.ndim > 1:
             each = memory, window, set_point
             return jax.lax.map(lambda row: self.act(row[0], row[1], row[2], step), each)
-        planner, (mean, kept, before) = self.planner, memory
-        last = window.actions[-1] if self.lags else self.bounds[0]
+        planner, (mean, kept, before, first) = self.planner, memory
+        last = window.actions[-1]
+        estimate = self.simulator.model.updated(first, last[None], window.state[None])
+        estimate = jax.tree.map(lambda new, old: jnp.where(step > 0, new, old), estimate, first)
+        start = jax.tree.map(lambda leaf: leaf[0], estimate)
         tally = self.simulator.objective.init(window.state, last, set_point, step, before=before)
         n_elite = max(len(kept), round(ELITE_SHARE * planner.population), 2)
         key = jax.random.fold_in(jax.random.key(planner.seed % 2**31), step)
@@ -120,7 +133,7 @@ class Mpc(Controller):
                 mean + POLISH * spread * noise[3::4],
             ]
             plans = jnp.clip(jnp.concatenate([kept, mean[None], *tried]), -1, 1)
-            values = self.values(plans, window, set_point, tally, model_key)
+            values = self.values(plans, start, set_point, tally, model_key)
             _, best = jax.lax.top_k(values, n_elite)
             elites = plans[best]
             mean = MOMENTUM * mean + (1 - MOMENTUM) * elites.mean(axis=0)
@@ -131,19 +144,18 @@ class Mpc(Controller):
         noise = _coloured(noise_key, planner.iterations, fresh, *mean.shape).astype(mean.dtype)
         (mean, _, kept), _ = jax.lax.scan(refine, (mean, jnp.full_like(mean, SPREAD), kept), noise)
         later = np.minimum(np.arange(planner.lookahead) + 1, planner.lookahead - 1)
-        return self._actions(kept[0, 0]), Plans(mean[later], kept[:, later], tally)
+        return self._actions(kept[0, 0]), Plans(mean[later], kept[:, later], tally, estimate)
 
     def values(
         self,
         plans: Float[Array, "plan step width"],
-        window: Window,
+        estimate: Window,
         set_point: SetPoint,
         now: Tally,
         key: PRNGKeyArray,
     ) -> Float[Array, " plan"]:
         """Expected returns. Every plan meets the same systems and noise, so luck ranks none."""
-        planner, unseen = self.planner, self.lags - self.planner.history
-        start = Window(window.states[unseen:], window.actions[unseen:]), now.action, set_point
+        planner, start = self.planner, (estimate, now.action, set_point)
 
         def value(plan: Array) -> Array:
             _, terms = self.simulator.play(

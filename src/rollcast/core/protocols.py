@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -20,17 +20,23 @@ class Window(eqx.Module):
 
     states: Float[Array, "*batch rows state"]
     actions: Float[Array, "*batch lags action"]
+    # A model's own state, if it has one: a belief in an estimate, and an array in a drawn system.
+    hidden: Any = None
 
     @property
     def state(self) -> Float[Array, "*batch state"]:
         return self.states[..., -1, :]
 
     def push(
-        self, action: Float[Array, "*batch action"], state: Float[Array, "*batch state"]
+        self,
+        action: Float[Array, "*batch action"],
+        state: Float[Array, "*batch state"],
+        hidden: Any = None,
     ) -> "Window":
         return Window(
             jnp.concatenate([self.states, state[..., None, :]], axis=-2)[..., 1:, :],
             jnp.concatenate([self.actions, action[..., None, :]], axis=-2)[..., 1:, :],
+            hidden,
         )
 
 
@@ -39,31 +45,48 @@ def window_of(states: Float[Array, "*batch state"], n_action: int) -> Window:
     return Window(states[..., None, :], jnp.zeros((*states.shape[:-1], 0, n_action), states.dtype))
 
 
-@runtime_checkable
-class System(Protocol):
+Hidden = Float[Array, "batch hidden"] | None
+
+
+class System(eqx.Module):
     """One system for each row of a batch: true equations, or draws from a model."""
 
+    @abstractmethod
     def step(
         self,
         window: Window,
         action: Float[Array, "batch action"],
         white: Float[Array, "batch state"],
-    ) -> Float[Array, "batch state"]:
-        """The next state. `white` is fresh standard normal noise, to use or ignore."""
+    ) -> tuple[Float[Array, "batch state"], Hidden]:
+        """The next reading and hidden state. `white` is fresh standard normal noise."""
+
+    def start(self, estimate: Window) -> Window:
+        """With a hidden state drawn from the belief."""
+        return estimate
 
 
-@runtime_checkable
-class Model(Protocol):
-    """A belief about a system."""
+class Model(eqx.Module):
+    """A belief about a system. Unless it has a hidden state, its estimator is the window."""
 
-    def predict(self, window: Window, action: Float[Array, "batch action"]) -> Any:
-        """The next state's marginal, with a `mean` and a `variance`."""
-
+    @abstractmethod
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> System:
         """`count` plausible systems."""
 
+    @abstractmethod
     def rescaled(self, frame: Frame) -> "Model":
         """From physical units to the frame's."""
+
+    def estimate(self, past: Window) -> Window:
+        """What it makes of a batch of pasts."""
+        return past
+
+    def updated(
+        self,
+        estimate: Window,
+        action: Float[Array, "batch action"],
+        reading: Float[Array, "batch state"],
+    ) -> Window:
+        return estimate.push(action, reading)
 
 
 class Controller(eqx.Module):

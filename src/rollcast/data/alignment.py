@@ -17,7 +17,8 @@ BETTER = 0.9  # a ratio of variances
 
 def on_alignment(layout: Layout, episodes: Sequence[Episode], shift: int) -> list[str]:
     windows = thinned(cut_windows(episodes, 3), MAX_ROWS)
-    if len(windows) < 10 * (2 * layout.n_state + layout.n_action):
+    windows = windows[~np.isnan(windows.states.sum(axis=(1, 2)) + windows.actions.sum(axis=(1, 2)))]
+    if not layout.n_action or len(windows) < 10 * (2 * layout.n_state + layout.n_action):
         return []
     before, change = wrap(np.diff(windows.states[:, :3], axis=1), layout.turns).swapaxes(0, 1)
     state, own, following = windows.states[:, 1], windows.actions[:, 1], windows.actions[:, 2]

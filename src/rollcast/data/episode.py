@@ -47,8 +47,11 @@ def checked_episode(
     return episode
 
 
-def as_table(values: Given, name: str) -> Float[np.ndarray, "rows columns"]:
-    """A copy of `values` as finite rows and columns; a flat sequence is one column."""
+def as_table(values: Given, name: str, gaps: bool = False) -> Float[np.ndarray, "rows columns"]:
+    """A copy of `values` as finite rows and columns; a flat sequence is one column.
+
+    With `gaps`, NaN is allowed.
+    """
     try:
         table = np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -56,23 +59,27 @@ def as_table(values: Given, name: str) -> Float[np.ndarray, "rows columns"]:
     if table.ndim > 2:
         raise RollcastError(f"{name} must have rows and columns, not shape {table.shape}")
     table = np.atleast_1d(table)
-    if len(strays := np.argwhere(~np.isfinite(table))):
+    if len(strays := np.argwhere(np.isinf(table) if gaps else ~np.isfinite(table))):
         place = strays[0].tolist()
         raise RollcastError(f"{name}{place} is {table[tuple(place)]}; it must be finite")
     return table[:, None] if table.ndim == 1 else table
 
 
 def as_columns(
-    values: Given, name: str, columns: tuple[str, ...]
+    values: Given, name: str, columns: tuple[str, ...], gaps: bool = False
 ) -> Float[np.ndarray, "rows columns"]:
     """`as_table`, with whatever has labels, be it the whole or its rows, matched to `columns`."""
     found = labelled_columns(values, columns, name)
     if found is None:
         rows = values if isinstance(values, Sequence) and not isinstance(values, str) else ()
         if any(labelled_columns(row, columns, name) is not None for row in rows):
-            return np.array([as_vector(row, f"{name}[{i}]", columns) for i, row in enumerate(rows)])
-        return as_table(values, name)
-    parts = [as_table(one, f"{name}['{key}']") for key, one in zip(columns, found, strict=True)]
+            return np.array(
+                [as_vector(row, f"{name}[{i}]", columns, gaps) for i, row in enumerate(rows)]
+            )
+        return as_table(values, name, gaps)
+    parts = [
+        as_table(one, f"{name}['{key}']", gaps) for key, one in zip(columns, found, strict=True)
+    ]
     if any(part.shape != (len(parts[0]), 1) for part in parts):
         sizes = ", ".join(f"{p.size} for {key}" for key, p in zip(columns, parts, strict=True))
         raise RollcastError(f"{name} needs one value a row under each label, but has {sizes}")
@@ -101,9 +108,11 @@ def make_episode(
     return Episode(states, actions[:steps], bool(terminated), earned[:steps, 0])
 
 
-def as_vector(values: Given, name: str, columns: tuple[str, ...]) -> Float[np.ndarray, " columns"]:
+def as_vector(
+    values: Given, name: str, columns: tuple[str, ...], gaps: bool = False
+) -> Float[np.ndarray, " columns"]:
     """One finite value for each of `columns`."""
-    table = as_columns(values, name, columns)
+    table = as_columns(values, name, columns, gaps)
     if table.size != len(columns):
         raise RollcastError(
             f"{name} has {table.size} values, but needs {len(columns)}: {', '.join(columns)}"

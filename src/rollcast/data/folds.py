@@ -15,12 +15,13 @@ def holds_out_episodes(episode: Int[np.ndarray, " rows"], folds: int) -> bool:
 
 
 def assign_folds(
-    episode: Int[np.ndarray, " rows"], folds: int, rng: np.random.Generator
+    episode: Int[np.ndarray, " rows"], folds: int, rng: np.random.Generator, horizon: int = 0
 ) -> Int[np.ndarray, " rows"]:
     """Each row's fold: by whole episodes, or by blocks of rows when the episodes are few."""
     rows = len(episode)
     if not holds_out_episodes(episode, folds):
-        rounds = int(np.clip(rows // (SHORTEST_BLOCK * folds), 1, MOST_BLOCKS_PER_FOLD))
+        shortest = max(SHORTEST_BLOCK, 3 * horizon // 2)
+        rounds = int(np.clip(rows // (shortest * folds), 1, MOST_BLOCKS_PER_FOLD))
         order = np.concatenate([rng.permutation(folds) for _ in range(rounds)])
         return order[np.arange(rows) * len(order) // rows]
     _, source, sizes = np.unique(episode, return_inverse=True, return_counts=True)

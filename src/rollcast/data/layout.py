@@ -15,9 +15,36 @@ class Layout:
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
     angles: tuple[int, ...] = ()  # positions in the state
-    history: int = 0  # earlier states and actions in a model's input
+    history: int = 0  # the earlier steps that a model should be given
     choices: tuple[int, ...] = ()  # if the one action is discrete, the values that it takes
     degrees: tuple[int, ...] = ()  # those of `angles` that are in degrees, not radians
+    disturbances: int = 0  # so many of the last "actions" are measured, and not chosen
+    delays: tuple[int, ...] = ()  # each action's dead time, in steps
+    order: int = 0  # of a state-space model
+
+    @property
+    def lags(self) -> int:
+        """The earlier states in a model's input."""
+        return 0 if self.order else self.history - max(self.delays, default=0)
+
+    @property
+    def span(self) -> int:
+        """The earlier steps from which a model's input is taken."""
+        return self.lags + max(self.delays, default=0)
+
+    @property
+    def chosen_names(self) -> tuple[str, ...]:
+        return self.action_names[: self.n_action - self.disturbances]
+
+    @property
+    def disturbance_names(self) -> tuple[str, ...]:
+        return self.action_names[self.n_action - self.disturbances :]
+
+    @property
+    def without_disturbances(self) -> "Layout":
+        """As a controller meets it."""
+        names = self.chosen_names
+        return replace(self, action_names=names, disturbances=0)
 
     @property
     def n_state(self) -> int:

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from rollcast.data.episode import Episode
+from rollcast.data.gaps import nearest
+
+MAX_VALUES = 12_000_000  # in the windows of one call, where rollcast may leave some out
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +26,45 @@ class Windows:
     def __getitem__(self, rows: Bool[np.ndarray, " _"] | Int[np.ndarray, " _"]) -> "Windows":
         return Windows(self.states[rows], self.actions[rows], self.episode[rows])
 
+    def filled(self) -> "Windows":
+        return Windows(nearest(self.states), nearest(self.actions), self.episode)
+
     def follows(self) -> Bool[np.ndarray, " windows"]:
         """Which windows start one step after the window before them."""
-        joined = (self.states[1:, :-1] == self.states[:-1, 1:]).all(axis=(1, 2))
+        later, earlier = self.states[1:, :-1], self.states[:-1, 1:]
+        joined = np.isclose(later, earlier, rtol=0, atol=0, equal_nan=True).all(axis=(1, 2))
         return np.append(False, joined & (self.episode[1:] == self.episode[:-1]))
 
 
 Rows = TypeVar("Rows", np.ndarray, Windows)
+
+
+class Record:
+    """Episodes end to end, a row for each reading."""
+
+    def __init__(self, episodes: Sequence[Episode]) -> None:
+        sizes = np.array([len(one) + 1 for one in episodes])
+        self.states = np.concatenate([one.states for one in episodes])
+        self.episode = np.repeat(np.arange(len(sizes)), sizes)
+        self.age = np.arange(sizes.sum()) - (np.cumsum(sizes) - sizes)[self.episode]
+        self.ahead = sizes[self.episode] - 1 - self.age  # the steps left in the episode
+        self.actions = np.full((len(self.age), episodes[0].actions.shape[1]), np.nan)
+        self.actions[self.ahead > 0] = np.concatenate([one.actions for one in episodes])
+
+    @cached_property
+    def whole(self) -> Int[np.ndarray, " rows"]:
+        """How many steps with no empty cell lead up to each row."""
+        rows, unread = np.arange(len(self.age)), np.isnan(self.states).any(axis=1)
+        broken = unread | np.roll(unread | np.isnan(self.actions).any(axis=1), 1) | (self.age == 0)
+        return rows - np.maximum.accumulate(rows * broken)
+
+    def windows(self, rows: Int[np.ndarray, " windows"], before: int, after: int = 0) -> Windows:
+        """Round each of `rows`. What lies before its episode is NaN."""
+        offsets = np.arange(-before, after + 1)
+        places, known = np.maximum(rows[:, None] + offsets, 0), self.age[rows, None] + offsets >= 0
+        states, actions = self.states[places], self.actions[places[:, :-1]]
+        states[~known], actions[~known[:, :-1]] = np.nan, np.nan
+        return Windows(states, actions, self.episode[rows])
 
 
 def cut_windows(episodes: Sequence[Episode], steps: int, every: int = 1) -> Windows:
@@ -40,6 +76,13 @@ def cut_windows(episodes: Sequence[Episode], steps: int, every: int = 1) -> Wind
         actions.append(episode.actions[rows[:, :-1]])
         source.append(np.full(len(rows), index))
     return Windows(np.concatenate(states), np.concatenate(actions), np.concatenate(source))
+
+
+def some_windows(episodes: Sequence[Episode], steps: int) -> Windows:
+    """All, unless they would hold over `MAX_VALUES`."""
+    width = episodes[0].states.shape[1] + episodes[0].actions.shape[1]
+    values = sum(map(len, episodes)) * (steps + 1) * width
+    return cut_windows(episodes, steps, every=values // MAX_VALUES + 1)
 
 
 def evenly(rows: Rows, count: int) -> Rows:

@@ -35,7 +35,7 @@ def export(folder: str | os.PathLike[str], out: str | os.PathLike[str]) -> Expor
     path, file = Path(folder), Path(out)
     run = RunStore.saved(path)
     manifest: Any = run.manifest
-    policy, layout, frame = run.load("policy"), manifest.layout, manifest.frame
+    policy, layout, frame = run.load("policy"), manifest.layout.without_disturbances, manifest.frame
     if manifest.settings["controller"] == "mpc":
         raise RollcastError(
             f"{path} holds MPC, which plans in the model and cannot be exported. Run it with "

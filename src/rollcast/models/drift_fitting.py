@@ -9,8 +9,8 @@ from rollcast.core.trees import cast
 from rollcast.data.windows import Windows
 from rollcast.models.drift import Drift
 from rollcast.models.dynamics import Dynamics
-from rollcast.models.features import feature_names, is_change, regression_pairs
-from rollcast.models.linear import least_squares, whitening
+from rollcast.models.features import feature_names, is_change
+from rollcast.models.learned import Learned
 
 # The share of the data at each end of an input's range that counts as outside it. A few passes
 # through a region do not teach a model what staying there is like.
@@ -28,7 +28,7 @@ MUCH = 0.5  # of the largest drift of any state, each in its own standard deviat
 
 
 def drift_of(
-    dynamics: Dynamics,
+    dynamics: Learned,
     transitions: Windows,
     strength: float,
     unit: Float[np.ndarray, " state"] | float = 1.0,
@@ -37,10 +37,7 @@ def drift_of(
 
     `unit`, each state's typical change, bears only on `ignorance`.
     """
-    x, left = dynamics.inputs_of(transitions), np.asarray(dynamics.outputs.scale)
-    if dynamics.base is None:
-        centred, y = x - x.mean(axis=0), regression_pairs(dynamics.layout, transitions)[1]
-        left = np.std(y - centred @ least_squares(centred, y, whitening(centred, y)), axis=0)
+    x, left = dynamics.inputs_of(transitions), dynamics.nonlinearity(transitions)
     length = np.interp(np.linalg.norm(left / unit), NONLINEAR_SHARES, LENGTHS)
     edges = np.quantile(x, [TAIL, 1 - TAIL], axis=0)
     reach = np.where(is_change(dynamics.layout), CHANGE_REACH, np.inf)

@@ -1,4 +1,4 @@
-"""A regressor as a model of a system: scaling, changes of state, history and angles."""
+"""A lag model, which is a regressor on a window: scaling, changes of state, history and angles."""
 
 from dataclasses import replace
 
@@ -11,42 +11,26 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import System, Window
 from rollcast.core.scaling import Frame, Scaler, fit_scaler, is_constant
+from rollcast.core.seeds import key_from
 from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
+from rollcast.data.gaps import walked
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows
-from rollcast.models.drift import Drift
-from rollcast.models.features import features, regression_pairs
+from rollcast.models.features import is_change, regression_pairs
+from rollcast.models.learned import Learned, Linearised, in_units
 from rollcast.models.linear import least_squares, whitening
 from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Draw, Fitter, Marginal, Regressor, Samples
-from rollcast.models.support import Support, find_support
-
-
-@storable("recalibration")
-class Recalibration(eqx.Module):
-    """What replays of held-out data showed about a regressor."""
-
-    trust: Float[Array, ""]  # the share of its mean that is added to the linear base
-    spread: Float[Array, " state"]  # the factor on a draw's distance from that mean
+from rollcast.models.replay import replay
+from rollcast.models.support import find_support
 
 
 @storable("dynamics")
-class Dynamics(eqx.Module):
-    layout: Layout = eqx.field(static=True)
+class Dynamics(Learned):
     regressor: Regressor
-    inputs: Scaler
     outputs: Scaler  # of what the base leaves
-    support: Support
     base: Float[Array, "input state"] | None = None
-    recalibration: Recalibration | None = None
-    drift: Drift | None = None  # of draws only
-
-    def standardised(
-        self, window: Window, action: Float[Array, "batch action"]
-    ) -> Float[Array, "batch input"]:
-        actions = jnp.concatenate([window.actions, action[:, None]], axis=1)
-        return self.inputs.standardise(features(self.layout, window.states, actions))
 
     def change(
         self, x: Float[Array, "batch input"], y: Float[Array, "batch state"]
@@ -75,29 +59,105 @@ class Dynamics(eqx.Module):
         return DrawnSystem(self, self.regressor.draw(key, count, noise), slopes)
 
     def rescaled(self, frame: Frame) -> "Dynamics":
-        """Worked out on the host, in float64."""
-        layout, (centre, scale) = self.layout, np.array([frame.centre, frame.scale])
-        plain, size = np.equal(layout.turns, 0), len(self.inputs.mean)
-        shift = np.pad(centre[plain], (0, size - plain.sum()))
-        unit = np.r_[scale[plain], np.ones(2 * len(layout.angles)), np.tile(scale, layout.history)]
-        unit = np.pad(unit, (0, size - len(unit)), constant_values=1)
-        inputs, outputs, base, drift = jax.device_get(
-            (self.inputs, self.outputs, self.base, self.drift)
+        outputs, base = in_units((self.outputs, self.base), np.array(frame.scale))
+        return replace(super().rescaled(frame), outputs=outputs, base=base)
+
+    def unsureness(
+        self, window: Window, action: Float[Array, "batch action"], unit: Float[Array, " state"]
+    ) -> Float[Array, " batch"]:
+        """For PNNs, the largest of the members'."""
+        scale = self.outputs.scale / unit
+        if self.recalibration is not None:
+            scale *= self.recalibration.spread
+        marginal = self.regressor.predict(self.standardised(window, action))
+        each = marginal.variance[None] if marginal.by_member is None else marginal.by_member
+        return jnp.max(each @ scale**2, axis=0) + super().unsureness(window, action, unit)
+
+    def nonlinearity(self, transitions: Windows) -> Float[np.ndarray, " state"]:
+        if self.base is not None:
+            return np.asarray(self.outputs.scale)
+        x, y = self.inputs_of(transitions), regression_pairs(self.layout, transitions)[1]
+        x = x - x.mean(axis=0)
+        return np.std(y - x @ least_squares(x, y, whitening(x, y)), axis=0)
+
+    def paths(
+        self,
+        past: Windows,
+        planned: Float[np.ndarray, "window step action"],
+        samples: int,
+        noise: Noise,
+        rng: np.random.Generator,
+    ) -> Float[np.ndarray, "window sample step state"]:
+        """They begin at the last complete row, and are put right at each reading after it."""
+        complete, span = ~np.isnan(past.states).any(axis=2), self.layout.span
+        since = min(complete[:, ::-1].argmax(axis=1).min(), past.actions.shape[1] - span)
+        first, each = past.actions.shape[1] - since - span, np.repeat(np.arange(len(past)), samples)
+        states, later = np.split(past.states[each, first:], [span + 1], axis=1)
+        actions = np.hstack([past.actions[each, first:], planned[each]])
+        states, actions = self._guessed(states, actions, rng)
+        start, ahead = Window(*jax.device_put((states, actions[:, :span]))), actions[:, span:]
+        unread = (0, 0), (0, planned.shape[1]), (0, 0)
+        readings = np.pad(later, unread, constant_values=np.nan) if since else None
+        drawn = replay(self, start, jax.device_put(ahead), noise, key_from(rng), readings)
+        paths = np.array(drawn)[:, since:].reshape(len(past), samples, -1, self.layout.n_state)
+        if self.recalibration is not None and self.recalibration.sensor is not None:
+            paths += np.asarray(self.recalibration.sensor) * rng.normal(size=paths.shape)
+        return paths
+
+    def linearised(
+        self, state: Float[np.ndarray, " state"], action: Float[np.ndarray, " action"], count: int
+    ) -> Linearised:
+        lags, (n, m) = self.layout.lags, (len(state), len(action))
+        prompt = replace(self, layout=replace(self.layout, history=lags, delays=()), drift=None)
+        states, actions = (np.tile(one, (max(count, 1), lags + 1, 1)) for one in (state, action))
+        slopes = _slopes(prompt, jax.device_put(states), jax.device_put(actions), bool(count))
+        # The state is the latest readings, newest first, and then the earlier actions.
+        by_states, by_actions = (
+            np.asarray(one)[:, :, ::-1].swapaxes(0, 1).reshape(len(states), n, -1) for one in slopes
         )
-        inputs = (inputs.mean - shift) / unit, inputs.scale / unit
-        outputs, base = jax.tree.map(lambda leaf: leaf / scale, (outputs, base))
-        slopes = drift and drift.deviation / scale
-        with jax.enable_x64(True):
-            inputs, outputs, base, slopes = jax.device_put((inputs, outputs, base, slopes))
-        drift = self.drift and replace(self.drift, deviation=slopes)
-        parts = {"inputs": Scaler(*inputs), "outputs": outputs, "base": base, "drift": drift}
-        return replace(self, layout=layout.in_radians, **parts)
+        size, read = n * (lags + 1) + m * lags, n * (lags + 1)
+        a, b = np.zeros((len(states), size, size)), np.zeros((len(states), size, m))
+        a[:, :n], b[:, :n] = (
+            np.concatenate([by_states, by_actions[..., m:]], axis=2),
+            by_actions[..., :m],
+        )
+        a[:, n:read, : read - n] = np.eye(read - n)
+        a[:, read:, read:], b[:, read:] = np.eye(m * lags, k=-m), np.eye(m * lags, m)
+        return Linearised(a, b, np.tile(np.eye(n, size), (len(states), 1, 1)))
 
-    def inputs_of(self, transitions: Windows) -> Float[np.ndarray, "rows input"]:
-        return self.inputs.on_host(regression_pairs(self.layout, transitions)[0])
+    def _guessed(
+        self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each path has its own guess at an empty cell, as far out as the logs make likely."""
+        if not (np.isnan(states).any() or np.isnan(actions).any()):
+            return states, actions
+        (state, action), layout = self.usual, self.layout
+        moves = np.asarray(self.inputs.scale)[is_change(layout)][-layout.n_state :]
+        moves = moves if layout.lags else np.asarray(self.outputs.scale)
+        states = walked(states, moves, state, rng)
+        guesses = walked(actions, action[1], action, rng, reach=1)
+        if layout.choices:
+            guesses = np.where(
+                np.isnan(actions), rng.choice(layout.choices, actions.shape), actions
+            )
+        return states, guesses
 
 
-class DrawnSystem(eqx.Module):
+@eqx.filter_jit
+def _slopes(model: Dynamics, states: Array, actions: Array, drawn: bool) -> tuple[Array, Array]:
+    """Of the next state, by each row: in drawn systems, or of the mean."""
+
+    def step(states: Array, actions: Array) -> Array:
+        given = Window(states, actions[:, :-1]), actions[:, -1]
+        if not drawn:
+            return model.predict(*given).mean.sum(axis=0)
+        system = model.draw(jax.random.key(0), len(states), "smooth")
+        return system.step(*given, jnp.zeros_like(states[:, 0]))[0].sum(axis=0)
+
+    return jax.jacrev(step, (0, 1))(states, actions)
+
+
+class DrawnSystem(System):
     dynamics: Dynamics
     function: Draw
     slopes: Float[Array, "batch input state"] | None  # of the drift
@@ -107,7 +167,7 @@ class DrawnSystem(eqx.Module):
         window: Window,
         action: Float[Array, "batch action"],
         white: Float[Array, "batch state"],
-    ) -> Float[Array, "batch state"]:
+    ) -> tuple[Float[Array, "batch state"], None]:
         x = self.dynamics.standardised(window, action)
         y = self.function(x, white)
         if (recalibration := self.dynamics.recalibration) is not None:
@@ -115,8 +175,8 @@ class DrawnSystem(eqx.Module):
             y = recalibration.trust * mean + recalibration.spread * (y - mean)
         state, drift = window.state + self.dynamics.change(x, y), self.dynamics.drift
         if drift is None or self.slopes is None:
-            return state
-        return state + drift.change(x, self.slopes)
+            return state, None
+        return state + drift.change(x, self.slopes), None
 
 
 def fit_dynamics(
@@ -129,7 +189,7 @@ def fit_dynamics(
     """The result holds float64: use it inside `jax.enable_x64`, or `cast` it."""
     if len(transitions) < 2:
         raise RollcastError(f"a model needs at least 2 usable transitions, not {len(transitions)}")
-    _warn_of_constants(layout, transitions)
+    warn_of_constants(layout, np.hstack([transitions.states[:, -2], transitions.actions[:, -1]]))
     x, y = regression_pairs(layout, transitions)
     with jax.enable_x64(True):
         inputs, base, white = fit_scaler(x), None, None
@@ -142,11 +202,12 @@ def fit_dynamics(
         outputs = Scaler(*jax.device_put((y.mean(axis=0), np.maximum(y.std(axis=0), smallest))))
         samples = Samples(x, outputs.on_host(y), transitions.episode, white)
         regressor = fitter(samples, options, rng)
-        return Dynamics(layout, regressor, inputs, outputs, find_support(x), jax.device_put(base))
+        parts = regressor, outputs, jax.device_put(base)
+        return Dynamics(*parts, layout=layout, inputs=inputs, support=find_support(x))
 
 
-def _warn_of_constants(layout: Layout, transitions: Windows) -> None:
-    columns = np.hstack([transitions.states[:, -2], transitions.actions[:, -1]])
+def warn_of_constants(layout: Layout, columns: Float[np.ndarray, "rows column"]) -> None:
+    """`columns` are the states, then the actions."""
     names = np.array(layout.state_names + layout.action_names)
     for name in names[is_constant(columns)]:
         warn(f"'{name}' never varies in the data, so the model cannot know its effect")

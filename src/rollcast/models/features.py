@@ -10,14 +10,15 @@ from rollcast.data.windows import Windows
 
 def features(
     layout: Layout,
-    states: Float[Values, "batch rows state"],
-    actions: Float[Values, "batch rows action"],
+    states: Float[Values, "batch _ state"],
+    actions: Float[Values, "batch _ action"],
 ) -> Float[Values, "batch input"]:
     """The latest state, the changes that led to it, and every action, the coming one last.
 
     Changes carry what earlier states would, without being nearly collinear with the latest.
     """
-    xp, (batch, rows, n_state) = states.__array_namespace__(), states.shape
+    xp, rows, (batch, _, n_state) = states.__array_namespace__(), layout.lags + 1, states.shape
+    states, actions = states[:, -rows:], acting(layout, actions, rows)
     changes = wrap(states[:, 1:] - states[:, :-1], layout.turns)
     if layout.choices:
         # One column for each choice but the first: their numbers imply no order.
@@ -30,13 +31,23 @@ def features(
     return xp.concat(parts, axis=-1)
 
 
+def acting(
+    layout: Layout, actions: Float[Values, "batch rows action"], steps: int
+) -> Float[Values, "batch steps action"]:
+    """The last `steps` of each action that its dead time has let through."""
+    if not any(layout.delays):
+        return actions[:, -steps:]
+    rows = actions.shape[1] - np.arange(steps, 0, -1)[:, None] - layout.delays
+    return actions[:, rows, np.arange(layout.n_action)]
+
+
 def feature_names(layout: Layout) -> list[str]:
     """The state or action that each feature comes from."""
     angles = [layout.state_names[index] for index in layout.angles]
     plain = [name for name in layout.state_names if name not in angles]
     changes = [f"the change of {name}" for name in layout.state_names]
     actions = list(layout.action_names) * max(len(layout.choices) - 1, 1)
-    return plain + 2 * angles + layout.history * changes + (layout.history + 1) * actions
+    return plain + 2 * angles + layout.lags * changes + (layout.lags + 1) * actions
 
 
 def largest_by_name(layout: Layout, values: Float[np.ndarray, " input"]) -> dict[str, float]:
@@ -48,13 +59,13 @@ def largest_by_name(layout: Layout, values: Float[np.ndarray, " input"]) -> dict
 def is_change(layout: Layout) -> Bool[np.ndarray, " input"]:
     """Which features are earlier changes of state."""
     place = np.arange(len(feature_names(layout))) - layout.n_state - len(layout.angles)
-    return (place >= 0) & (place < layout.history * layout.n_state)
+    return (place >= 0) & (place < layout.lags * layout.n_state)
 
 
 def regression_pairs(
     layout: Layout, transitions: Windows
 ) -> tuple[Float[np.ndarray, "rows input"], Float[np.ndarray, "rows state"]]:
-    """Features and changes of state, from windows of `history + 1` steps."""
+    """Features and changes of state, from windows of `span + 1` steps or more."""
     states = transitions.states
     inputs = features(layout, states[:, :-1], transitions.actions)
     return np.asarray(inputs), np.asarray(wrap(states[:, -1] - states[:, -2], layout.turns))

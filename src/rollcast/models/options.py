@@ -6,7 +6,9 @@ from pydantic import model_validator
 
 from rollcast.core.settings import Noise, Seeded, one_of, setting
 
-ENSEMBLES = ("ensemble", "point")
+AUTO, STATE_SPACE, ENSEMBLES = "auto", "state-space", ("ensemble", "point")
+LAG_HORIZON = 10
+OF_LAGS = ("linear_base", "preset", "members", "residual_kernel", "pooled", "validation")
 
 ModelName = Annotated[str, one_of("rollcast.models.registry:FITTERS")]
 KernelName = Literal[
@@ -50,7 +52,12 @@ class ModelOptions(Seeded):
 
 
 class FitSettings(ModelOptions):
-    model: ModelName = setting("ensemble", "")
+    model: Annotated[str, one_of("rollcast.models.registry:FITTERS", AUTO, STATE_SPACE)] = setting(
+        AUTO,
+        "auto, state-space, or a lag model: dgcn, gp, ensemble, point or linear",
+        "auto; state-space given order; ensemble given history or a lag model's setting",
+    )
+    order: int | None = setting(None, "The plant's states", "found", STATE_SPACE, ge=1, le=32)
     noise: Noise = setting("smooth", "")
     linear_base: bool = setting(True, "")
     max_points: int = setting(512, "", ge=8, le=4096)
@@ -60,7 +67,9 @@ class FitSettings(ModelOptions):
         "schedule and kernel, with no linear base or recalibration; pets has three layers of 500",
         of="ensemble, point",
     )
-    horizon: int = setting(10, "Steps in a validation replay; set it near yours", ge=1, le=200)
+    horizon: int | None = setting(
+        None, "Steps in a validation replay", "the settling time; 10 for a lag model", ge=1, le=1000
+    )
     validation: bool = setting(True, "Off, one model is trained, not four, and it is unchecked")
     recalibration: bool = setting(
         True, "Scale the noise, and the share of the nonlinear mean, to the held-out replays"
@@ -70,15 +79,21 @@ class FitSettings(ModelOptions):
     @classmethod
     def _defaults_follow_the_choices(cls, given: dict[str, Any]) -> dict[str, Any]:
         implied: dict[str, Any] = {}
-        model = str(given.get("model", "ensemble"))
+        if (model := str(given.get("model", AUTO))) == AUTO:
+            named = any(
+                given.get(key) not in (None, cls.model_fields[key].default) for key in OF_LAGS
+            )
+            model = STATE_SPACE if given.get("order") else "ensemble" if named else AUTO
         if given.get("preset") == "paper":
             implied = {"linear_base": False, "recalibration": False}
             if model == "ensemble":
                 implied["residual_kernel"] = "pure"
+        if model not in (AUTO, STATE_SPACE):
+            implied["horizon"] = LAG_HORIZON
         if model == "linear":
             implied["linear_base"] = False
         if given.get("validation") is False:
             if given.get("recalibration"):
                 raise ValueError("recalibration needs validation")
             implied["recalibration"] = False
-        return implied | given
+        return implied | given | {"model": model}

@@ -11,6 +11,7 @@ from rollcast.core.storable import storable
 LANDMARKS = 256
 MAX_CANDIDATES = 4096
 CHUNK = 16_384
+BLOCKS = 3
 
 
 @storable("support")
@@ -36,9 +37,12 @@ def find_support(x: Float[np.ndarray, "rows input"]) -> Support:
     candidates = x[:: -(-len(x) // MAX_CANDIDATES)]
     distance, picked = np.full(len(candidates), np.inf), []
     for _ in range(max(1, min(LANDMARKS, len(x) // 4))):
-        picked.append(candidates[distance.argmax()])
-        distance = np.minimum(distance, cdist(picked[-1][None], candidates)[0])
-    # Repeats keep the shape fixed, and a new run of the same kind strays a little further.
-    landmarks = np.resize(picked, (LANDMARKS, x.shape[1]))
-    reach = np.float64(1.25 * distance.max() + 1e-6)
+        picked.append(int(distance.argmax()))
+        distance = np.minimum(distance, cdist(candidates[picked[-1:]], candidates)[0])
+    # More of the same run strays as far as each block of it does from the landmarks of the rest.
+    block = np.arange(len(candidates)) * BLOCKS // len(candidates)
+    apart = np.where(block[:, None] == block[picked], np.inf, cdist(candidates, candidates[picked]))
+    strays = np.nan_to_num(apart.min(axis=1), posinf=0)
+    reach = np.float64(max(1.25 * distance.max(), np.quantile(strays, 0.95)) + 1e-6)
+    landmarks = np.resize(candidates[picked], (LANDMARKS, x.shape[1]))  # repeats keep the shape
     return Support(*jax.device_put((x.min(axis=0), x.max(axis=0), landmarks, reach)))

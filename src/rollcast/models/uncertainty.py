@@ -1,5 +1,7 @@
 """What a step costs, or earns, for how unsure the model is of it."""
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -9,23 +11,15 @@ from rollcast.models.dynamics import Dynamics
 
 
 class UncertaintyPenalty(eqx.Module):
-    """`weight` × the norm of the next state's σ, in `unit`s. For PNNs, the members' largest."""
+    """`weight` × the norm of the next state's σ, in `unit`s."""
 
     weight: Float[Array, ""]
     unit: Float[Array, " state"]
 
     def __call__(
-        self, model: Dynamics, window: Window, action: Float[Array, "batch action"]
+        self, model: Any, window: Window, action: Float[Array, "batch action"]
     ) -> Float[Array, " batch"]:
-        x, scale = model.standardised(window, action), model.outputs.scale / self.unit
-        if model.recalibration is not None:
-            scale *= model.recalibration.spread
-        marginal = model.regressor.predict(x)
-        each = marginal.variance[None] if marginal.by_member is None else marginal.by_member
-        variance = jnp.max(each @ scale**2, axis=0)
-        if model.drift is not None:
-            variance += model.drift.ignorance(x) @ self.unit**-2
-        return self.weight * jnp.sqrt(variance + 1e-12)
+        return self.weight * jnp.sqrt(model.unsureness(window, action, self.unit) + 1e-12)
 
 
 class ExplorationBonus(eqx.Module):

@@ -12,6 +12,7 @@ from rollcast.models.calibration.advice import on_coverage
 from rollcast.models.calibration.assessment import Assessment
 from rollcast.models.calibration.metrics import LEVELS, Scores
 from rollcast.models.calibration.replays import Replays
+from rollcast.models.verdict import Responses, Verdict
 from rollcast.report.figures import (
     MODEL,
     QUANTILES,
@@ -24,6 +25,7 @@ from rollcast.report.figures import (
     styled,
 )
 from rollcast.report.pages import render
+from rollcast.report.responses import bode_figure, step_figure
 
 COLOURS = {"smooth": MODEL, "independent": THIRD}
 MAX_STATES_DRAWN = 8
@@ -37,13 +39,19 @@ def forecast_report(
     assessment: Assessment | None,
     replays: Replays | None,
     scores: Mapping[Noise, Scores],
-    cross_validated: bool = False,
+    verdict: Verdict | None = None,
+    responses: Responses | None = None,
 ) -> str:
-    figures = {}
+    """That of `fit` has a `verdict`."""
+    figures, cross_validated = {}, verdict is not None
+    if responses is not None:
+        with styled():
+            figures["steps"] = data_uri(step_figure(responses, read["time_unit"]))
+            figures["bode"] = data_uri(bode_figure(responses, read["time_unit"]))
     if assessment is not None and replays is not None:
         names = list(assessment.rmse)[:MAX_STATES_DRAWN]
         with styled():
-            figures["by_step"] = data_uri(_by_step(scores, assessment.floor))
+            figures["by_step"] = data_uri(_by_step(scores, assessment))
             # A fit's report stays quick to draw: `evaluate` gives the whole picture.
             if not cross_validated:
                 figures["fans"] = data_uri(_fans(replays, names))
@@ -57,6 +65,8 @@ def forecast_report(
         result=assessment,
         coverage=assessment and on_coverage(assessment),
         figures=figures,
+        verdict=verdict,
+        time_unit=read.get("time_unit"),
         cross_validated=cross_validated,
         states_drawn=MAX_STATES_DRAWN,
     )
@@ -99,8 +109,12 @@ def _calibration_curves(scores: Mapping[Noise, Scores], names: Sequence[str]) ->
     return figure
 
 
-def _by_step(scores: Mapping[Noise, Scores], floor: float) -> Figure:
-    figure, grid = panels(3, height=2.6)
+def _by_step(scores: Mapping[Noise, Scores], assessment: Assessment) -> Figure:
+    (figure, (first, *grid)), floor = panels(4, height=2.6), assessment.floor
+    for name, shares in list(assessment.by_step["explained"].items())[:MAX_STATES_DRAWN]:
+        first.plot(np.arange(len(shares)) + 1, np.maximum(shares, 0), label=name)
+    first.set(title="share of the signal explained", xlabel="steps ahead", ylim=(0, 1.02))
+    first.legend()
     plots = (
         ("miscalibration", "miscalibration", floor),
         ("overconfidence", "overconfidence", floor / 2),
@@ -109,7 +123,7 @@ def _by_step(scores: Mapping[Noise, Scores], floor: float) -> Figure:
     for axes, (title, field, ideal) in zip(grid, plots, strict=True):
         for noise, one in scores.items():
             values = getattr(one, field).mean(axis=1)
-            axes.plot(np.arange(len(values)) + 1, values, ".-", color=COLOURS[noise], label=noise)
+            axes.plot(np.arange(len(values)) + 1, values, color=COLOURS[noise], label=noise)
         axes.axhline(ideal, color=REAL, ls=":", label="a perfect forecaster")
         axes.set(title=title, xlabel="steps ahead")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

@@ -1,5 +1,6 @@
 """What was read from the logs, for the top of a report."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from rollcast.data.logs.reading import Logs
+from rollcast.data.logs.table import Heading
 from rollcast.data.windows import thinned
 from rollcast.report.figures import data_uri, panels, styled
 
@@ -21,12 +23,17 @@ MAX_RANGES = 10_000  # of one note's rows
 
 def what_was_read(logs: Logs) -> dict[str, Any]:
     layout, time = logs.layout, logs.headings.get(-1)
-    roles = ["state"] * layout.n_state + ["action"] * layout.n_action
+    roles = ["state"] * layout.n_state + ["action"] * len(layout.chosen_names)
+    roles += ["disturbance"] * layout.disturbances
     parts = zip(*((one.states, one.actions) for one in logs.episodes), strict=True)
     values = [column for part in parts for column in np.concatenate(part).T]
     columns = [
         {"role": "angle" if place in layout.angles else roles[place], "name": name}
-        | {"unit": logs.headings[place].unit, "low": one.min(), "high": one.max()}
+        | {
+            "unit": logs.headings[place].unit,
+            "low": np.fmin.reduce(one),
+            "high": np.fmax.reduce(one),
+        }
         for place, (name, one) in enumerate(
             zip(layout.state_names + layout.action_names, values, strict=True)
         )
@@ -37,6 +44,7 @@ def what_was_read(logs: Logs) -> dict[str, Any]:
         figure = data_uri(_over_time(logs, shown, columns, unit))
     return {
         "summary": summary(logs),
+        "time_unit": time_unit(logs.headings, logs.sample_time),
         "columns": columns,
         "figure": figure,
         "episodes": [
@@ -46,6 +54,10 @@ def what_was_read(logs: Logs) -> dict[str, Any]:
         "n_episodes": len(logs.episodes),
         "notes": [(n.log, n.what, n.where(), n.where(MAX_RANGES)) for n in logs.notes],
     }
+
+
+def time_unit(headings: Mapping[int, Heading], sample_time: float | None) -> str:
+    return "steps" if sample_time is None else headings[-1].unit or "the logs' unit"
 
 
 def summary(logs: Logs) -> str:
@@ -77,7 +89,8 @@ def _over_time(
     for order, index in enumerate(shown):
         episode, start = logs.episodes[index], logs.starts[index]
         for column, values in enumerate([*episode.states.T, *episode.actions.T]):
-            kept = _extremes(values, bucket)
+            read = np.flatnonzero(~np.isnan(values))
+            kept = read[_extremes(values[read], bucket)]
             if dated:
                 times = pd.Timestamp(start).tz_localize(None) + pd.to_timedelta(step * kept, "s")
             else:
@@ -96,7 +109,7 @@ def _over_time(
 
 def _extremes(values: Float[np.ndarray, " rows"], bucket: int) -> Int[np.ndarray, " kept"]:
     """The lowest and highest row of each bucket, so that no spike is hidden."""
-    if bucket <= 2:
+    if bucket <= 2 or not len(values):
         return np.arange(len(values))
     buckets = np.pad(values, (0, -len(values) % bucket), "edge").reshape(-1, bucket)
     first = bucket * np.arange(len(buckets))

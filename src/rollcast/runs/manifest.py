@@ -15,6 +15,7 @@ from rollcast.data.logs.columns import heading
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Heading
 from rollcast.models.calibration.assessment import Assessment
+from rollcast.models.verdict import Verdict
 from rollcast.runs.files import reading, write_atomically
 from rollcast.runs.migrations import FORMAT_VERSION, migrate_manifest, refuse_newer
 from rollcast.simulation.results import Epoch, Outlook, Trial
@@ -48,6 +49,7 @@ class Manifest(BaseModel):
     data_digest: str | None = None
     linear_model: str | None = None  # the yardstick, fitted to the same data
     validation: Assessment | None = None
+    verdict: Verdict | None = None
     advice: list[str] = []
     source: str | None = None  # the checksum of the model that a policy was trained in
     epochs: list[Epoch] = []
@@ -96,7 +98,8 @@ class Manifest(BaseModel):
             unit = self.headings[column].unit if column in self.headings else ""
             if unit and not (heading(name).unit or are_generic([name])):
                 names[column] = f"{name} [{unit}]"
-        return Layout(tuple(names[:n_state]), tuple(names[n_state:]))
+        own = tuple(names[:n_state]), tuple(names[n_state:])
+        return Layout(*own, disturbances=self.layout.disturbances)
 
     @property
     def step_time(self) -> float | None:

@@ -1,7 +1,7 @@
 """A fitted model as its user calls it."""
 
 import os
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 import jax
 import numpy as np
@@ -9,19 +9,33 @@ from jaxtyping import Float
 
 from rollcast.core.devices import chosen_device, on_device
 from rollcast.core.errors import RollcastError, warn
-from rollcast.core.protocols import Window
-from rollcast.core.seeds import key_from, stream
+from rollcast.core.seeds import stream
 from rollcast.core.settings import Noise
-from rollcast.data.episode import Episode, Given, as_columns, check_choices, check_columns
-from rollcast.data.layout import Layout
-from rollcast.data.windows import cut_windows
+from rollcast.data.episode import (
+    Episode,
+    Given,
+    as_columns,
+    as_table,
+    as_vector,
+    check_choices,
+    check_columns,
+)
+from rollcast.data.windows import Record, thinned
 from rollcast.models.calibration.assessment import Assessment
-from rollcast.models.dynamics import Dynamics
 from rollcast.models.features import feature_names
-from rollcast.models.replay import replay
+from rollcast.models.learned import Learned
+from rollcast.models.responses import with_dead_times
+from rollcast.models.verdict import Verdict
+from rollcast.runs.manifest import Manifest
 from rollcast.runs.store import RunStore
 
+if TYPE_CHECKING:
+    import control
+
 FAR_OUTSIDE = 2.0  # standard deviations beyond the data's range
+ABSURD = 100.0  # standard deviations from the data's mean
+LONGEST_PAST = 8191  # steps; what came before them is forgotten
+FLAGGED_ROWS, MEDIAN_OF = 20_000, 200
 MAX_SAMPLES = 20_000
 MAX_FORECAST_VALUES = 50_000_000
 
@@ -31,24 +45,21 @@ class Model:
 
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
-    history: int  # the earlier steps that a forecast needs
+    disturbance_names: tuple[str, ...]
+    history: int  # the earlier steps that are enough for a forecast
     noise: Noise  # the default for forecasts
     validation: Assessment | None  # the scores of `fit` on held-out replays
+    verdict: Verdict | None  # what `fit` chose, and found of each input's effect
 
-    def __init__(
-        self,
-        dynamics: Dynamics,
-        noise: Noise,
-        validation: Assessment | None = None,
-        labels: Layout | None = None,
-    ) -> None:
-        self._dynamics, self._device = dynamics, chosen_device()
-        self._labels = labels or dynamics.layout
-        self.validation = validation
-        self.noise = noise
-        self.state_names = dynamics.layout.state_names
-        self.action_names = dynamics.layout.action_names
-        self.history = dynamics.layout.history
+    def __init__(self, model: Learned, noise: Noise, manifest: Manifest | None = None) -> None:
+        self._model, self._device, layout = model, chosen_device(), model.layout
+        self._labels = manifest.labels if manifest else layout
+        self._step_time = manifest.step_time if manifest else None
+        self.validation = manifest.validation if manifest else None
+        self.verdict = manifest.verdict if manifest else None
+        self.noise, self.history = noise, layout.history
+        self.state_names, self.action_names = layout.state_names, layout.chosen_names
+        self.disturbance_names = layout.disturbance_names
 
     def forecast(
         self,
@@ -57,60 +68,148 @@ class Model:
         samples: int = 200,
         seed: int = 0,
         noise: Noise | None = None,
+        disturbances: Given | None = None,
     ) -> Float[np.ndarray, "samples horizon state"]:
-        """Sampled paths after `states`, the latest `history + 1` observed.
+        """Sampled paths of what the sensors will read after `states`.
 
-        `actions` has `history + horizon` rows, aligned with `states` from their first row.
+        `states` has any number of rows, and NaN for no reading. `history + 1` are enough; fewer
+        widen the paths. `actions` and `disturbances` are aligned with it from the first row, and
+        have one row fewer, then one for each step ahead. With no action, give `[[]] * rows`.
         Data frames, series and dicts are matched by name; arrays are in the model's order.
         Angles continue from the last observed value, in their own unit and without wrapping.
         """
-        states, actions = self._checked(states, actions)
-        kind = self.noise if noise is None else noise
+        states, inputs = self._checked(states, actions, disturbances)
+        kind, layout, past = (
+            self.noise if noise is None else noise,
+            self._model.layout,
+            len(states) - 1,
+        )
         if kind not in get_args(Noise):
             raise RollcastError(f"noise must be independent or smooth, not {noise!r}")
         if not isinstance(samples, int | np.integer) or not 1 <= samples <= MAX_SAMPLES:
             raise RollcastError(f"samples must be from 1 to {MAX_SAMPLES}, not {samples!r}")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise RollcastError(f"seed must be a whole number from 0, not {seed!r}")
-        if samples * len(actions) * states.shape[1] > MAX_FORECAST_VALUES:
+        if samples * (len(inputs) - past) * states.shape[1] > MAX_FORECAST_VALUES:
             raise RollcastError(f"a forecast is limited to {MAX_FORECAST_VALUES:,} values")
-
-        def for_each_sample(rows: np.ndarray) -> jax.Array:
-            return jax.device_put(np.repeat(rows[None], samples, axis=0))
-
+        record = Record([Episode(self._believable(states), inputs[:past])])
+        known = record.windows(np.array([past]), int(np.clip(past, layout.span, LONGEST_PAST)))
         with on_device(self._device), jax.enable_x64(True):
-            start = Window(for_each_sample(states), for_each_sample(actions[: self.history]))
-            planned, key = for_each_sample(actions[self.history :]), key_from(stream(int(seed), ""))
-            paths = np.array(replay(self._dynamics, start, planned, kind, key))
-        self._flag_if_outside(Episode(np.vstack([states, np.median(paths, axis=0)]), actions))
+            paths = self._model.paths(
+                known, inputs[None, past:], samples, kind, stream(int(seed), "")
+            )[0]
+        self._flag_if_outside(
+            Episode(np.vstack([record.states, np.median(paths[:MEDIAN_OF], axis=0)]), inputs), past
+        )
         return paths
 
+    def linearize(
+        self,
+        state: Given | None = None,
+        action: Given | None = None,
+        disturbance: Given | None = None,
+    ) -> "control.StateSpace":
+        """A discrete-time python-control system, of deviations from a point held steady.
+
+        What is not given is at the logs' mean. Its inputs are the actions, then the disturbances;
+        dead times are among its states, and `dt` is in the unit of the logs' time.
+        """
+        import control  # late: it takes a second
+
+        (states, inputs), labels = self._model.usual, self._labels
+        point, chosen = (
+            [states[0], *np.split(inputs[0], [len(self.action_names)])],
+            labels.chosen_names,
+        )
+        names = {
+            "state": labels.state_names,
+            "action": chosen,
+            "disturbance": labels.disturbance_names,
+        }
+        for place, (given, role) in enumerate(
+            zip((state, action, disturbance), names, strict=True)
+        ):
+            if given is not None:
+                point[place] = as_vector(given, role, names[role])
+        with on_device(self._device), jax.enable_x64(True):
+            linear = self._model.linearised(point[0], np.append(point[1], point[2]), 0)
+        a, b, c = with_dead_times(linear, self._model.layout.delays)
+        # python-control keeps the full stop for a signal of a subsystem.
+        ins, outs = (
+            [n.replace(".", "_") for n in own]
+            for own in (self._model.layout.action_names, self.state_names)
+        )
+        return control.ss(
+            a, b, c, np.zeros((len(c), len(ins))), self._step_time or 1, inputs=ins, outputs=outs
+        )
+
     def _checked(
-        self, states: Given, actions: Given
-    ) -> tuple[Float[np.ndarray, "rows state"], Float[np.ndarray, "steps action"]]:
-        states = as_columns(states, "states", self._labels.state_names)
-        actions = as_columns(actions, "actions", self._labels.action_names)
-        if self.history == 0 and states.shape == (len(self.state_names), 1):
+        self, states: Given, actions: Given, disturbances: Given | None
+    ) -> tuple[Float[np.ndarray, "rows state"], Float[np.ndarray, "steps input"]]:
+        labels, measured = self._labels, self.disturbance_names
+        states = as_columns(states, "states", labels.state_names, gaps=True)
+        if len(self.state_names) > 1 and states.shape == (len(self.state_names), 1):
             states = states.T  # one state, given flat
         check_columns(states, "states", self.state_names)
-        check_columns(actions, "actions", self.action_names)
-        check_choices(actions, self._dynamics.layout.choices)
-        if len(states) != self.history + 1:
+        if (disturbances is None) == bool(measured):
             raise RollcastError(
-                f"states has {len(states)} rows; with history {self.history} the model "
-                f"takes the latest {self.history + 1}"
+                f"this model needs disturbances=, the values of {', '.join(measured)}"
+                if measured
+                else "this model was fitted with no --disturbance"
             )
-        if len(actions) <= self.history:
+        parts: dict[str, np.ndarray] = {}
+        for role, given, own in (
+            ("actions", actions, labels.chosen_names),
+            ("disturbances", disturbances, labels.disturbance_names),
+        ):
+            if own and given is not None:
+                parts[role] = as_columns(given, role, own, gaps=True)
+                check_columns(
+                    parts[role], role, self.action_names if role == "actions" else measured
+                )
+        if self.action_names and actions is None:
+            raise RollcastError(f"this model needs actions: {', '.join(self.action_names)}")
+        parts = parts or {"actions": np.empty((len(np.array(actions, ndmin=1)), 0))}
+        if len(sizes := {len(one) for one in parts.values()}) > 1:
             raise RollcastError(
-                f"actions has {len(actions)} rows; it needs the history's {self.history}, "
-                "then one for each step ahead"
+                f"actions and disturbances need as many rows, not {' and '.join(map(str, sizes))}"
             )
-        return states, actions
+        past = len(states) - 1
+        for role, table in parts.items():
+            if len(table) <= past:
+                raise RollcastError(
+                    f"{role} has {len(table)} rows; it needs {past} between the states, "
+                    "then one for each step ahead"
+                )
+            as_table(
+                np.where(np.arange(len(table))[:, None] < past, 0, table), role
+            )  # a plan is whole
+        if np.isnan(states[-LONGEST_PAST:]).all():
+            raise RollcastError("states has no reading to start from")
+        inputs = np.hstack(list(parts.values()))
+        check_choices(inputs[~np.isnan(inputs)], self._model.layout.choices)
+        return states, inputs
 
-    def _flag_if_outside(self, path: Episode) -> None:
-        layout = self._dynamics.layout
-        inputs = self._dynamics.inputs_of(cut_windows([path], layout.history + 1))
-        excess = self._dynamics.support.excess(inputs).max(axis=0)
+    def _believable(
+        self, states: Float[np.ndarray, "rows state"]
+    ) -> Float[np.ndarray, "rows state"]:
+        """A reading that is absurd beside the logs and beside the others is an error code."""
+        (mean, spread), plain = self._model.usual[0], np.equal(self._model.layout.turns, 0)
+        far = (np.abs(states - mean) > ABSURD * spread) & plain
+        usual = np.abs(states - mean) <= FAR_OUTSIDE * ABSURD**0.5 * spread
+        if (false := far & (usual.sum(axis=0) >= far.sum(axis=0))).any():
+            row, column = np.argwhere(false)[0]
+            warn(
+                f"'{self.state_names[column]}' is {states[row, column]:g} in row {row}, which is "
+                "taken as no reading"
+            )
+        return np.where(false, np.nan, states)
+
+    def _flag_if_outside(self, path: Episode, past: int) -> None:
+        layout = self._model.layout
+        rows = thinned(np.arange(past, len(path)) + 1, FLAGGED_ROWS)
+        inputs = self._model.inputs_of(Record([path]).windows(rows, layout.span + 1))
+        excess = np.nan_to_num(self._model.support.excess(inputs)).max(axis=0)
         if excess.max() > FAR_OUTSIDE:
             warn(
                 f"this forecast goes outside the data: {feature_names(layout)[excess.argmax()]} is "
@@ -121,4 +220,4 @@ class Model:
 def load_model(folder: str | os.PathLike[str]) -> Model:
     """The model of a saved run. Nothing that the run names is imported or executed."""
     run = RunStore.saved(folder)
-    return Model(run.model(), run.manifest.noise, run.manifest.validation, run.manifest.labels)
+    return Model(run.model(), run.manifest.noise, run.manifest)

@@ -15,6 +15,8 @@ from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import Controller
 from rollcast.core.trees import cast
 from rollcast.data.episode import Given, as_vector
+from rollcast.data.gaps import filled
+from rollcast.models.disturbed import in_the_loop
 from rollcast.runs.store import RunStore
 from rollcast.simulation import agent
 from rollcast.simulation.simulator import Simulator
@@ -41,13 +43,17 @@ class Policy:
 
     def __init__(self, controller: Controller, about: Any) -> None:
         """`about` is a manifest or a bound task, with the layout, the frame and the bounds."""
-        self._controller, self._device, layout = controller, chosen_device(), about.layout
+        self._controller, self._device, layout = (
+            controller,
+            chosen_device(),
+            about.layout.without_disturbances,
+        )
         self._frame, self._bounds, self._choices = (
             about.frame,
             np.array(about.bounds),
             layout.choices,
         )
-        self._labels = about.labels
+        self._labels = about.labels.without_disturbances
         self.state_names, self.action_names = layout.state_names, layout.action_names
         self._ranged = controller.goal.ranged if controller.goal else ()
         self.target_names = tuple(layout.state_names[column] for column in self._ranged)
@@ -123,7 +129,9 @@ def load_policy(
         if (objective := run.objective()).lacking():
             objective = objective.with_code(stated_objective(_own_task(run, task)))
         model, bounds = (
-            run.model().rescaled(manifest.frame),
+            in_the_loop(run.model(), filled(run.episodes(), manifest.layout.turns)).rescaled(
+                manifest.frame
+            ),
             jax.device_put(np.array(manifest.bounds)),
         )
         own = Simulator(model, objective, None, bounds, manifest.horizon, manifest.noise)
@@ -140,7 +148,8 @@ def _own_task(run: RunStore, task: TaskLike | None) -> BoundTask:
             f"{run.path} plans with functions written in Python, which are not saved: "
             "use load_policy(folder, task=...)"
         )
-    task, layout = on_model(load_task(task), manifest.layout), manifest.layout
+    layout = manifest.layout.without_disturbances
+    task = on_model(load_task(task), layout)
     names = task.state or layout.state_names, layout.action_names
     bound = bind(
         task, SystemSpec(*names, np.array(manifest.bounds), manifest.horizon, layout.choices)

@@ -16,7 +16,7 @@ import numpy as np
 
 from rollcast.core.errors import RollcastError
 from rollcast.data.episode import Episode
-from rollcast.models.dynamics import Dynamics
+from rollcast.models.learned import Learned
 from rollcast.runs import arrays
 from rollcast.runs.files import reading, write_atomically
 from rollcast.runs.folder import RESERVE, Lock, refuse_foreign
@@ -73,8 +73,8 @@ class RunStore:
             raise RollcastError(f"{self.path} holds no {field} yet{advice}")
         return load_weights(member(self.path, name), kind)
 
-    def model(self) -> Dynamics:
-        return self.load("model", Dynamics)
+    def model(self) -> Any:
+        return self.load("model", Learned)
 
     def objective(self) -> Objective:
         return self.load("objective", Objective)

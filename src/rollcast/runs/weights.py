@@ -13,7 +13,9 @@ import safetensors.numpy
 # Importing these registers their classes as storable.
 import rollcast.control.mpc
 import rollcast.control.registry
+import rollcast.models.dynamics
 import rollcast.models.registry
+import rollcast.models.statespace.model
 import rollcast.tasks.objectives  # noqa: F401
 from rollcast.core.errors import RollcastError
 from rollcast.core.storable import STORABLE

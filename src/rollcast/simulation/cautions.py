@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from rollcast.core.scaling import fit_scaler, is_constant, radians_per_unit, wrap
 from rollcast.data.episode import Episode
-from rollcast.data.windows import cut_windows
+from rollcast.data.windows import some_windows
 from rollcast.models.features import regression_pairs
 from rollcast.simulation.results import Outlook
 from rollcast.tasks.binding import BoundTask
@@ -86,8 +86,8 @@ def _on_targets(task: BoundTask, states: Float[np.ndarray, "rows state"]) -> lis
 
 
 def _on_actions(task: BoundTask, logs: Sequence[Episode]) -> list[str]:
-    layout, notes = replace(task.layout, choices=()), []
-    transitions = cut_windows(logs, layout.history + 1)
+    layout, notes = replace(task.layout, choices=(), history=task.layout.lags, delays=()), []
+    transitions = some_windows(logs, layout.history + 1)
     actions = np.vstack([one.actions for one in logs])
     x = regression_pairs(layout, transitions)[0]
     x = fit_scaler(x).on_host(x)

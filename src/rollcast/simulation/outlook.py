@@ -10,9 +10,9 @@ from scipy import ndimage, special
 from rollcast.core.protocols import Controller
 from rollcast.core.scaling import wrap
 from rollcast.data.episode import Episode
-from rollcast.data.windows import cut_windows, evenly
-from rollcast.models.dynamics import Dynamics
+from rollcast.data.windows import evenly, some_windows
 from rollcast.models.features import is_change, largest_by_name
+from rollcast.models.learned import Learned
 from rollcast.simulation.results import AtSetPoint, Crossing, Outlook, Returns, returns_of
 from rollcast.simulation.scenarios import Rollouts, rollouts_of, with_set_point
 from rollcast.simulation.simulator import Simulator
@@ -30,7 +30,7 @@ TRACED_STEPS = 50_000  # compared with the data, at most
 def outlook_of(
     task: BoundTask,
     simulator: Simulator,
-    dynamics: Dynamics,
+    dynamics: Learned,
     logs: Sequence[Episode],
     rollouts: Rollouts,
     policy: Controller | None,
@@ -118,12 +118,17 @@ def _final_error(task: BoundTask, rollouts: Rollouts) -> dict[str, float]:
     return {task.layout.state_names[column]: errors[column] for column in task.weights}
 
 
-def _outside(dynamics: Dynamics, rollouts: Rollouts) -> tuple[float, dict[str, float]]:
+def _outside(dynamics: Learned, rollouts: Rollouts) -> tuple[float, dict[str, float]]:
     layout, (count, horizon) = dynamics.layout, rollouts.rewards.shape
     episodes = rollouts.episodes()[:: -(-count * horizon // TRACED_STEPS)]
-    steps = cut_windows(episodes, layout.history + 1)
+    steps, usual = some_windows(episodes, layout.span + 1), dynamics.usual[1][0]
     if not len(steps):
         return 0.0, {}
+    # The disturbances are the logs' own, and so count as usual.
+    measured = np.broadcast_to(usual, (*steps.actions.shape[:2], len(usual)))[
+        ..., steps.actions.shape[2] :
+    ]
+    steps = replace(steps, actions=np.dstack([steps.actions, measured]))
     x, firsts = dynamics.inputs_of(steps), np.unique(steps.episode, return_index=True)[1]
     beyond = dynamics.support.excess(x)
     # A noisy sensor's change passes its record now and then; only a lasting one counts.

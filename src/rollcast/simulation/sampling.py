@@ -110,13 +110,14 @@ class _Each(Controller):
 
 @jax.custom_vjp
 def _clip_gradient(
-    decay: Float[Array, ""], unit: Float[Array, " state"], state: Float[Array, "batch state"]
-) -> Float[Array, "batch state"]:
+    decay: Float[Array, ""], unit: Float[Array, " state"], state: Float[Array, "batch whole"]
+) -> Float[Array, "batch whole"]:
     return state
 
 
-def _clipped(kept: Any, slope: Float[Array, "batch state"]) -> Any:
+def _clipped(kept: Any, slope: Float[Array, "batch whole"]) -> Any:
     decay, unit = kept
+    unit = jnp.pad(unit, (0, slope.shape[1] - len(unit)), "mean")  # for a hidden state
     sizes = jnp.linalg.norm(slope * unit, axis=1, keepdims=True)
     usual = (jnp.sqrt(sizes).sum() / jnp.maximum(jnp.sum(sizes > 0), 1)) ** 2
     return None, None, decay * slope * jnp.minimum(1, LOOSE_CLIP * usual / (sizes + 1e-30))

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -16,9 +18,10 @@ from rollcast.core.seeds import key_from, stream
 from rollcast.core.settings import Noise
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
-from rollcast.data.windows import Windows, cut_windows
+from rollcast.data.windows import Windows, some_windows
+from rollcast.models.disturbed import in_the_loop
 from rollcast.models.drift_fitting import drift_of
-from rollcast.models.dynamics import Dynamics
+from rollcast.models.learned import Learned
 from rollcast.models.uncertainty import ExplorationBonus, UncertaintyPenalty
 from rollcast.simulation.results import Returns, returns_of
 from rollcast.simulation.simulator import Simulator, Stress, run
@@ -64,10 +67,11 @@ def simulator_of(
 ) -> Simulator:
     """With the task's own caps, if it has any."""
     caps = _with_own_caps(task, np.outer([-np.inf, np.inf], np.ones(task.layout.n_state)))
+    own = cast(model.rescaled(task.frame), np.float32)
     return Simulator(
-        model=cast(model.rescaled(task.frame), np.float32),
+        model=own,
         objective=objective,
-        starts=None if starts is None else _window(task, starts),
+        starts=None if starts is None else _estimates(task, own, starts),
         bounds=cast(task.bounds, np.float32),
         horizon=task.horizon,
         noise=noise,
@@ -88,15 +92,18 @@ def true_simulator(
 def cautious(
     task: BoundTask,
     simulator: Simulator,
-    model: Dynamics,
+    model: Learned,
     episodes: Sequence[Episode],
     penalty: float,
     drift: float,
 ) -> Simulator:
-    """For a policy that no trial will correct: outside the data, systems drift up to caps."""
+    """For a policy that no trial will correct: outside the data, systems drift up to caps.
+
+    `episodes` have their disturbances.
+    """
     unit, layout = typical_change(task, episodes), task.layout
-    transitions, physical = cut_windows(episodes, layout.history + 1), unit * task.frame.scale
-    drifting = replace(model, drift=drift_of(model, transitions, drift, physical))
+    transitions = some_windows(episodes, layout.span + 1)
+    drifting = replace(model, drift=drift_of(model, transitions, drift, unit * task.frame.scale))
     starts: Any = task.frame.physical(simulator.starts.state) if simulator.starts else []
     seen = np.vstack([*(one.states for one in episodes), *starts])
     reach = CAP_RANGES * np.ptp(seen, axis=0)
@@ -107,7 +114,7 @@ def cautious(
     free[(task.limits(True).widths < 0).astype(int), list(task.limits(True).columns)] = True
     return replace(
         simulator,
-        model=cast(drifting.rescaled(task.frame), np.float32),
+        model=cast(in_the_loop(drifting, episodes).rescaled(task.frame), np.float32),
         caps=_with_own_caps(task, np.where(free, [[-np.inf], [np.inf]], caps)),
         cost=UncertaintyPenalty(*cast((np.float64(penalty), unit), np.float32))
         if penalty
@@ -118,12 +125,16 @@ def cautious(
 def stressed(task: BoundTask, simulator: Simulator, starts: Windows | None) -> Simulator:
     """Harder than the task asks: set points change on the way, and each episode has a steady
     error. It is the actuators', given `starts` from a rig's logs, and otherwise the states'."""
-    drifting: Any = simulator.model
     if starts is None:
+        drifting: Any = simulator.model
         push = cast(PUSH * np.asarray(drifting.drift.deviation), np.float32)
         return replace(simulator, stress=Stress(SET_POINT_CHANGES, push=push))
     error = cast(ACTUATOR_ERROR * np.ptp(task.bounds, axis=0), np.float32)
-    return replace(simulator, starts=_window(task, starts), stress=Stress(SET_POINT_CHANGES, error))
+    return replace(
+        simulator,
+        starts=_estimates(task, simulator.model, starts),
+        stress=Stress(SET_POINT_CHANGES, error),
+    )
 
 
 def exploring(
@@ -179,8 +190,15 @@ def rollouts_of(
     return Rollouts(states, actions, rewards, margins, targets, alive)
 
 
-def _window(task: BoundTask, starts: Windows) -> Window:
-    return Window(*cast((task.frame.scaled(starts.states), starts.actions), np.float32))
+def _estimates(task: BoundTask, model: Model, starts: Windows) -> Window:
+    with jax.enable_x64(True):  # a filter's variances are small differences
+        past = Window(*jax.device_put((task.frame.scaled(starts.states), starts.actions)))
+        return cast(_estimate(cast(model, np.float64), past), np.float32)
+
+
+@eqx.filter_jit
+def _estimate(model: Model, past: Window) -> Window:
+    return model.estimate(past)
 
 
 def _with_own_caps(task: BoundTask, caps: Float[np.ndarray, "2 state"]) -> Float[Array, "2 state"]:

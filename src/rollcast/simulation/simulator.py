@@ -15,7 +15,7 @@ from rollcast.simulation import agent
 from rollcast.tasks.goal import spread_out
 from rollcast.tasks.objective import Objective, Softness, Tally, Terms
 
-Through = Callable[[Float[Array, "batch state"]], Float[Array, "batch state"]]
+Through = Callable[[Float[Array, "batch _"]], Float[Array, "batch _"]]
 
 
 class Stress(eqx.Module):
@@ -61,7 +61,7 @@ class Simulator(eqx.Module):
 
     model: Model
     objective: Objective
-    starts: Window | None  # equally likely
+    starts: Window | None  # the model's estimates, equally likely
     bounds: Float[Array, "2 action"]
     horizon: int = eqx.field(static=True)
     noise: Noise = eqx.field(static=True)
@@ -93,7 +93,7 @@ class Simulator(eqx.Module):
             if (deviation := getattr(stress, name)) is not None:
                 normal = jax.random.normal(own, (count, len(deviation)), dtype)
                 draws = draws._replace(**{name: deviation * normal})
-        first = jnp.int32(0)
+        first, window = jnp.int32(0), draws.system.start(window)
         tally = self.objective.init(
             window.state, self.bounds[0], draws.set_point(first), first, softness
         )
@@ -112,11 +112,15 @@ class Simulator(eqx.Module):
         """`through` shapes the gradient at the new state. `ending` is as for `Objective.step`."""
         window, tally = state
         action = actuate(action + draws.actuator_error, self.bounds)
-        after = draws.system.step(window, action, white) + draws.push
+        after, hidden = draws.system.step(window, action, white)
+        after += draws.push
         if self.caps is not None:
             # The gradient passes a cap, or a policy that ran into one would never come back.
             after += jax.lax.stop_gradient(jnp.clip(after, *self.caps) - after)
-        after = through(after)
+        if hidden is None:
+            after = through(after)
+        else:
+            after, hidden = jnp.split(through(jnp.hstack([after, hidden])), [after.shape[1]], 1)
         if self.freezes and self.objective.can_end:
             after = jnp.where(tally.is_over[:, None], window.state, after)
         cost = 0.0 if self.cost is None else self.cost(self.model, window, action)
@@ -124,7 +128,7 @@ class Simulator(eqx.Module):
         tally, terms = self.objective.step(
             tally, window.state, action, after, set_point, softness, cost=cost, **ending
         )
-        return State(window.push(action, after), tally), terms
+        return State(window.push(action, after, hidden), tally), terms
 
     def play(
         self,
@@ -144,6 +148,7 @@ class Simulator(eqx.Module):
             lambda leaf: jnp.repeat(leaf[None], count, axis=0), (start, actions, set_point)
         )
         system = self.model.draw(draw_key, count, self.noise)
+        start = system.start(start)
         draws = Draws(system, None if held is None else jnp.stack([held, held]))
         tally = self.objective.init(start.state, last_action, held, step, softness, before)
 

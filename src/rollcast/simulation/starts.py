@@ -1,6 +1,7 @@
 """Where episodes in a model begin."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -8,9 +9,9 @@ from jaxtyping import Float
 
 from rollcast.core.errors import RollcastError
 from rollcast.data.episode import Episode
-from rollcast.data.windows import Windows, cut_windows, evenly
+from rollcast.data.windows import Windows, cut_windows, evenly, some_windows, thinned
 from rollcast.models.calibration.replays import one_step_residuals
-from rollcast.models.dynamics import Dynamics
+from rollcast.models.learned import Learned
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.scoring import episode_rewards
@@ -22,7 +23,7 @@ AT_REST = 2.5  # the RMS error, in standard deviations, with which a log may hav
 
 def starts_of(
     task: BoundTask,
-    dynamics: Dynamics,
+    dynamics: Learned,
     resets: Float[np.ndarray, "rows state"] | None,
     episodes: Sequence[Episode],
 ) -> Windows:
@@ -30,7 +31,9 @@ def starts_of(
     if task.written.start:
         starts = within_start(task, episodes)
     else:
-        starts = _beginnings(task, dynamics, episodes) if resets is None else resting(task, resets)
+        starts = (
+            _beginnings(task, dynamics, episodes) if resets is None else just_begun(task, resets)
+        )
     inside = task.within_limits(starts.states[:, -1])
     if not inside.any():
         raise RollcastError(
@@ -42,7 +45,7 @@ def starts_of(
 
 def with_any_moment(task: BoundTask, starts: Windows, episodes: Sequence[Episode]) -> Windows:
     """Half are from all through the logs: a rig is not always switched on as it was then."""
-    moments = cut_windows(episodes, task.layout.history)
+    moments = some_windows(episodes, task.layout.history)
     return _half_each(starts, moments[task.within_limits(moments.states[:, -1])], STARTS)
 
 
@@ -76,6 +79,15 @@ def _half_each(starts: Windows, others: Windows, count: int) -> Windows:
     return Windows(states, np.concatenate([half.actions for half in halves]), np.arange(count))
 
 
+def just_begun(task: BoundTask, states: Float[np.ndarray, "rows state"]) -> Windows:
+    """An estimator needs no past, and is told of none. A window is filled as if at rest."""
+    starts = resting(task, states)
+    if not task.layout.order:
+        return starts
+    starts.states[:, :-1] = np.nan
+    return replace(starts, actions=np.nan * starts.actions)
+
+
 def resting(task: BoundTask, states: Float[np.ndarray, "rows state"]) -> Windows:
     """Starts whose history is their own state, under the action nearest to none."""
     history, idle = task.layout.history, np.clip(0, *task.bounds)
@@ -89,7 +101,7 @@ def within_start(
     otherwise: Float[np.ndarray, "_ state"] | None = None,
 ) -> Windows:
     """If no episode has been there yet, the states `otherwise` are moved there."""
-    moments, ranges = cut_windows(episodes, task.layout.history), task.table("start")
+    moments, ranges = some_windows(episodes, task.layout.history), task.table("start")
     for column, (low, high) in ranges.items():
         values = moments.states[:, -1, column]
         if moments := moments[(low <= values) & (values <= high)]:
@@ -104,18 +116,20 @@ def within_start(
     return moments
 
 
-def _beginnings(task: BoundTask, dynamics: Dynamics, episodes: Sequence[Episode]) -> Windows:
+def _beginnings(task: BoundTask, dynamics: Learned, episodes: Sequence[Episode]) -> Windows:
     """A log's first row, if the system seems to have rested there; else its first whole history.
 
     The latter comes a few steps in, with the log's own first actions already at work.
     """
     history = task.layout.history
-    windows = cut_windows(episodes, history)
-    run = np.cumsum([not episode.continues for episode in episodes])
-    logged = windows[np.unique(run[windows.episode], return_index=True)[1]]
-    if not history:
+    long_enough = [one for one in episodes if len(one) >= history]
+    run = np.cumsum([not episode.continues for episode in long_enough])
+    firsts = [long_enough[index] for index in np.unique(run, return_index=True)[1]]
+    heads = [Episode(one.states[: history + 1], one.actions[:history]) for one in firsts]
+    logged = cut_windows(heads, history)
+    if not history or dynamics.layout.disturbances:  # with those, nothing rests
         return logged
-    logged = evenly(logged, STARTS)
+    logged = thinned(logged, STARTS // (1 + history // 8))
     rest = resting(task, logged.states[:, 0])
     states = np.concatenate([rest.states, logged.states[:, 1:]], axis=1)
     actions = np.concatenate([rest.actions, logged.actions], axis=1)

@@ -62,7 +62,7 @@ class BoundTask:
     @property
     def lags(self) -> int:
         """The earlier steps that a policy should see."""
-        return max(self.layout.history, any(self.written.rate_costs.values()))
+        return max(self.layout.span + 2 * self.layout.order, any(self.written.rate_costs.values()))
 
     def table(self, title: str) -> dict[int, tuple[float, float]]:
         """One of the task's tables of ranges, by the states' positions."""
@@ -86,6 +86,11 @@ class BoundTask:
 
     def with_history(self, history: int) -> "BoundTask":
         return replace(self, layout=replace(self.layout, history=history))
+
+    def on(self, model: Layout) -> "BoundTask":
+        """With all that a model remembers of the past."""
+        past = {name: getattr(model, name) for name in ("history", "delays", "order")}
+        return replace(self, layout=replace(self.layout, **past))
 
 
 def spec_of_rig(task: Task) -> SystemSpec:

@@ -91,11 +91,14 @@ def obstacle(settings: LearnSettings, task: BoundTask, propagation: str) -> str 
 def train_settings(task: BoundTask, noise: Noise, given: Mapping[str, Any]) -> TrainSettings:
     """`noise` is the model's own."""
     layout, paper = task.layout, given.get("preset") == "paper"
-    values = task.horizon * (layout.history + 1) * (layout.n_state + layout.n_action)
+    values = task.horizon * (layout.span + 1) * (layout.n_state + layout.n_action)
     implied: dict[str, Any] = {"noise": noise, "time_input": task.depends_on_time}
     implied["episodes"] = int(np.clip(MAX_PREDICTED_VALUES // values, 20, 1000))  # as many as fit
     if given.get("controller", "mpc" * bool(layout.choices)) == "mpc":
         implied |= {"controller": "mpc", "episodes": 40, "particles": 5}
+        implied["lookahead"] = TrainSettings.model_fields["lookahead"].default + max(
+            layout.delays, default=0
+        )
     elif paper:
         epochs = task.written.paper.get("epochs", PAPER_SAC["epochs"])
         implied |= PAPER_SAC | {"algorithm": "sac", "epochs": epochs}

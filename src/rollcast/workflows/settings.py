@@ -120,7 +120,9 @@ class TrainSettings(ControlSettings):
     units: Size = setting(32, "", "32; 64 for sac", TRAINED)
     memory: Size = setting(16, "", "16; 32 for sac", "recurrent")
     particles: Size = setting(20, "", "20; 5 for mpc", "gradient, mpc")
-    lookahead: Lookahead = setting(20, "Steps in a plan; it should outlast the lag", of="mpc")
+    lookahead: Lookahead = setting(
+        20, "Steps in a plan; it should outlast the lag", "20, and the dead time", "mpc"
+    )
     batch: Size = setting(16, "Sequences in an update", of="sac")
     lookback: Size = setting(16, "Steps in a sequence", of="sac")
     gather: Count = setting(2000, "New model steps in an epoch", of="sac")

@@ -85,7 +85,7 @@ def open_arrays(given: Mapping[Any, Any], spec: LogSpec, name: str) -> Source:
             f"column; it has {listing(list(arrays)) or 'nothing'}"
         )
     used = {key: len(columns[key]) for key in columns if any(matches(n, [key]) for n in spec.names)}
-    signals = {key: n for key, n in used.items() if any(matches(a, [key]) for a in spec.action)}
+    signals = {key: n for key, n in used.items() if any(matches(a, [key]) for a in spec.inputs)}
     longest = max(used.values(), default=0)
     if any(length < longest - (key in signals) for key, length in used.items()):
         lengths = listing([f"{key}: {length}" for key, length in used.items()])
@@ -184,13 +184,18 @@ def _pick(
 ) -> tuple[Layout, list[int], list[int], list[str]]:
     header, states, state_names = _select(arrays, key, "state", spec.state, MAX_STATES, name)
     labels, actions, action_names = _select(
-        arrays, "actions", "action", spec.action, MAX_ACTIONS, name
+        arrays, "actions", "action", spec.inputs, MAX_ACTIONS, name
     )
     if both := set(state_names) & set(action_names):
         raise RollcastError(f"{name}: '{min(both)}' names both a state and an action")
     stored = [find_column(n, header, "angle", name) for n in _names(arrays, "angle_names")]
     angles = {states.index(position) for position in stored if position in states}
-    layout = Layout(state_names, action_names, tuple(sorted(angles)), spec.history)
+    measured = len(spec.disturbance)
+    if measured and not spec.action and len(labels) > measured:
+        raise RollcastError(f"{name}: with --disturbance, name the other inputs with --action")
+    layout = Layout(
+        state_names, action_names, tuple(sorted(angles)), spec.history, disturbances=measured
+    )
     return layout, states, actions, [header[i] for i in states] + [labels[i] for i in actions]
 
 

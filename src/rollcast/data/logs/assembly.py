@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from rollcast.data.false_readings import without_false_readings
 from rollcast.data.logs.sources import LogSources, read_sources
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Heading, Table
@@ -21,6 +22,7 @@ class Known:
 
     sample_time: float | None
     headings: Mapping[int, Heading]
+    history: int = 0
 
 
 def assemble(
@@ -37,6 +39,7 @@ def assemble(
         groups.append(partial)
     plan_step = ((known and known.sample_time) or np.nan) if is_plan else None
     tables = merge_overlapping([on_one_clock(group, plan_step) for group in groups])
+    tables = [without_false_readings(table) for table in tables]
     notes = [tables[0].notes for tables in sources]
     return [_shifted(table, spec.action_shift) for table in tables], headings, notes
 

@@ -75,7 +75,7 @@ def _as_sheet(frame: pd.DataFrame, spec: LogSpec, name: str) -> Sheet:
 
 def tabulate(sheet: Sheet, spec: LogSpec) -> list[Table]:
     name, header = sheet.name, sheet.header
-    if not spec.state or not spec.action:
+    if not spec.state:
         raise RollcastError(
             f"{name}: say which columns to use, with --state and --action; {offer(header)}"
         )
@@ -115,7 +115,9 @@ def tabulate(sheet: Sheet, spec: LogSpec) -> list[Table]:
     ids, order = identify_episodes(named["episode"]) if spec.episode else (None, everywhere)
     blank = Table(
         **vars(rows),
-        layout=Layout(spec.state, spec.action, history=spec.history),
+        layout=Layout(
+            spec.state, spec.inputs, history=spec.history, disturbances=len(spec.disturbance)
+        ),
         columns=(),
         signals=np.empty((len(rows), 0)),
         header=header,

@@ -16,14 +16,14 @@ from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.stamps import DAY_FIRST
 from rollcast.data.logs.table import Table
 from rollcast.data.timing.breaks import Breaks, find_breaks
-from rollcast.data.timing.clock import check_sample_time
+from rollcast.data.timing.clock import MAX_GAP, check_sample_time
 from rollcast.data.timing.regrid import DIGITS, SLACK, actions_over, positions, states_at
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    states: Float[np.ndarray, "history_and_now state"]
-    actions: Float[np.ndarray, "history_and_horizon action"]
+    states: Float[np.ndarray, "past_and_now state"]  # NaN is no reading
+    actions: Float[np.ndarray, "past_and_horizon action"]
     start_row: int  # of the latest state used
     times: pd.Index | None  # numbers; dates, in their own zone, for a column of dates
     layout: Layout
@@ -36,7 +36,7 @@ def read_plan(
     known: Known | None = None,
     start: int | None = None,
 ) -> Plan:
-    """Start at the row `start`, or where states end and actions go on, or as early as possible."""
+    """Start at the row `start`, or where states end and actions go on, or after enough past."""
     if horizon < 1:
         raise RollcastError(f"--horizon must be at least 1, not {horizon}")
     try:
@@ -54,7 +54,7 @@ def read_plan(
         warn(str(note))
     if not breaks.observed.any():
         why = f" ({breaks.explain(0)})" if len(table) else ""
-        raise RollcastError(f"{table.name} has no complete row to start from{why}")
+        raise RollcastError(f"{table.name} has no reading to start from{why}")
 
     # A row's action lasts until the next row. Where none follows, it lasts as long as is usual.
     spans = breaks.clock.spans
@@ -63,36 +63,37 @@ def read_plan(
         timed = timed & np.isfinite(np.diff(table.times))
     usual = float(np.median(spans[timed])) if spec.resample and timed.any() else 1.0
     axis = positions(np.append(np.where(timed, spans, usual), usual))
-    oldest = _run_starts(breaks.transitions)
-    planned = breaks.in_time & breaks.acted[:-1] & breaks.acted[1:]
+    oldest, acted = _run_starts(breaks.transitions), ~np.isnan(table.actions).any(axis=1)
+    planned = breaks.in_time & acted[:-1] & acted[1:]
     newest = len(table) - 1 - _run_starts(planned[::-1])[::-1]
     behind = axis[:-1] - axis[oldest] + SLACK
-    ahead = np.where(breaks.acted, axis[newest + 1] - axis[:-1], 0) + SLACK
-    has_past = breaks.observed & (behind >= spec.history * spec.stride)
+    ahead = np.where(acted, axis[newest + 1] - axis[:-1], 0) + SLACK
+    if not table.layout.n_action:  # there is nothing to plan
+        ahead[:], axis[-1], newest[:] = np.inf, axis[-1] + horizon * spec.stride, len(table) - 1
+    has_past = breaks.observed & (
+        behind >= (known.history if known else spec.history) * spec.stride
+    )
     has_future = ahead >= horizon * spec.stride
 
     def rows_in(steps: int) -> int:
         return math.ceil(steps * spec.stride / usual - SLACK)
 
-    row = _choose_start(breaks, has_past, has_future, start, spec.action_shift)
-    if not has_past[row]:
-        raise RollcastError(
-            f"{table.place(row)}: the forecast needs {rows_in(spec.history)} "
-            f"unbroken rows of states and actions before this one (history {spec.history}, "
-            f"stride {spec.stride}), but there are {row - oldest[row]}"
-        )
+    row = _choose_start(
+        breaks, has_past, has_future, start, spec.action_shift, horizon * spec.stride
+    )
     if not has_future[row]:
         raise RollcastError(
             f"{table.place(row)}: a horizon of {horizon} needs actions in "
             f"{rows_in(horizon)} unbroken rows from this one on "
-            f"(stride {spec.stride}), but there are {(newest[row] + 1 - row) * breaks.acted[row]}; "
+            f"(stride {spec.stride}), but there are {(newest[row] + 1 - row) * acted[row]}; "
             "plan more, or shorten --horizon"
         )
-    grid = (axis[row] + spec.stride * np.arange(-spec.history, horizon + 1)).round(DIGITS)
+    steps = int(behind[row] // spec.stride)
+    grid = (axis[row] + spec.stride * np.arange(-steps, horizon + 1)).round(DIGITS)
     grid = grid.clip(axis[oldest[row]], axis[newest[row] + 1])
     past = slice(oldest[row], row + 1)
     return Plan(
-        states_at(table.states[past], axis[past], grid[: spec.history + 1], table.layout.turns),
+        states_at(table.states[past], axis[past], grid[: steps + 1], table.layout.turns),
         actions_over(table.actions, axis, grid),
         int(table.rows[row]),
         _forecast_times(table, row, breaks.clock.sample_time or sample_time, spec.stride, horizon),
@@ -111,6 +112,7 @@ def _choose_start(
     has_future: Bool[np.ndarray, " rows"],
     start: int | None,
     shift: int = 0,
+    reach: int = 0,
 ) -> int:
     table = breaks.table
     if start is not None:
@@ -122,13 +124,27 @@ def _choose_start(
         if not breaks.observed[row]:
             raise RollcastError(f"{breaks.explain(row)}, so the forecast cannot start there")
         return row
-    stated = ~np.isnan(table.states).any(axis=1)
-    latest = int(np.flatnonzero(stated)[-1])
-    if breaks.acted[latest + (not shift) :].any():
+    latest = int(np.flatnonzero(~np.isnan(table.states).all(axis=1))[-1])
+    _refuse_planned_states(table, latest, min(reach, MAX_GAP))
+    if not table.layout.n_action or breaks.acted[latest + (not shift) :].any():
         return _choose_start(breaks, has_past, has_future, int(table.rows[latest]))
-    # Failing a row that has both, the one that comes nearest explains what is lacking.
-    candidates = (has_past & has_future, has_past)
-    return next((int(rows.argmax()) for rows in candidates if rows.any()), latest)
+    if (has_past & has_future).any():
+        return int((has_past & has_future).argmax())
+    # With as much past as there is room for. Failing that, the first row explains what is lacking.
+    possible = np.flatnonzero(breaks.observed & has_future)
+    return int(possible[-1] if len(possible) else breaks.observed.argmax())
+
+
+def _refuse_planned_states(table: Table, latest: int, rows: int) -> None:
+    """A state that goes on long after another has stopped is being planned, not read."""
+    names, read = table.layout.state_names, ~np.isnan(table.states[: latest + 1])
+    for name, own in zip(names, map(np.flatnonzero, read.T), strict=True):
+        if len(own) and latest - own[-1] >= max(rows, 2 * np.diff(own).max(initial=0)):
+            raise RollcastError(
+                f"{table.place(own[-1])}: '{name}' ends here, but '{names[read[-1].argmax()]}' "
+                "goes on. A state is forecast, so its planned values would be dropped: fit it as "
+                "a --disturbance. If they are readings, give --start"
+            )
 
 
 def _forecast_times(

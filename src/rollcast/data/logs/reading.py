@@ -76,6 +76,21 @@ def read_logs(logs: LogSources, spec: LogSpec, known: Known | None = None) -> Lo
         raise RollcastError(
             f"no transition in {subject}: {_need(spec)}" + (splits and f" ({splits})")
         )
+    layout = tables[0].layout
+    for column, name in (
+        enumerate(layout.state_names + layout.action_names) if known is None else ()
+    ):
+        parts = (
+            one.states[:, column]
+            if column < layout.n_state
+            else one.actions[:, column - layout.n_state]
+            for one in episodes
+        )
+        if all(np.isnan(part).all() for part in parts):
+            raise RollcastError(
+                f"'{name}' has no value at any step"
+                + "; choose a --stride that meets its rows" * (spec.stride > 1)
+            )
     notes = [note for notebook in notebooks for note in notebook]
     for what, count in Counter(note.what for note in notes if note.warns).items():
         others = f"; likewise in {count - 1} more" if count > 1 else ""
@@ -96,9 +111,15 @@ def read_logs(logs: LogSources, spec: LogSpec, known: Known | None = None) -> Lo
 
 def _note_breaks(breaks: Breaks, faults: Int[np.ndarray, " faults"], spec: LogSpec) -> None:
     table, linked = breaks.table, breaks.transitions
-    table.note(faults, "the episode is split here, at an empty cell or a jump in time")
+    table.note(faults, "the episode is split here, at a lack of actions or a jump in time")
     alone = ~(np.append(linked, False) | np.append(False, linked))[: len(table)]
     table.note(alone, "passed over: incomplete, or part of no transition")
+    layout, goes_on = table.layout, np.append(linked, False)[: len(table)]
+    for column, name in enumerate(layout.state_names + layout.action_names):
+        empty = np.isnan(table.signals[:, column]) & (
+            ~alone if column < layout.n_state else goes_on
+        )
+        table.note(empty, f"'{name}' has no {'reading' if column < layout.n_state else 'value'}")
     if spec.resample is None:
         skipped = np.flatnonzero(linked & (breaks.clock.spans > 1.5))
         table.note(skipped, "samples were skipped after this, and are interpolated")

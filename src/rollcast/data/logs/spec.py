@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import combinations
 from numbers import Integral
 from typing import Annotated, Any
 
@@ -47,6 +48,7 @@ class LogSpec(Settings):
         (), "The states' columns, as a,b: by name or zero-based position", "in arrays, all"
     )
     action: Columns = setting((), "The actions' columns, likewise", "in arrays, all")
+    disturbance: Columns = setting((), "Columns that are measured and not chosen, such as weather")
     time: Column = setting(
         None,
         "A column of numbers in any unit, or of dates, clock times or durations, read as seconds",
@@ -65,7 +67,11 @@ class LogSpec(Settings):
         le=MAX_ROWS,
     )
     history: Whole = setting(
-        0, "Earlier steps in the model's input, up to 64", ge=0, le=MAX_HISTORY
+        0,
+        "Earlier steps in a lag model's input, up to 64",
+        "found by auto; otherwise 0",
+        ge=0,
+        le=MAX_HISTORY,
     )
     resample: Annotated[float, Number] | None = setting(
         None, "First bring every log to this sample time, in the time column's unit", gt=0
@@ -90,15 +96,17 @@ class LogSpec(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "LogSpec":
-        for role, limit in (("state", MAX_STATES), ("action", MAX_ACTIONS), ("angle", MAX_STATES)):
+        limits = {"state": MAX_STATES, "action": MAX_ACTIONS, "disturbance": MAX_ACTIONS}
+        for role, limit in (limits | {"angle": MAX_STATES}).items():
             names = getattr(self, role)
             if len(names) > limit:
                 raise ValueError(f"--{role} has {len(names)} columns; the limit is {limit}")
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"--{role} names '{twice[0]}' twice")
         # Positions may coincide: states and actions can be separate arrays.
-        if both := [name for name in self.state if name in self.action and not name.isdecimal()]:
-            raise ValueError(f"'{both[0]}' is given as both --state and --action")
+        for (role, name), (other, same) in combinations(self.signals, 2):
+            if name == same and not name.isdecimal():
+                raise ValueError(f"'{name}' is given as both --{role} and --{other}")
         if self.resample is not None and self.time is None:
             raise ValueError("--resample needs --time, the column of time stamps")
         if (self.tag or self.value) and not (self.tag and self.value and self.time):
@@ -107,8 +115,13 @@ class LogSpec(Settings):
 
     @property
     def signals(self) -> list[tuple[str, str]]:
-        """The role and name of each state, then of each action."""
-        return [(role, name) for role in ("state", "action") for name in getattr(self, role)]
+        """The role and name of each state, then of each input."""
+        roles = ("state", "action", "disturbance")
+        return [(role, name) for role in roles for name in getattr(self, role)]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.action + self.disturbance
 
     @property
     def extras(self) -> dict[str, str]:
@@ -118,4 +131,4 @@ class LogSpec(Settings):
 
     @property
     def names(self) -> list[str]:
-        return [*self.state, *self.action, *self.extras.values()]
+        return [*self.state, *self.inputs, *self.extras.values()]

@@ -19,7 +19,7 @@ def agreed_headings(
 ) -> dict[int, Heading]:
     """Each column's fullest heading. `fitted` are those of a saved model's own logs."""
     known = {column: ("the model's logs", one) for column, one in fitted.items()}
-    given = (*spec.state, *spec.action, spec.time or "")
+    given = (*spec.state, *spec.inputs, spec.time or "")
     for table in tables:
         for column, own in table.headings.items():
             log, other = known.setdefault(column, (table.name, own))

@@ -1,4 +1,4 @@
-"""Signals that have their own clocks, brought to one: the slowest state's."""
+"""Signals that have their own clocks, brought to one: the fastest state's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,19 +18,20 @@ from rollcast.data.timing.regrid import actions_over, states_at
 Values = Float[np.ndarray, " _"]
 
 _SAME_MOMENT = 0.25  # of a step: signals that are sampled together are stamped one after another
+_SLOWER = 1.5  # times the step, from which a state is not interpolated
 
 
 def on_one_clock(tables: Sequence[Table], plan_step: float | None = None) -> Table:
     """`tables` hold all the signals between them. A plan's clock goes on as far as its actions."""
     table = tables[0]
     if len(tables) == 1 and not table.lacks:
+        table = _with_stamps_filled(table)
         if not (sparse := _sparse(table)):
             return in_order(table)
-        stated = ~np.isnan(table.states).all(axis=1)
-        between = np.maximum.accumulate(stated[::-1])[::-1] & ~stated
-        n_state = table.layout.n_state
-        if table.times is None or not (min(sparse) < n_state or between.any()):
-            return _with_actions_held(in_order(table), [c for c in sparse if c >= n_state])
+        if table.times is None or _has_a_row_a_sample(table):
+            return _with_actions_held(
+                in_order(table), [c for c in sparse if c >= table.layout.n_state]
+            )
     if len({any(note.what == SUMMER_TIME for note in one.notes) for one in tables}) > 1:
         raise RollcastError(
             "the logs to be joined pass a change to or from summer time, which not all of them "
@@ -38,12 +39,15 @@ def on_one_clock(tables: Sequence[Table], plan_step: float | None = None) -> Tab
         )
     layout, names = table.layout, table.layout.state_names + table.layout.action_names
     signals = [_signal(tables, column) for column in range(len(names))]
-    clock = max(signals[: layout.n_state], key=lambda one: np.nan_to_num(usual_step(one.steps())))
+    clock = min(
+        signals[: layout.n_state],
+        key=lambda one: np.nan_to_num(usual_step(one.steps()), nan=np.inf),
+    )
     signals = [one.on_clock_of(clock) for one in signals]
     step = usual_step(clock.steps())
     if plan_step is not None:
         step = plan_step if np.isnan(step) else step
-        end = min(np.asarray(one.times)[-1] for one in signals[layout.n_state :])
+        end = min(np.asarray(one.times)[-1] for one in signals[layout.n_state :] or [clock])
         planned = _until(clock, end, step)
     grid = clock if plan_step is None else planned
     values = np.full((len(grid), len(names)), np.nan)
@@ -54,10 +58,29 @@ def on_one_clock(tables: Sequence[Table], plan_step: float | None = None) -> Tab
                 part = signal.take(own[episode])
                 values[rows, column] = _sampled(part, np.asarray(grid.times)[rows], step)
         if not np.array_equal(np.asarray(signal.times), np.asarray(clock.times)):
-            how = "interpolated at" if column < layout.n_state else "held between"
+            how = "read at" if column < layout.n_state else "held between"
             joined = f"'{names[column]}' is {how} the times of '{names[clock.columns[0]]}'"
             signal.note(slice(None), f"joined by time: {joined}", warns=True)
     return replace(grid, columns=tuple(range(len(names))), signals=values, lacks=None)
+
+
+def _with_stamps_filled(table: Table) -> Table:
+    """An empty stamp between two that leave just room for it is no break."""
+    if table.times is None or not (empty := np.isnan(table.times)).any() or empty.all():
+        return table
+    rows, step = np.flatnonzero(~empty), usual_step(table.steps())
+    fits = np.abs(np.diff(table.times[rows]) - np.diff(rows) * step) < _SAME_MOMENT * abs(step)
+    filled = empty & np.r_[False, fits, False][np.searchsorted(rows, np.arange(len(table)))]
+    table.note(filled, "the time is empty, and is taken from the rows beside it")
+    between = np.interp(np.arange(len(table)), rows, table.times[rows])
+    return replace(table, times=np.where(filled, between, table.times))
+
+
+def _has_a_row_a_sample(table: Table) -> bool:
+    """Some signal is in nearly every row, and others have added none of their own."""
+    steps = np.abs(table.steps())
+    even = np.mean(steps < 0.5 * usual_step(steps)) < 0.05
+    return bool(even and np.mean(~np.isnan(table.signals), axis=0).max() > 0.8)
 
 
 def _sparse(table: Table) -> list[int]:
@@ -133,6 +156,10 @@ def _sampled(signal: Table, grid: Values, step: float) -> Values:
     near = np.abs(nearest - times) <= _SAME_MOMENT * np.nan_to_num(np.fmin(step, own_step))
     times = np.where(near, nearest, times)
     result, known = np.full(len(grid), np.nan), grid >= times[0]
+    if column < signal.layout.n_state and own_step > _SLOWER * step:  # it has no reading between
+        close = np.abs(nearest - times) <= step / 2
+        result[np.searchsorted(grid, nearest[close])] = signal.signals[close, 0]
+        return result
     if column < signal.layout.n_state:
         after = np.searchsorted(times, grid).clip(max=len(times) - 1)
         unbroken = times[after] - times[after - 1] <= (MAX_GAP + 0.25) * own_step

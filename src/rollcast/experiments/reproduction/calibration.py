@@ -48,12 +48,15 @@ def replaying(cell: Cell, scratch: Path) -> Tables:
     """The published networks are scored under both noises, and with each count of members."""
     name, given = str(cell.task), dict(cell.settings)
     dataset, most = given.pop("dataset"), given.pop("windows")
-    settings, tests = FitSettings(seed=cell.seed, **given), held_out_sets(name, dataset)
+    settings, tests = (
+        FitSettings.of({"seed": cell.seed, "model": "ensemble"} | given),
+        held_out_sets(name, dataset),
+    )
     data = {split: episodes_of(name, one, cell.seed) for split, one in tests.items()}
     windows = {split: _windows(episodes, most) for split, episodes in data.items()}
     training, rows = episodes_of(name, dataset, cell.seed), []
     with jax.enable_x64(True):
-        dynamics = fit_model(true_task(name).layout, training, settings).dynamics
+        dynamics: Any = fit_model(true_task(name).layout, training, settings).dynamics
         published = settings.preset == "paper"
         sizes: list[Any] = list(range(1, settings.members + 1)) if published else [None]
         for split, size, noise in product(data, sizes, get_args(Noise)):

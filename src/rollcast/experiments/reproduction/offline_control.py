@@ -52,7 +52,8 @@ def cells(budget: str, first: int) -> list[Cell]:
 
 
 def controlling(cell: Cell, scratch: Path) -> Tables:
-    rows = training(cell, scratch)["results"]
+    of_the_paper = replace(cell, settings={"fit.model": "ensemble", **cell.settings})
+    rows = training(of_the_paper, scratch)["results"]
     kept = ["epoch", "saved", "predicted_return", "real_return", "real_ended", "normalised"]
     tables = {"results": rows[kept].round(2)}
     if (cell.task, cell.settings["dataset"]) == PICTURED and cell.settings["penalty"] == PENALTY:

@@ -3,12 +3,11 @@
 from abc import abstractmethod
 from typing import Self
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollcast.core.protocols import Window
+from rollcast.core.protocols import Model, System, Window
 from rollcast.core.scaling import Frame
 from rollcast.core.settings import Noise
 from rollcast.core.trees import cast
@@ -16,7 +15,7 @@ from rollcast.core.trees import cast
 Columns = list[Float[Array, " batch"]]
 
 
-class Equations(eqx.Module):
+class Equations(System, Model):
     """A System, and a Model whose every draw is that system."""
 
     @abstractmethod
@@ -31,8 +30,8 @@ class Equations(eqx.Module):
         window: Window,
         action: Float[Array, "batch action"],
         white: Float[Array, "batch state"],
-    ) -> Float[Array, "batch state"]:
-        return self.predict(window, action)
+    ) -> tuple[Float[Array, "batch state"], None]:
+        return self.predict(window, action), None
 
     def predict(
         self, window: Window, action: Float[Array, "batch action"]

@@ -13,6 +13,7 @@ from rollcast.models.linear import least_squares, whitening
 
 LOSS = 1.05  # times the linear model's RMSE
 OUTSIDE_SHARE = 0.2
+WORTHLESS = 0.1  # the share of a signal's variance that is explained
 MORE_HISTORY = (1, 2, 4)
 EXPLAINED = 0.15  # of a residual's variance
 NEGLIGIBLE = 0.02  # a residual's size, as a share of the change's
@@ -30,6 +31,20 @@ def on_accuracy(
     ]
     message = f"on {data} a linear model has a lower RMSE for {', '.join(losses)}"
     return [f"{message}; consider --model linear"] if losses else []
+
+
+def on_worth(assessment: Assessment) -> list[str]:
+    """Said first: wide enough intervals hold round any forecast."""
+    names = [name for name, share in assessment.explained.items() if share < WORTHLESS]
+    if not names:
+        return []
+    useful = [
+        np.argmax(np.less(assessment.by_step["explained"][name], WORTHLESS)) for name in names
+    ]
+    reach = f"beyond step {min(useful)}" if min(useful) else "at any step"
+    return [
+        f"this model forecasts {', '.join(names)} no better than the signal's mean does, {reach}"
+    ]
 
 
 def on_coverage(assessment: Assessment) -> str:
@@ -65,6 +80,8 @@ def on_history(residuals: Residuals, parts: Sequence[Windows]) -> list[str]:
     x, changes = (np.concatenate(column) for column in zip(*pairs, strict=True))
     rows = np.flatnonzero(np.convolve(residuals.follows, np.ones(reach))[: len(x)] == reach)
     if len(rows) < 10 * (x.shape[1] + layout.n_state + layout.n_action):
+        return []
+    if np.isnan(x).any() or np.isnan(changes).any():
         return []
     errors = residuals.errors[rows]
     matters: Bool[np.ndarray, " state"] = errors.std(axis=0) > NEGLIGIBLE * changes.std(axis=0)

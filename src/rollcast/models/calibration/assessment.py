@@ -15,8 +15,8 @@ from rollcast.models.calibration.metrics import (
     successive_correlation,
 )
 from rollcast.models.calibration.replays import Replays, one_step_residuals
-from rollcast.models.dynamics import Dynamics
 from rollcast.models.features import largest_by_name
+from rollcast.models.learned import Learned
 
 TRUSTED_COVERAGE = 0.8  # of the 90% interval, less two standard errors
 
@@ -55,16 +55,17 @@ class Assessment(Calibration):
     by_step: dict[str, ByStep]
     residual_correlation: ByState
     outside: Outside
+    explained: dict[str, float] = {}
 
 
 class Residuals:
     """One-step errors and novelty, each transition under a model that was not fitted to it."""
 
-    def __init__(self, pairs: Sequence[tuple[Dynamics, Windows]]) -> None:
+    def __init__(self, pairs: Sequence[tuple[Learned, Windows]]) -> None:
         errors, deviations, novelty, excess, follows = [], [], [], [], []
         for dynamics, transitions in pairs:
             error, deviation = one_step_residuals(dynamics, transitions)
-            inputs = dynamics.inputs_of(transitions)
+            inputs = np.nan_to_num(dynamics.inputs_of(transitions.filled()))
             errors.append(error)
             deviations.append(deviation)
             novelty.append(dynamics.support.novelty(inputs))
@@ -81,7 +82,9 @@ class Residuals:
         later = np.flatnonzero(self.follows)
         if not len(later):
             return np.zeros(self.layout.n_state)
-        return successive_correlation(self.standardised[later - 1], self.standardised[later])
+        return successive_correlation(
+            *np.nan_to_num([self.standardised[later - k] for k in (1, 0)])
+        )
 
     def outside(self) -> Outside:
         excess = largest_by_name(self.layout, self.excess)
@@ -95,8 +98,12 @@ def assess(
     linear: Scores | None,
     residuals: Residuals,
     disjoint_windows: int,
+    variances: Float[np.ndarray, " state"],
 ) -> Assessment:
-    """`replays` are with `noise`. Overlapping windows tell no more than disjoint ones would."""
+    """`replays` are with `noise`. Overlapping windows tell no more than disjoint ones would.
+
+    `variances` are the signals' own.
+    """
     own, names = scores[noise], residuals.layout.state_names
 
     def named(values: np.ndarray) -> dict:
@@ -109,6 +116,7 @@ def assess(
         "coverage": own.coverage_90,
         "crps": own.crps,
         "rmse": np.sqrt(own.squared_error),
+        "explained": 1 - own.squared_error / (variances + replays.tolerance**2),
     }
     return Assessment(
         **_calibration(own).model_dump(),
@@ -126,6 +134,7 @@ def assess(
         by_step={title: named(values) for title, values in by_step.items()},
         residual_correlation=named(residuals.correlation()),
         outside=residuals.outside(),
+        explained=named(by_step["explained"].mean(axis=0)),
     )
 
 

@@ -45,8 +45,15 @@ def score(replays: Replays) -> Scores:
     # ½ E|X − X′| from the sorted samples, unbiased.
     ranks = (2 * np.arange(samples) + 1 - samples) / (samples * max(samples - 1, 1))
     crps = np.abs(errors).mean(axis=1) - np.einsum("s,wshd->whd", ranks, errors)
-    squared = np.mean(errors.mean(axis=1) ** 2, axis=0)
-    return Scores(len(errors), coverage(errors, replays.tolerance), crps.mean(axis=0), squared)
+    squared = over_windows(errors.mean(axis=1) ** 2)
+    return Scores(len(errors), coverage(errors, replays.tolerance), over_windows(crps), squared)
+
+
+def over_windows(values: Float[np.ndarray, "*stack window step state"]) -> np.ndarray:
+    """The mean where there were readings. A step that has none gets that of all the steps."""
+    counts, sums = np.sum(~np.isnan(values), axis=-3), np.nansum(values, axis=-3)
+    overall = sums.sum(axis=-2, keepdims=True) / np.maximum(counts.sum(axis=-2, keepdims=True), 1)
+    return np.where(counts, sums / np.maximum(counts, 1), overall)
 
 
 def coverage(
@@ -62,7 +69,8 @@ def coverage(
     high = 1 - np.sum(errors > tolerance, axis=1) / places
     half = LEVELS[:, None, None, None] / 2
     inside = np.minimum(high, 0.5 + half) - np.maximum(low, 0.5 - half)
-    return np.mean(np.maximum(inside, 0) / (high - low), axis=1)
+    unread = np.where(np.isnan(errors[:, 0]), np.nan, 0)
+    return over_windows(np.maximum(inside, 0) / (high - low) + unread)
 
 
 def miscalibration(coverage: Coverage) -> ByCell:

@@ -8,17 +8,19 @@ from jaxtyping import Float
 
 from rollcast.models.calibration.metrics import LEVELS, Scores, coverage, error_ratio, score
 from rollcast.models.calibration.replays import Replays
-from rollcast.models.dynamics import Recalibration
+from rollcast.models.learned import Recalibration
 
 TRUSTS = (1.0, 0.7, 0.4, 0.0)
 LEAST_GAIN = 0.03  # over the base; a smaller one may be luck
 # The final model sees more data than the folds' did. Under twice the best share is safe.
 MORE_DATA = 1.5
-ROUNDS = 4
+ROUNDS, SENSOR_ROUNDS = 4, 2
+FIRST_STEPS = 10
+TOO_NARROW = 1.3  # the widening that a first step calls for
 WIDENINGS = np.geomspace(1 / 4, 4, 17)
 # How much worse too narrow is than too wide. A new run is less familiar than a held-out block.
 CAUTION = 1.5
-SPREAD_LIMITS = 0.2, 10.0
+LEAST_SPREAD, MOST_SPREAD = 0.2, 10.0
 # A replay with almost no spread is the mean path, free of the noise of sampling.
 NO_SPREAD = 1e-6
 
@@ -26,8 +28,10 @@ NO_SPREAD = 1e-6
 Replayer = Callable[[Recalibration], Replays]
 
 
-def recalibration(trust: float, spread: Float[np.ndarray, " state"]) -> Recalibration:
-    return Recalibration(*jax.device_put((np.float64(trust), spread)))
+def recalibration(
+    trust: float, spread: Float[np.ndarray, " state"], sensor: np.ndarray | None = None
+) -> Recalibration:
+    return Recalibration(*jax.device_put((np.float64(trust), spread, sensor)))
 
 
 def fit_trust(mean_paths: Replayer, n_state: int) -> float:
@@ -41,24 +45,55 @@ def fit_trust(mean_paths: Replayer, n_state: int) -> float:
     return min(MORE_DATA * best, 1.0)
 
 
-def fit_spread(replayer: Replayer, trust: float, n_state: int) -> Float[np.ndarray, " state"]:
+def fit_spread(
+    replayer: Replayer,
+    trust: float,
+    n_state: int,
+    sensor: np.ndarray | None = None,
+    least: float = LEAST_SPREAD,
+) -> Recalibration:
     """Each state's noise feeds the others', so the factors are found together, by iteration."""
     spread, tried = np.ones(n_state), []
     for _ in range(ROUNDS):
-        errors = _miscalibration_if_widened(replayer(recalibration(trust, spread)))
+        by_step = _miscalibration_if_widened(replayer(recalibration(trust, spread, sensor)))
+        errors = np.average(by_step, axis=1, weights=step_weights(by_step.shape[1]))
         tried.append((errors[len(WIDENINGS) // 2].mean(), spread))
-        # Where nothing would change, as for an exact state, the factor stays.
-        weights = np.exp(-(errors - errors.min(axis=0)) / 0.004)
-        step = np.exp(np.log(WIDENINGS) @ weights / weights.sum(axis=0))
-        if np.abs(np.log(step)).max() < 0.04:
+        spread, before = np.clip(spread * _best_widening(errors), least, MOST_SPREAD), spread
+        if np.abs(np.log(spread / before)).max() < 0.04:
             break
-        spread = np.clip(spread * step, *SPREAD_LIMITS)
-    return min(tried, key=lambda one: one[0])[1]
+    return recalibration(trust, min(tried, key=lambda one: one[0])[1], sensor)
 
 
-def _miscalibration_if_widened(replays: Replays) -> Float[np.ndarray, "widening state"]:
-    centre = replays.paths.mean(axis=1, keepdims=True)
+def with_sensor_noise(replayer: Replayer, found: Recalibration) -> Recalibration:
+    """A lag model carries all its noise on. Where much is the sensor's, a spread that suits later
+    steps leaves the first too narrow."""
+    sensor = np.zeros(len(found.spread))
+    for _ in range(SENSOR_ROUNDS):
+        replays = replayer(found)
+        first = Replays(replays.starts, replays.paths[:, :, :1], replays.truth[:, :1])
+        wanted = _best_widening(_miscalibration_if_widened(first)[:, 0])
+        if (wanted < TOO_NARROW).all():
+            break
+        lacking = (wanted**2 - 1) * np.median(first.paths[:, :, 0].var(axis=1), axis=0)
+        sensor = np.sqrt(sensor**2 + lacking * (wanted >= TOO_NARROW))
+        found = fit_spread(replayer, float(found.trust), len(sensor), sensor)
+    return found
+
+
+def step_weights(horizon: int) -> Float[np.ndarray, " step"]:
+    """Beyond the first steps, each doubling of the horizon counts alike."""
+    return 1 / np.maximum(np.arange(horizon) + 1, FIRST_STEPS)
+
+
+def _best_widening(errors: Float[np.ndarray, "widening state"]) -> Float[np.ndarray, " state"]:
+    """Where nothing would change, as for an exact state, it is 1."""
+    weights = np.exp(-(errors - errors.min(axis=0)) / 0.004)
+    return np.exp(np.log(WIDENINGS) @ weights / weights.sum(axis=0))
+
+
+def _miscalibration_if_widened(replays: Replays) -> Float[np.ndarray, "widening step state"]:
+    centre, tolerance = replays.paths.mean(axis=1, keepdims=True), replays.tolerance
     deviations, bias = replays.paths - centre, centre - replays.truth[:, None]
-    curves = [coverage(factor * deviations + bias, replays.tolerance) for factor in WIDENINGS]
+    curves = [coverage(factor * deviations + bias, tolerance) for factor in WIDENINGS]
     shortfall = LEVELS[:, None, None] - np.array(curves)
-    return np.maximum(CAUTION * shortfall, -shortfall).mean(axis=(1, 2))
+    return np.maximum(CAUTION * shortfall, -shortfall).mean(axis=1)

@@ -8,32 +8,34 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from rollcast.core.protocols import Window
-from rollcast.core.scaling import wrap
-from rollcast.core.seeds import key_from
+from rollcast.core.scaling import Turns, wrap
 from rollcast.core.settings import Noise
+from rollcast.data.gaps import nearest
 from rollcast.data.windows import Windows
-from rollcast.models.dynamics import Dynamics
-from rollcast.models.replay import replay
+from rollcast.models.learned import Learned
 
 TRAJECTORIES = 1024  # in one compiled call, roughly
-ROWS = 512
+ROWS = 256
 # An error below this share of a state's typical change is rounding, and counts as none.
 RESOLUTION = 1e-5
 
-_predict = eqx.filter_jit(Dynamics.predict)
+_predict = eqx.filter_jit(lambda model, window, action: model.predict(window, action))
 
 
 @dataclass(frozen=True, eq=False)
 class Replays:
     starts: Float[np.ndarray, "window state"]
     paths: Float[np.ndarray, "window sample step state"]
-    truth: Float[np.ndarray, "window step state"]  # angles continue from the start, as in `paths`
+    truth: Float[
+        np.ndarray, "window step state"
+    ]  # angles continue from the start, as in `paths`; NaN is no reading
 
     @property
     def tolerance(self) -> Float[np.ndarray, " state"]:
-        typical = np.sqrt(np.mean((self.truth[:, 0] - self.starts) ** 2, axis=0))
-        return RESOLUTION * typical + 1e-7 * np.ptp(self.truth, axis=(0, 1)) + 1e-8 * (typical == 0)
+        truth = nearest(np.hstack([self.starts[:, None], self.truth]))
+        typical = np.sqrt(np.nanmean((truth[:, 1] - truth[:, 0]) ** 2, axis=0))
+        span = np.nanmax(truth, axis=(0, 1)) - np.nanmin(truth, axis=(0, 1))
+        return np.nan_to_num(RESOLUTION * typical + 1e-7 * span + 1e-8 * (typical == 0))
 
     def changes(self) -> "Replays":
         """Each step's change in place of the state."""
@@ -49,38 +51,49 @@ def pooled(parts: Sequence[Replays]) -> Replays:
 
 
 def replay_windows(
-    dynamics: Dynamics, windows: Windows, samples: int, noise: Noise, rng: np.random.Generator
+    model: Learned,
+    windows: Windows,
+    samples: int,
+    noise: Noise,
+    rng: np.random.Generator,
 ) -> Replays:
-    """Each window gives the model its first `history + 1` states, and all its actions."""
-    history, chunk, paths = dynamics.layout.history, -(-TRAJECTORIES // samples), []
+    """Each window gives the model its first `history + 1` rows, and all its actions."""
+    history, chunk, paths = model.layout.history, -(-TRAJECTORIES // samples), []
+    planned = np.nan_to_num(nearest(windows.actions))[:, history:]
     for first in range(0, len(windows), chunk):
-        rows = np.repeat(np.arange(first, first + chunk) % len(windows), samples)
-        states, actions = windows.states[rows, : history + 1], windows.actions[rows]
-        start = Window(*jax.device_put((states, actions[:, :history])))
-        planned = jax.device_put(actions[:, history:])
-        paths.append(replay(dynamics, start, planned, noise, key_from(rng)))
-    # Diverged paths stay far off, but finite.
-    joined = np.nan_to_num(np.concatenate(paths), nan=1e100).clip(-1e100, 1e100)
-    starts = windows.states[:, history]
-    changes = wrap(np.diff(windows.states[:, history:], axis=1), dynamics.layout.turns)
-    return Replays(
-        starts,
-        joined.reshape(-1, samples, *joined.shape[1:])[: len(windows)],
-        starts[:, None] + np.cumsum(changes, axis=1),
+        rows = np.arange(first, first + chunk) % len(windows)
+        past = Windows(windows.states[rows, : history + 1], windows.actions[rows, :history], rows)
+        paths.append(model.paths(past, planned[rows], samples, noise, rng))
+    starts, truth = what_followed(windows, history, model.layout.turns)
+    return Replays(starts, np.concatenate(paths)[: len(windows)], truth)
+
+
+def what_followed(
+    windows: Windows, history: int, turns: Turns
+) -> tuple[Float[np.ndarray, "window state"], Float[np.ndarray, "window step state"]]:
+    """The latest reading after `history` steps, and those after it, up to an unknown action."""
+    starts, truth = (
+        nearest(windows.states[:, : history + 1])[:, -1],
+        windows.states[:, history + 1 :],
     )
+    if any(turns):
+        known = nearest(np.hstack([starts[:, None], truth]))
+        truth = 0 * truth + known[:, :1] + np.cumsum(wrap(np.diff(known, axis=1), turns), axis=1)
+    unknown = np.isnan(windows.actions[:, history:]).any(axis=2, keepdims=True).cumsum(axis=1) > 0
+    return starts, np.where(unknown, np.nan, truth)
 
 
 def one_step_residuals(
-    dynamics: Dynamics, transitions: Windows
+    model: Learned, transitions: Windows
 ) -> tuple[Float[np.ndarray, "rows state"], Float[np.ndarray, "rows state"]]:
     """What the model's mean leaves of each transition, and the model's standard deviation."""
     means, variances = [], []
     for first in range(0, len(transitions), ROWS):
         part = transitions[np.arange(first, first + ROWS) % len(transitions)]
-        window = Window(*jax.device_put((part.states[:, :-1], part.actions[:, :-1])))
-        marginal = _predict(dynamics, window, jax.device_put(part.actions[:, -1]))
+        window = model.believed(Windows(part.states[:, :-1], part.actions[:, :-1], part.episode))
+        marginal = _predict(model, window, jax.device_put(part.actions[:, -1]))
         means.append(marginal.mean)
         variances.append(np.add(np.asarray(marginal.epistemic), np.asarray(marginal.aleatoric)))
     mean, variance = (np.concatenate(parts)[: len(transitions)] for parts in (means, variances))
-    residuals = wrap(transitions.states[:, -1] - mean, dynamics.layout.turns)
+    residuals = wrap(transitions.states[:, -1] - mean, model.layout.turns)
     return np.asarray(residuals), np.sqrt(variance)

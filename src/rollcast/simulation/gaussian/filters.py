@@ -88,5 +88,6 @@ def _transition(
     window = window_of(states, simulator.bounds.shape[1])
     actions, _ = policy.act(None, window, None, step)
     actions = actions if jitter is None else actuate(actions + jitter, simulator.bounds)
-    marginal, known = simulator.model.predict(window, actions), jnp.hstack([states, actions])
+    model: Any = simulator.model
+    marginal, known = model.predict(window, actions), jnp.hstack([states, actions])
     return jnp.hstack([known, marginal.mean]), jnp.hstack([0 * known, marginal.variance])

@@ -1,25 +1,25 @@
 """A saved model against logs that it has not seen."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.seeds import stream
 from rollcast.core.settings import Noise, Placement
-from rollcast.data.episode import Episode
+from rollcast.data.layout import Layout
 from rollcast.data.logs.reading import LogSources, read_logs
-from rollcast.data.windows import Windows, cut_windows, thinned
+from rollcast.data.windows import Record, Windows, thinned
 from rollcast.models.calibration import advice
 from rollcast.models.calibration.assessment import Assessment, Residuals, assess
 from rollcast.models.calibration.metrics import score
 from rollcast.models.calibration.replays import Replays, replay_windows
-from rollcast.models.dynamics import Dynamics
+from rollcast.models.learned import Learned
 from rollcast.report.forecasts import forecast_report
 from rollcast.report.logs import what_was_read
 from rollcast.runs.files import write_atomically
@@ -30,6 +30,7 @@ from rollcast.workflows.settings import EvaluateSettings
 
 REPORT = "evaluation.html"
 MAX_VALUES = 20_000_000  # windows × samples × steps × states; past it, windows are thinned
+ESTIMATING = 30  # sampled steps that cost as much as one of an estimator
 MAX_RESIDUALS = 100_000
 RESIDUAL_RUN = 100
 
@@ -54,10 +55,12 @@ def evaluate(
         raise RollcastError(f"a report is a web page, so {report} must end in .html")
     file = destination(path / REPORT if report is None else report, EVALUATION)
     data = read_logs(logs, spec_for(manifest, settings), known_of(manifest))
-    windows = _windows(data.episodes, manifest.layout.history, options)
+    record, layout = Record(data.episodes), manifest.layout
+    starts = _starts(record, layout, options)
 
-    def replays_of(model: Dynamics, kind: Noise) -> Replays:
+    def replays_of(model: Learned, kind: Noise) -> Replays:
         rng = stream(options.seed, "evaluation")
+        windows = record.windows(starts, model.layout.history, options.horizon)
         return replay_windows(model, windows, options.samples, kind, rng)
 
     with on_device(device), jax.enable_x64(True):
@@ -68,11 +71,12 @@ def evaluate(
             for kind in get_args(Noise)
         }
         if manifest.linear_model is not None:
-            yardstick = run.load("linear_model", Dynamics)
+            yardstick = run.load("linear_model", Learned)
             linear = score(replays_of(yardstick, "independent"))
-        residuals = Residuals([(dynamics, _transitions(data.episodes, manifest.layout.history))])
-    assessment = assess(replays, scores, options.noise, linear, residuals, len(windows))
-    notes = advice.on_trust(assessment)
+        residuals = Residuals([(dynamics, _transitions(record, layout))])
+    variances = np.nanvar(record.states, axis=0)
+    assessment = assess(replays, scores, options.noise, linear, residuals, len(starts), variances)
+    notes = advice.on_worth(assessment) + advice.on_trust(assessment)
     model = manifest.settings.get("model")
     if model != "linear":
         notes += advice.on_accuracy(assessment, replays.tolerance, "these logs")
@@ -85,22 +89,28 @@ def evaluate(
     return assessment
 
 
-def _windows(episodes: Sequence[Episode], history: int, options: EvaluateSettings) -> Windows:
-    longest = max(map(len, episodes))
-    if longest < history + options.horizon:
+def _starts(record: Record, layout: Layout, options: EvaluateSettings) -> Int[np.ndarray, " rows"]:
+    """Replays follow one another. An estimator makes do with less past where episodes are short."""
+    longest, horizon = int(record.age.max()), options.horizon
+    if longest < layout.span + horizon:
         raise RollcastError(
-            f"the longest episode has {longest} model steps; history {history} and horizon "
-            f"{options.horizon} need {history + options.horizon}"
+            f"the longest episode has {longest} model steps; history {layout.span} and horizon "
+            f"{horizon} need {layout.span + horizon}"
         )
-    windows = cut_windows(episodes, history + options.horizon, every=options.horizon)
-    most = max(1, MAX_VALUES // (options.samples * options.horizon * windows.states.shape[2]))
-    if len(windows) > most:
-        warn(f"scoring {most:,} evenly spaced windows of the {len(windows):,} in the logs")
-    return thinned(windows, most)
+    past = min(layout.history, max(layout.span, (longest - horizon) // 4))
+    rows = np.flatnonzero(
+        (record.age >= past) & ((record.age - past) % horizon == 0) & (record.ahead >= horizon)
+    )
+    values = layout.n_state * max(options.samples * horizon, ESTIMATING * layout.history)
+    if len(rows) > (most := max(1, MAX_VALUES // values)):
+        warn(f"scoring {most:,} evenly spaced windows of the {len(rows):,} in the logs")
+    return thinned(rows, most)
 
 
-def _transitions(episodes: Sequence[Episode], history: int) -> Windows:
+def _transitions(record: Record, layout: Layout) -> Windows:
     """Thinned in runs, which keeps successive transitions together."""
-    transitions = cut_windows(episodes, history + 1)
-    run = np.arange(len(transitions)) // RESIDUAL_RUN
-    return transitions[np.isin(run, thinned(np.unique(run), MAX_RESIDUALS // RESIDUAL_RUN))]
+    rows = np.flatnonzero(record.age > layout.span)
+    run, most = np.arange(len(rows)) // RESIDUAL_RUN, MAX_RESIDUALS // (1 + layout.history // 4)
+    return record.windows(
+        rows[np.isin(run, thinned(np.unique(run), most // RESIDUAL_RUN))], layout.history + 1
+    )

@@ -12,8 +12,9 @@ from rollcast.core.settings import Placement
 from rollcast.data.alignment import on_alignment
 from rollcast.data.logs.reading import Logs, LogSources, read_logs
 from rollcast.data.logs.spec import LogSpec
-from rollcast.models.calibration.fitting import STAGES, Fitted, check_size, fit_model
-from rollcast.models.options import FitSettings
+from rollcast.models.calibration.fitting import STAGES, Fitted, fit_model
+from rollcast.models.options import AUTO, FitSettings
+from rollcast.models.verdict import Responses, Verdict, verdict_of
 from rollcast.report.forecasts import forecast_report
 from rollcast.report.logs import summary, what_was_read
 from rollcast.runs.manifest import Manifest
@@ -37,9 +38,14 @@ def fit(
     them (`docs/logs.md`) and what to fit (`docs/forecasting.md`).
     """
     device, spec = Placement.taken_from(options).device, LogSpec.taken_from(options)
+    if (
+        "history" in spec.model_fields_set
+        and options.get("model", AUTO) == AUTO
+        and not options.get("order")
+    ):
+        options["model"] = "ensemble"
     settings, run = FitSettings.of(options), RunStore(out)
     data = read_logs(logs, spec)
-    check_size(data.layout, data.episodes)
     manifest = Manifest(
         kind="fit",
         seed=settings.seed,
@@ -57,15 +63,24 @@ def fit(
         if run.manifest.model is None:
             with jax.enable_x64(True), progress_bar("fitting", STAGES, progress) as advance:
                 fitted = fit_model(data.layout, data.episodes, settings, advance)
-            advice = on_alignment(data.layout, data.episodes, spec.action_shift) + fitted.advice
-            _save(run, data, fitted, advice)
+                verdict, responses = verdict_of(fitted, run.manifest.step_time)
+            advice = fitted.advice + verdict.on_unshown()
+            advice += on_alignment(data.layout, data.episodes, spec.action_shift)
+            _save(run, data, fitted, verdict, responses, advice)
         model = load_model(out)
     for sentence in run.manifest.advice:
         warn(sentence)
     return model
 
 
-def _save(run: RunStore, data: Logs, fitted: Fitted, advice: list[str]) -> None:
+def _save(
+    run: RunStore,
+    data: Logs,
+    fitted: Fitted,
+    verdict: Verdict,
+    responses: Responses | None,
+    advice: list[str],
+) -> None:
     run.save_data(data.episodes)
     manifest, validated = run.manifest, fitted.validated
     assessment = validated.assessment if validated else None
@@ -77,12 +92,15 @@ def _save(run: RunStore, data: Logs, fitted: Fitted, advice: list[str]) -> None:
         assessment,
         validated.replays if validated else None,
         {manifest.noise: validated.scores} if validated else {},
-        cross_validated=True,
+        verdict,
+        responses,
     )
     run.write_report(page)
     files = {"model": ("model.safetensors", fitted.dynamics)}
-    files["linear_model"] = "linear.safetensors", fitted.linear
-    run.commit(files, validation=assessment, advice=advice)
+    if fitted.linear is not None:
+        files["linear_model"] = "linear.safetensors", fitted.linear
+    found = {"validation": assessment, "verdict": verdict, "advice": advice}
+    run.commit(files, layout=fitted.dynamics.layout, **found)
 
 
 def _digest(data: Logs) -> str:

@@ -43,14 +43,14 @@ def predict(
         manifest, model = load_manifest(Path(folder)), load_model(folder)
         spec = spec_for(manifest, settings)
         plan = read_plan(log, spec, horizon, known_of(manifest), options.start)
-        paths = model.forecast(
-            plan.states, plan.actions, options.samples, options.seed, options.noise
-        )
+        actions, measured = np.hsplit(plan.actions, [len(model.action_names)])
+        sampling = options.samples, options.seed, options.noise
+        paths = model.forecast(plan.states, actions, *sampling, measured if measured.size else None)
 
     columns = [("step", np.arange(1, horizon + 1))]
     if plan.times is not None:
         columns.append(("time", plan.times))
-    columns += zip(model.action_names, plan.actions[model.history :].T, strict=True)
+    columns += zip(manifest.layout.action_names, plan.actions[-horizon:].T, strict=True)
     for name, values in zip(model.state_names, paths.transpose(2, 0, 1), strict=True):
         columns.append((f"{name}_mean", values.mean(axis=0)))
         levels = sorted(set(options.quantiles))

@@ -19,18 +19,24 @@ def spec_for(manifest: Manifest, changes: dict[str, Any]) -> LogSpec:
     # Columns that were taken whole are asked for by name, so that their order cannot matter.
     named = {
         "state": saved.state or layout.state_names,
-        "action": saved.action or layout.action_names,
+        "action": saved.action or layout.chosen_names,
     }
     spec = LogSpec(**{**saved.model_dump(), **named, "angle": (), **changes})
-    _check_widths(manifest, len(spec.state), len(spec.action))
+    _check_widths(manifest, len(spec.state), len(spec.inputs))
     state = _in_order(spec.state, "state", layout.state_names, layout.action_names)
-    action = _in_order(spec.action, "action", layout.action_names, layout.state_names)
+    chosen, measured = layout.chosen_names, layout.disturbance_names
+    inputs = {
+        "action": _in_order(spec.action, "action", chosen, layout.state_names + measured),
+        "disturbance": _in_order(
+            spec.disturbance, "disturbance", measured, layout.state_names + chosen
+        ),
+    }
     angle = tuple(f"{state[i]}:{'deg' if i in layout.degrees else 'rad'}" for i in layout.angles)
-    return spec.model_copy(update={"state": state, "action": action, "angle": angle})
+    return spec.model_copy(update={"state": state, "angle": angle} | inputs)
 
 
 def known_of(manifest: Manifest) -> Known:
-    return Known(manifest.sample_time, manifest.headings)
+    return Known(manifest.sample_time, manifest.headings, manifest.layout.history)
 
 
 def _in_order(

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from rollcast.core.scaling import is_constant
 from rollcast.core.seeds import stream
 from rollcast.core.settings import MAX_HORIZON
 from rollcast.data.episode import Episode
+from rollcast.data.gaps import filled
 from rollcast.data.labels import are_generic
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows, evenly
-from rollcast.models.dynamics import Dynamics
+from rollcast.models.disturbed import in_the_loop
+from rollcast.models.learned import Learned
 from rollcast.runs.store import RunStore
 from rollcast.simulation.scenarios import cautious, simulator_of
 from rollcast.simulation.simulator import Simulator
@@ -33,11 +36,18 @@ from rollcast.tasks.task import Task
 @dataclass(frozen=True, eq=False)
 class Source:
     run: RunStore
-    model: Dynamics
-    episodes: list[Episode]
+    model: Learned
+    logs: list[Episode]  # with their disturbances, and no empty cell
     task: BoundTask
     environment: Environment | None = None
     objective: Objective | None = None  # the run's own, if the task is
+
+    @cached_property
+    def episodes(self) -> list[Episode]:
+        """As a controller would have logged them."""
+        return [
+            replace(one, actions=one.actions[:, : self.task.layout.n_action]) for one in self.logs
+        ]
 
     def starts(self, seed: int) -> Windows:
         count = self.task.written.resets if self.environment else 0
@@ -49,16 +59,18 @@ class Source:
         task, logs, noise = self.task, self.episodes, settings.noise or self.run.manifest.noise
         objective = self.objective or learned_objective(task, logs, stream(seed, "objective"))
         starts = evenly(self.starts(seed), STARTS)
-        plain = simulator_of(task, self.model, objective, starts, noise)
-        return plain, cautious(task, plain, self.model, logs, settings.penalty, settings.drift)
+        plain = simulator_of(task, in_the_loop(self.model, self.logs), objective, starts, noise)
+        return plain, cautious(task, plain, self.model, self.logs, settings.penalty, settings.drift)
 
 
 @contextmanager
 def opened(folder: str | os.PathLike[str], written: Task | None) -> Iterator[Source]:
     """With no task, it is that of a run of learn or train. A model from fit earns nothing."""
     run = RunStore.saved(folder)
-    model, layout = run.model(), run.manifest.layout
-    logs = [one for one in run.episodes() if len(one)]
+    model, layout = run.model(), run.manifest.layout.without_disturbances
+    if not layout.n_action:
+        raise RollcastError(f"{folder} has a model with no action, so there is nothing to control")
+    logs = filled([one for one in run.episodes() if len(one)], layout.turns)
     states = np.vstack([one.states for one in logs])
     if written is None:
         task, objective = _own_task(run, logs)
@@ -68,7 +80,7 @@ def opened(folder: str | os.PathLike[str], written: Task | None) -> Iterator[Sou
     with closing(Environment(written)) if written.env else nullcontext() as environment:
         task = task_on(layout, written, environment)
         # An action that never varied is held there.
-        actions = np.vstack([one.actions for one in logs])
+        actions = np.vstack([one.actions[:, : layout.n_action] for one in logs])
         bounds = np.where(is_constant(actions), np.clip(actions[0], *task.bounds), task.bounds)
         frame = task.layout.frame(states)
         yield Source(run, model, logs, replace(task, bounds=bounds, frame=frame), environment)
@@ -89,7 +101,7 @@ def task_on(layout: Layout, task: Task, environment: Environment | None) -> Boun
         spec = replace(spec, state_names=task.state or layout.state_names)
     check_pairing(layout.state_names, spec.state_names, "state")
     check_pairing(layout.action_names, spec.action_names, "action")
-    return bind(task, spec).with_history(layout.history)
+    return bind(task, spec).on(layout)
 
 
 def _spec_of_logs(layout: Layout, task: Task) -> SystemSpec:
@@ -111,9 +123,9 @@ def _spec_of_logs(layout: Layout, task: Task) -> SystemSpec:
 
 
 def _own_task(run: RunStore, logs: list[Episode]) -> tuple[BoundTask, Objective | None]:
-    manifest, layout = run.manifest, run.manifest.layout
+    manifest, layout = run.manifest, run.manifest.layout.without_disturbances
     if manifest.objective is None:
-        actions = np.vstack([one.actions for one in logs])
+        actions = np.vstack([one.actions[:, : layout.n_action] for one in logs])
         bounds = np.stack([actions.min(axis=0), actions.max(axis=0)])
         horizon, task, saved = min(max(map(len, logs)), MAX_HORIZON), Task(reward=_no_reward), None
     else:
@@ -130,7 +142,7 @@ def _own_task(run: RunStore, logs: list[Episode]) -> tuple[BoundTask, Objective 
     names = task.state or layout.state_names, layout.action_names
     spec = SystemSpec(*names, bounds, horizon, layout.choices)
     bound = bind(task.model_copy(update={"angles": angles}), spec)
-    return bound.with_history(layout.history), saved
+    return bound.on(layout), saved
 
 
 def _no_reward(*transition: object) -> float:

@@ -22,6 +22,7 @@ from rollcast.core.protocols import Controller
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.settings import Placement
 from rollcast.core.trees import cast
+from rollcast.models.verdict import OBEYS
 from rollcast.report.training import training_report
 from rollcast.runs.manifest import Manifest, manifest_of, member
 from rollcast.runs.policy import Policy, load_policy
@@ -67,6 +68,7 @@ def train(
     count = Evaluating.taken_from(settings).evaluation_episodes
     with on_device(device), jax.enable_x64(False), opened(folder, written) as source:
         run, origin = RunStore(out), source.run.manifest
+        _refuse_unshown(origin)
         chosen = train_settings(source.task, origin.noise, settings)
         run.claim(asked := _manifest(source, chosen))
         frame = run.manifest.frame or source.task.frame
@@ -76,7 +78,7 @@ def train(
         with run.lock:
             run.claim(asked)  # another process may have gone on with it meanwhile
             if run.manifest.model is None:
-                run.save_data(source.episodes)
+                run.save_data(source.run.episodes())
                 files: dict[str, Any] = {"model": ("model.safetensors", source.model)}
                 files["objective"] = "objective.safetensors", plain.objective.without_code()
                 run.commit(files)
@@ -194,10 +196,16 @@ class _Trainer:
         run.write_report(page)
 
 
+def _refuse_unshown(origin: Manifest) -> None:
+    for name, why in origin.verdict.unshown.items() if origin.verdict else ():
+        if why == OBEYS and name in origin.layout.chosen_names:
+            raise RollcastError(f"the logs cannot show the effect of '{name}', which {why}")
+
+
 def _manifest(source: Source, settings: TrainSettings) -> Manifest:
     origin = source.run.manifest
     weights = member(source.run.path, str(origin.model)).read_bytes()
-    kept = ("layout", "noise", "logs", "sample_time", "headings", "validation")
+    kept = ("layout", "noise", "logs", "sample_time", "headings", "validation", "verdict")
     changes = {"source": hashlib.sha256(weights).hexdigest()[:12], "frame": source.task.frame}
     changes |= {name: getattr(origin, name) for name in kept}
     return manifest_of("train", source.task, settings).model_copy(update=changes)

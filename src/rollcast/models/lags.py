@@ -1,0 +1,137 @@
+"""A lag model fitted to logs, and tried on their folds. Call inside `jax.enable_x64`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from rollcast.core.errors import RollcastError
+from rollcast.core.settings import Noise
+from rollcast.data import windows
+from rollcast.data.layout import Layout
+from rollcast.data.windows import Record, Windows, thinned
+from rollcast.models.calibration.recalibration import (
+    NO_SPREAD,
+    fit_spread,
+    fit_trust,
+    recalibration,
+    with_sensor_noise,
+)
+from rollcast.models.calibration.validation import SAMPLES, Candidate, Validation
+from rollcast.models.drift_fitting import with_forecast_drift
+from rollcast.models.dynamics import Dynamics, fit_dynamics
+from rollcast.models.features import feature_names
+from rollcast.models.options import ENSEMBLES, FitSettings
+from rollcast.models.registry import FITTERS
+
+MAX_INPUTS = 512
+MAX_VALUES = 60_000_000  # transitions × inputs
+NOISE_FREE = 0.02  # a white share
+MOSTLY_EXPLAINED = 0.5  # the variance that the networks leave, of what they were given
+SUPPLE_FROM = 3000  # rows; on fewer, a freer network extrapolates wildly
+
+
+class LagFit:
+    def __init__(
+        self,
+        layout: Layout,
+        record: Record,
+        settings: FitSettings,
+        rng: np.random.Generator,
+        thins: bool = False,
+    ) -> None:
+        self.layout, self._record, self._settings, self._rng = layout, record, settings, rng
+        self.inputs, self._has_fitted = len(feature_names(layout)), False
+        self.rows = np.flatnonzero(record.whole > layout.history)  # the last of each transition
+        if thins:
+            width = (layout.history + 2) * (layout.n_state + layout.n_action)
+            runs = np.unique(self.rows // 100)  # successive rows stay together
+            self.rows = self.rows[
+                np.isin(self.rows // 100, thinned(runs, windows.MAX_VALUES // width // 100 + 1))
+            ]
+
+    def check_size(self) -> None:
+        rows, inputs, history = len(self.rows), self.inputs, self.layout.history
+        if inputs > MAX_INPUTS:
+            raise RollcastError(
+                f"with history {history} the model would have {inputs} inputs; "
+                f"the limit is {MAX_INPUTS}"
+            )
+        if rows * inputs > MAX_VALUES:
+            raise RollcastError(
+                f"{rows:,} transitions of {inputs} inputs are past the limit of {MAX_VALUES:,} "
+                "values; use a larger stride, less history or fewer logs"
+            )
+        if rows < inputs + 2:
+            given, advice = "transitions", "use a smaller stride, less history or longer logs"
+            if np.sum(self._record.age > history) > rows:
+                given, advice = "transitions with no empty cell", "use --model state-space"
+            raise RollcastError(
+                f"the logs give {rows} {given}, and a model of {inputs} inputs needs at least "
+                f"{inputs + 2}; {advice}"
+            )
+
+    @property
+    def can_be_validated(self) -> bool:
+        return len(self.rows) >= 3 * (self.inputs + 2)
+
+    def transitions(self, held: Bool[np.ndarray, " rows"] | None = None) -> Windows:
+        rows = self.rows if held is None else self.rows[~held[self.rows]]
+        return self._record.windows(rows, self.layout.history + 1)
+
+    def fitted(self, held: Bool[np.ndarray, " rows"] | None = None) -> Dynamics:
+        """The first fit shows which preset the data wants."""
+        settings, fitter = self._settings, FITTERS[self._settings.model]
+        model = fit_dynamics(self.layout, self.transitions(held), fitter, settings, self._rng)
+        is_first, self._has_fitted = not self._has_fitted, True
+        if is_first and self._wants_supple(model):
+            self._settings = settings.model_copy(update={"preset": "supple"})
+            return self.fitted(held)
+        return model
+
+    def candidate(self, validation: Validation) -> Candidate:
+        settings, layout, n_state = self._settings, self.layout, self.layout.n_state
+        models = [self.fitted(fold.held) for fold in validation.folds]
+        noise: Noise = (
+            "independent" if settings.model == "linear" else settings.noise
+        )  # as the yardstick's
+        mean_paths = partial(validation.replays, models, samples=1, noise=noise)
+        trust = 1.0
+        if settings.recalibration and settings.linear_base:
+            trust = fit_trust(mean_paths, n_state)
+
+        def finished() -> Any:
+            whole, folds, found = self.fitted(), models, None
+            if settings.recalibration:
+                replayer = partial(
+                    validation.replays, models, samples=SAMPLES, noise=settings.noise
+                )
+                found = with_sensor_noise(replayer, fit_spread(replayer, trust, n_state))
+            # A GP's variance grows where its data ends. A network's does not.
+            if found is not None and trust and settings.model in ENSEMBLES:
+                pairs = zip(models, validation.folds, strict=True)
+                folds = [
+                    with_forecast_drift(one, self.transitions(fold.held)) for one, fold in pairs
+                ]
+                whole = with_forecast_drift(whole, self.transitions())
+            return folds, whole, found
+
+        paths = mean_paths(recalibration(trust, np.full(n_state, NO_SPREAD))).paths[:, 0]
+        name = f"{settings.model} lag model, history {layout.lags}"
+        return Candidate(name, validation.error(paths), settings.model != "linear", finished)
+
+    def _wants_supple(self, model: Dynamics) -> bool:
+        """Where held-out errors are a smooth function of the input, they are not noise."""
+        regressor: Any = model.regressor
+        chosen = self._settings.model, self._settings.preset, self._settings.residual_kernel
+        if chosen != ("ensemble", "default", "mixed") or len(self.rows) < SUPPLE_FROM:
+            return False
+        # Errors that differ from run to run are smooth too, but no network explains any of them.
+        left = np.median(np.asarray(regressor.predict(model.support.landmarks).variance), axis=0)
+        smooth = np.asarray(regressor.kernel.white_share) < NOISE_FREE
+        return bool(np.any(smooth & (left < MOSTLY_EXPLAINED)))
+
+
+def linear_settings(settings: FitSettings) -> FitSettings:
+    return settings.model_copy(update={"model": "linear", "linear_base": False})

@@ -1,0 +1,1 @@
+"""Models with a state of their own, which sensors only read."""

@@ -1,0 +1,98 @@
+"""From fitted equations to a model, or only to its mean forecasts."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from rollcast.core.scaling import Scaler, fit_scaler, unroll
+from rollcast.core.seeds import stream
+from rollcast.core.trees import stack
+from rollcast.data.layout import Layout
+from rollcast.data.series import Series
+from rollcast.models.arx import left_by
+from rollcast.models.ensemble.fitting import MAX_KERNEL_RUNS, RUN
+from rollcast.models.ensemble.residuals import ResidualKernel, fit_residual_kernel
+from rollcast.models.statespace.equations import LARGEST, Equations
+from rollcast.models.statespace.forms import with_loads
+from rollcast.models.statespace.model import StateSpace
+from rollcast.models.statespace.passes import Runner
+from rollcast.models.statespace.variants import variants_of, with_unknown_gains
+from rollcast.models.support import find_support
+from rollcast.models.survey import CELLS, Survey
+
+VARIANTS, FOLD_VARIANTS = 32, 12  # at least
+
+
+def mean_paths(
+    equations: Equations,
+    series: Series,
+    starts: Int[np.ndarray, " window"],
+    past: int,
+    horizon: int,
+) -> Float[np.ndarray, "window step state"]:
+    """Standardised, from the `past` rows up to each of `starts`."""
+    known = series.stretches(starts - past, past + 2)
+    x, paths = Runner(known, equations).run(equations).states[past + 1 :: past + 2], []
+    with np.errstate(all="ignore"):
+        for step in range(horizon):
+            paths.append(equations.sensors(x))
+            x = equations.transition(np.hstack([x, series.u[starts + step + 1]])).clip(
+                -LARGEST, LARGEST
+            )
+    return np.stack(paths, axis=1).clip(*series.ranges)
+
+
+def assembled(
+    survey: Survey,
+    layout: Layout,
+    seed: int,
+    modes: Sequence[Equations],
+    series: Series,
+    final: bool,
+) -> StateSpace:
+    """Logged actions keep to what the logs can show, so only the `final` model doubts the rest."""
+    rng, unknown = stream(seed, "variants", final), survey.unknown_gains[: None if final else 0]
+    pairs = -(-(VARIANTS if final else FOLD_VARIANTS) // (2 * len(modes)))
+    sample, best = series.part(CELLS), modes[0]
+    modes = [with_loads(one) if len(unknown) else one for one in modes]
+    by_mode = [variants_of(one, layout.order, series, 2 * pairs, rng) for one in modes]
+    variants = [one for turn in zip(*by_mode, strict=True) for one in turn]
+    if len(unknown):
+        variants = [with_unknown_gains(one, unknown, layout.n_state, rng) for one in variants]
+    logged = survey.series.delayed(layout.delays)
+    inputs = fit_scaler(x := _features(survey, logged)[series.counts])
+    done = Runner(sample, best).run(best)
+    values = np.hstack([done.states, sample.u])
+    curved = left_by(values, best.sensors(best.transition(values)) - best.sensors(done.states))
+    own = inputs.on_host(_features(survey, logged.part(CELLS)))
+    return StateSpace(
+        modes=stack(modes),
+        variants=stack(variants),
+        readings=Scaler(*jax.device_put(tuple(survey.readings))),
+        actions=Scaler(*jax.device_put(tuple(survey.actions))),
+        ranges=jax.device_put(series.ranges),
+        curvature=jax.device_put(curved.std(axis=0)),
+        kernel=_kernel(own, done.errors, sample, rng) if final else None,
+        layout=layout,
+        inputs=inputs,
+        support=find_support(inputs.on_host(x)),
+    )
+
+
+def _features(survey: Survey, delayed: Series) -> Float[np.ndarray, "rows input"]:
+    readings = unroll(survey.readings[0] + survey.readings[1] * delayed.y, survey.layout.turns)
+    return np.hstack([readings, survey.actions[0] + survey.actions[1] * delayed.u])
+
+
+def _kernel(
+    x: np.ndarray, errors: Float[np.ndarray, "rows state"], series: Series, rng: np.random.Generator
+) -> ResidualKernel | None:
+    """Of each error, as a function of the row before. None if all are white."""
+    runs = np.arange(1, len(x) - RUN, RUN)[:, None] + np.arange(RUN)
+    runs = runs[(series.seen.all(axis=1) & ~series.first)[runs].all(axis=1)]
+    if not len(runs := rng.permutation(runs)[:MAX_KERNEL_RUNS]):
+        return None
+    kernel = fit_residual_kernel(x[runs - 1], errors[runs], pure=False)
+    return kernel if np.asarray(kernel.white_share).min() < 1 else None

@@ -1,0 +1,143 @@
+"""A state-space model in innovations form, and its extended Kalman filter.
+
+    x′ = [x, u, 1] T + tanh([x, u, 1] W) V + e K
+    y  = [x, 1] C + tanh([x, 1] Wy) Vy + e,        e ~ N(0, root rootᵀ), white
+
+Inputs u and readings y are standardised. The filter's state is z = [x, e], of which a reading is a
+function without noise (Ljung, System Identification, section 4.3).
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from rollcast.core.scaling import Values
+from rollcast.core.storable import storable
+
+LARGEST = 1e6  # of a state, in standard deviations, so that an unstable plant's paths stay finite
+
+
+@storable("state-space-map")
+class Map(eqx.Module):
+    """An affine map beside one layer of tanh units."""
+
+    linear: Float[Values, "*member input output"]
+    inner: Float[Values, "*member input unit"]
+    outer: Float[Values, "*member unit output"]
+
+    def __call__(self, values: Float[Values, "*batch value"]) -> Float[Any, "*batch output"]:
+        values, units = self._units(values)
+        return times(values, self.linear) + times(units, self.outer)
+
+    def slopes(self, values: Float[Values, " value"]) -> Float[Any, "value output"]:
+        return (self.linear + times(self.inner * (1 - self._units(values)[1] ** 2), self.outer))[
+            :-1
+        ]
+
+    def _units(self, values: Any) -> tuple[Any, Any]:
+        xp = values.__array_namespace__()
+        values = xp.concat([values, xp.ones((*values.shape[:-1], 1), dtype=values.dtype)], axis=-1)
+        return values, xp.tanh(times(values, self.inner))
+
+
+class Belief(NamedTuple):
+    mean: Float[Any, "*batch z"]
+    covariance: Float[Any, "*batch z z"]
+
+
+class Correction(NamedTuple):
+    """What one row of readings does to a belief. Both matrices multiply its error, y − ŷ."""
+
+    gain: Float[Array, "state z"]
+    whitening: Float[Array, "state state"]
+    log_variance: Float[Array, " state"]  # of each reading, given those before it
+
+
+@storable("state-space-equations")
+class Equations(eqx.Module):
+    transition: Map
+    sensors: Map
+    gain: Float[Values, "*member state order"]  # K
+    root: Float[Values, "*member state state"]
+    prior: Float[Values, "*member order order"]  # the covariance of x in the logs; its mean is 0
+
+    @property
+    def order(self) -> int:
+        return self.gain.shape[-1]
+
+    def moved(self, z: Float[Array, " z"], u: Float[Array, " input"]) -> Float[Array, " order"]:
+        x, e = z[: self.order], z[self.order :]
+        return jnp.clip(self.transition(jnp.append(x, u)) + times(e, self.gain), -LARGEST, LARGEST)
+
+    def reading(self, z: Float[Array, " z"]) -> Float[Array, " state"]:
+        return self.sensors(z[: self.order]) + z[self.order :]
+
+    def sensitivity(self, z: Float[Array, " z"]) -> Float[Array, "state z"]:
+        """Of the reading."""
+        eye = jnp.eye(len(self.root), dtype=z.dtype)
+        return jnp.concatenate([self.sensors.slopes(z[: self.order]), eye]).T
+
+    def before_any_reading(self) -> Belief:
+        return self._with_new_noise(jnp.zeros_like(self.prior[0]), self.prior)
+
+    def predicted(
+        self, belief: Belief, u: Float[Array, " input"], doubt: Float[Array, " input"]
+    ) -> Belief:
+        """`doubt` is the variance of an input that is only guessed."""
+        n, slopes = self.order, self.transition.slopes(jnp.append(belief.mean[: self.order], u))
+        by_z, by_u = jnp.concatenate([slopes[:n], self.gain]), slopes[n:]
+        covariance = times(by_z.T, times(belief.covariance, by_z)) + times(by_u.T * doubt, by_u)
+        # No state is less known than any can be, however long an unstable plant goes unread.
+        covariance /= jnp.maximum(1, jnp.trace(covariance) / LARGEST**2)
+        return self._with_new_noise(self.moved(belief.mean, u), (covariance + covariance.T) / 2)
+
+    def corrected(
+        self,
+        belief: Belief,
+        error: Float[Array, " state"],
+        seen: Float[Array, " state"],
+        pinned: Float[Array, " state"],
+    ) -> tuple[Belief, Correction]:
+        """One reading after another, so that any may be missing. `seen` is 1 or 0.
+
+        A reading that is `pinned` at the top (1) or bottom (−1) of its sensor's range agrees with
+        any prediction beyond it.
+        """
+        seen *= pinned * error >= 0
+        eye = jnp.eye(len(error), dtype=error.dtype)
+        by_z = self.sensitivity(belief.mean)
+        rounding = 100 * jnp.finfo(error.dtype).eps
+
+        def one(carry: Any, reading: Any) -> tuple[Any, Any]:
+            (covariance, gain), (slope, pick, is_seen) = carry, reading
+            shared = times(slope, covariance)
+            variance = jnp.maximum(
+                jnp.sum(shared * slope), jnp.sum(pick * jnp.diag(self.root) ** 2)
+            )
+            news = is_seen * (pick - times(slope, gain.T))
+            covariance -= is_seen * jnp.outer(shared, shared) / variance
+            gain += jnp.outer(news, shared) / variance
+            return (covariance, gain), (news * jax.lax.rsqrt(variance), jnp.log(variance))
+
+        first = belief.covariance, jnp.zeros_like(by_z)
+        (covariance, gain), (whitening, log_variance) = jax.lax.scan(
+            one, first, (by_z, eye, seen), unroll=2
+        )
+        # What the subtraction may have lost, so that no variance turns negative.
+        covariance += rounding * jnp.diag(jnp.abs(jnp.diag(belief.covariance)))
+        after = Belief(belief.mean + times(error, gain), covariance)
+        return after, Correction(gain, whitening.T, log_variance)
+
+    def _with_new_noise(self, x: Array, covariance: Any) -> Belief:
+        n, m = self.order, len(self.root)
+        both = jnp.pad(covariance, (0, m)) + jnp.pad(times(self.root, self.root.T), (n, 0))
+        return Belief(jnp.pad(x, (0, m)), both)
+
+
+def times(left: Any, right: Any) -> Any:
+    """A matrix product that XLA fuses: at these sizes a call to its library costs far more."""
+    return left @ right if isinstance(left, np.ndarray) else (left[..., None] * right).sum(axis=-2)

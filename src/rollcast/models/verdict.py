@@ -1,0 +1,191 @@
+"""What `fit` chose and why, and what it found of each input. Times are in the logs' unit."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from jaxtyping import Complex, Float
+from pydantic import BaseModel
+
+from rollcast.models.calibration.fitting import Fitted
+from rollcast.models.learned import Linearised
+from rollcast.models.responses import frequency_responses, modes_of, noticeable, step_responses
+from rollcast.models.survey import Survey
+
+DRAWS = 32
+MOST_PAIRS, MOST_STATES = 64, 96  # of an input and a state; of a linearised lag model
+MOST_CONSTANTS = 3
+LONGEST_STEP, FREQUENCIES = 2000, 100
+SHOWN = 3.0  # standard deviations from none, for an effect
+
+CONSTANT = "never varied"
+TOGETHER = "only ever moved together with another input; log it moving alone"
+OBEYS = (
+    "followed from the readings, as under a fixed controller; log steps of the set point, or runs "
+    "with noise added to it"
+)
+NO_EFFECT = (
+    "had no effect that stands out from the noise; if it has one, log larger or longer steps"
+)
+
+
+class Interval(BaseModel):
+    """90%."""
+
+    estimate: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        doubt = f" ({self.low:.3g} to {self.high:.3g})" * (f"{self.low:.3g}" != f"{self.high:.3g}")
+        return f"{self.estimate:.3g}{doubt}"
+
+
+class Effect(BaseModel):
+    """Of one input on one state, near the mean of the logs."""
+
+    input: str
+    state: str
+    gain: Interval | None  # None if the state does not settle
+    time_constants: list[Interval]  # slowest first
+    dead_time: Interval
+
+    def row(self) -> dict[str, str]:
+        return {
+            "input": self.input,
+            "state": self.state,
+            "gain": str(self.gain or "does not settle"),
+            "time constants": ", ".join(map(str, self.time_constants)) or "none",
+            "dead time": str(self.dead_time),
+        }
+
+
+class Verdict(BaseModel):
+    chosen: str
+    why: str
+    tried: dict[str, float]  # each model's held-out error, as a share of the signals' spread
+    effects: list[Effect]
+    unshown: dict[str, str]  # the inputs whose effect the logs cannot show, and why
+
+    def on_unshown(self) -> list[str]:
+        reasons = [one for one in self.unshown.items() if one[1] != CONSTANT]  # said at the start
+        return [
+            f"the logs cannot show the effect of '{name}', which {why}" for name, why in reasons
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """Of drawn systems, to be plotted."""
+
+    times: Float[np.ndarray, " rows"]
+    steps: Float[np.ndarray, "draw rows state input"]
+    frequencies: Float[np.ndarray, " frequency"]  # in cycles for a unit of time
+    gains: Complex[np.ndarray, "draw frequency state input"]
+    state_names: tuple[str, ...]
+    input_names: tuple[str, ...]
+
+
+def verdict_of(fitted: Fitted, step_time: float | None) -> tuple[Verdict, Responses | None]:
+    """Call inside `jax.enable_x64`."""
+    choice, model, unit = fitted.choice, fitted.dynamics, step_time or 1.0
+    layout, unshown = model.layout, _unshown(fitted.survey)
+    tried = {one.name: one.error for one in choice.candidates} if choice else {}
+    chosen = choice.best.name if choice else f"lag model, history {layout.lags}"
+    verdict = Verdict(chosen=chosen, why=_why(fitted), tried=tried, effects=[], unshown=unshown)
+    size = (layout.lags + 1) * (layout.n_state + layout.n_action)
+    if (
+        not (choice and 0 < layout.n_state * layout.n_action <= MOST_PAIRS)
+        or layout.choices
+        or size > MOST_STATES
+    ):
+        return verdict, None
+    (states, inputs), delays = model.usual, layout.delays or (0,) * layout.n_action
+    linear = model.linearised(states[0], inputs[0], DRAWS)
+    if not all(np.isfinite(one).all() for one in linear):
+        return verdict, None
+    rows, horizon = len(fitted.survey.series), choice.validation.horizon
+    ranges = (
+        choice.identification.delay_ranges()
+        if choice.identification
+        else zip(delays, delays, strict=True)
+    )
+    dead = [
+        Interval(estimate=unit * d, low=unit * a, high=unit * b)
+        for d, (a, b) in zip(delays, ranges, strict=True)
+    ]
+    effects = _effects(linear, rows, unit)
+    slowest = [one[1][0].estimate / unit for one in effects.values() if one[0] and one[1]]
+    length = int(np.clip(4 * max(slowest, default=horizon / 4) + max(delays), 10, LONGEST_STEP))
+    steps = step_responses(linear, delays, length)
+    clear = np.abs(np.median(steps, axis=0)) > SHOWN * steps.std(axis=0)
+    for column, name in enumerate(layout.action_names):
+        if not clear[..., column].any():
+            unshown.setdefault(name, NO_EFFECT)
+    verdict.unshown = unshown
+    verdict.effects = [
+        Effect(
+            input=name,
+            state=layout.state_names[state],
+            gain=gain,
+            time_constants=constants,
+            dead_time=dead[column],
+        )
+        for (column, state), (gain, constants) in effects.items()
+        if (name := layout.action_names[column]) not in unshown
+    ]
+    frequencies = np.geomspace(1 / (2 * length), np.pi, FREQUENCIES)
+    by_frequency = frequency_responses(linear, delays, frequencies)
+    times, cycles = unit * np.arange(length + 1), frequencies / (2 * np.pi * unit)
+    return verdict, Responses(
+        times, steps, cycles, by_frequency, layout.state_names, layout.action_names
+    )
+
+
+def _why(fitted: Fitted) -> str:
+    choice = fitted.choice
+    if choice is None or len(choice.candidates) == 1:
+        return "No other was tried."
+    best, validation = choice.best, choice.validation
+    rival = min((one for one in choice.candidates if one is not best), key=lambda one: one.error)
+    how = f"{rival.error:.1%}" + ", no better to speak of" * (rival.error < best.error)
+    feedback = " The logs were taken under feedback, so only first steps were compared."
+    return (
+        f"Its error on held-out replays of {validation.horizon} steps is {best.error:.1%} of the "
+        f"signal's spread. Of {len(choice.candidates) - 1} others the nearest, a {rival.name}, has "
+        f"{how}." + feedback * validation.under_feedback
+    )
+
+
+def _unshown(survey: Survey) -> dict[str, str]:
+    mixed, reasons = np.any(np.abs(survey.fixed_mixes) > 0.05, axis=0), {}
+    for column, name in enumerate(survey.layout.action_names):
+        if not survey.series.varies[column]:
+            reasons[name] = CONSTANT
+        elif survey.feedback.law[column]:
+            reasons[name] = OBEYS
+        elif mixed[column]:
+            reasons[name] = TOGETHER
+    return reasons
+
+
+def _effects(
+    linear: Linearised, rows: int, unit: float
+) -> dict[tuple[int, int], tuple[Interval | None, list[Interval]]]:
+    """The gain and time constants, by input and state. What outlasts the logs has not settled."""
+    modes, effects = [modes_of(linear, draw) for draw in range(len(linear.a))], {}
+    gains = frequency_responses(linear, [0] * linear.b.shape[2], np.array([1e-9]))[:, 0].real
+    for column, state in product(range(linear.b.shape[2]), range(linear.c.shape[1])):
+        sizes = [np.abs(noticeable(poles, each[:, state, column], rows)) for poles, each in modes]
+        lasts = np.mean([(one >= 1 - 0.5 / rows).any() for one in sizes])
+        constants = [-unit / np.log(one[one < 1 - 0.5 / rows]) for one in sizes]
+        count = min(int(np.median([len(one) for one in constants])), MOST_CONSTANTS)
+        table = np.array([one[:count] for one in constants if len(one) >= count])
+        gain = None if lasts > 0.25 else _interval(gains[:, state, column])
+        effects[column, state] = gain, [_interval(one) for one in table.T]
+    return effects
+
+
+def _interval(draws: Float[np.ndarray, " draw"]) -> Interval:
+    low, estimate, high = np.quantile(draws, [0.05, 0.5, 0.95], method="median_unbiased")
+    return Interval(estimate=estimate, low=low, high=high)
