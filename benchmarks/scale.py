@@ -36,7 +36,8 @@ def write_log(path, rows):
 
 def fit(model, rows, scratch):
     write_log(scratch / "log.csv", rows)
-    columns = ["--state=angle,speed", "--action=torque", "--episode=run", "--history=2"]
+    columns = ["--state=angle,speed", "--action=torque", "--episode=run"]
+    columns += ["--history=2"] * (model != "auto")
     return ["fit", scratch / "log.csv", *columns, f"--model={model}"]
 
 
@@ -58,9 +59,10 @@ def after_30_swing_ups(scratch):
 COMMANDS = {
     "learn-pendulum": lambda scratch: ["learn", "pendulum", "--trials=8"],
     "learn-swing-up-30": after_30_swing_ups,
-    "fit-10k": partial(fit, "ensemble", 10_000),
-    "fit-100k": partial(fit, "ensemble", 100_000),
-    "fit-1m": partial(fit, "ensemble", 1_000_000),
+    "fit-2k": partial(fit, "auto", 2000),
+    "fit-100k": partial(fit, "auto", 100_000),
+    "fit-1m": partial(fit, "auto", 1_000_000),
+    "fit-ensemble-1m": partial(fit, "ensemble", 1_000_000),
     "fit-gp-20k": partial(fit, "gp", 20_000),
     "fit-dgcn-20k": partial(fit, "dgcn", 20_000),
 }

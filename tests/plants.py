@@ -37,7 +37,7 @@ def room(seed=0, rows=600):
 
 
 def regulated(seed=0, rows=1500, pole=0.9, steps=0.0, load=1.0, feedback=1.0):
-    """A PI loop against a slow load. The plant's step adds a tenth of u, and its set point `steps`."""
+    """A PI loop against a slow load, with a set point within ±`steps`. A step adds u / 10."""
     rng, level, total, pushed, table = np.random.default_rng(seed), 0.0, 0.0, 0.0, []
     for wanted in levels(rng, rows, -steps, steps, (60, 120)):
         seen = level + 0.02 * rng.normal()

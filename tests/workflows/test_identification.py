@@ -165,7 +165,8 @@ def test_a_policy_is_trained_under_the_logs_disturbances_and_exported(room, tmp_
     def both(level):
         nonlocal memory
         action, memory = session.run(None, {"observation": np.float32([[level]]), "memory": memory})
-        assert action[0] == pytest.approx(own := result.policy.act([level]), abs=0.01)
+        own = result.policy.act([level])
+        assert action[0] == pytest.approx(own, abs=0.01)
         return own[0]
 
     assert closed_loop(both, outside=5)[-10:] == pytest.approx(22, abs=1)

@@ -12,6 +12,7 @@ from rollcast.data.logs.table import Table
 Values = Float[np.ndarray, " rows"]
 Rows = Int[np.ndarray, " _"]
 
+FROZEN = "is frozen, and is taken as no reading"
 LONGEST_SPIKE = 3  # rows
 JUMP = 10  # times a large ordinary step
 SPIKE, CODE = 0.5, 10  # how far out each lies, in the signal's ranges
@@ -39,7 +40,7 @@ def without_false_readings(table: Table) -> Table:
     signals[:, : layout.n_state][spikes | frozen] = np.nan
     for column, name in enumerate(layout.state_names):
         table.note(spikes[:, column], f"'{name}' spikes, and is taken as no reading", warns=True)
-        table.note(frozen[:, column], f"'{name}' is frozen, and is taken as no reading", warns=True)
+        table.note(frozen[:, column], f"'{name}' {FROZEN}", warns=True)
     # Where the whole row stands still, the logger may have lost the actions too.
     moves = np.append(True, (table.signals[1:] != table.signals[:-1]).any(axis=1))
     outage = ndimage.label(frozen.any(axis=1))[0]

@@ -16,7 +16,7 @@ EVIDENCE = 30.0  # twice the log of a likelihood ratio, beyond the count of para
 FEEDBACK_SHARE, NOISE_DRIVEN = 0.03, 0.2  # of an input's variance
 BOUND = 0.05  # in its standard deviations: an input that never strays further from a law obeys it
 HISTORIES = (0, 1, 2, 3, 4, 6, 8)
-AS_WELL = 0.1  # in the log of an error's variance
+AS_WELL, CURVED = 0.25, 0.1  # in the log of an error's variance
 FEATURES = 32
 
 
@@ -24,6 +24,9 @@ class Feedback(NamedTuple):
     answers: Bool[np.ndarray, " input"]  # the inputs that answered the plant's noise
     # For an input that did nothing else, its gain on the latest readings; otherwise 0.
     law: Float[np.ndarray, " input"]
+    # One followed a law through transients, with no noise. Earlier steps would give it away, so
+    # only a model without them can tell its effect.
+    in_transients: bool = False
 
 
 def lag_table(series: Series, values: np.ndarray, lags: Sequence[int]) -> np.ndarray:
@@ -83,6 +86,14 @@ def find_history(series: Series) -> int:
     return HISTORIES[int(np.argmax(np.array(costs) < min(costs) + AS_WELL))]
 
 
+def arx_poles(series: Series, history: int) -> np.ndarray:
+    """`series` is delayed."""
+    rows, lags, n = series.age > history, range(1, history + 2), series.y.shape[1]
+    x = np.hstack([lag_table(series, one, lags) for one in (series.y, series.u)])[rows]
+    weights = regressed(x - x.mean(axis=0), series.y[rows])[: n * len(lags)]
+    return np.linalg.eigvals(np.vstack([weights.T, np.eye(n * history, n * len(lags))]))
+
+
 def is_curved(series: Series, history: int) -> bool:
     """Whether random features of the latest steps explain what a linear predictor leaves."""
     x = lag_table(series, np.hstack([series.y, series.u]), range(1, history + 2))[
@@ -95,7 +106,7 @@ def is_curved(series: Series, history: int) -> bool:
     white = x @ (directions / np.sqrt(np.abs(variances) + 1e-4))
     units = np.tanh(np.hstack([x @ mixed, white @ mixed]) + rng.normal(size=2 * count))
     linear, curved = (np.sum(left_by(one, y) ** 2, 0) + 1e-10 for one in (x, np.hstack([x, units])))
-    return bool(np.any(curved / (1 - 2 * count / len(x)) < (1 - AS_WELL) * linear))
+    return bool(np.any(curved / (1 - 2 * count / len(x)) < (1 - CURVED) * linear))
 
 
 def feedback_in(series: Series, delays: Sequence[int]) -> Feedback:
@@ -110,7 +121,7 @@ def feedback_in(series: Series, delays: Sequence[int]) -> Feedback:
     errors = left_by(acting, y) * series.seen * (series.age >= lags)[:, None]
     memory = range(affordable_lags(series, 4 * LAGS))
     noise, readings = lag_table(series, errors, memory), lag_table(series, y, until_now)
-    answers, law = np.zeros(n_input, bool), np.zeros(n_input)
+    answers, law, exact = np.zeros(n_input, bool), np.zeros(n_input), False
     for column in np.flatnonzero(series.varies & (rows.sum() > 20)):
         u, own = series.u[rows, column], series.lagged(series.u[:, column], earlier)[rows]
         news, rest = left_by(own, u), left_by(np.hstack([own, readings[rows]]), u)
@@ -118,10 +129,11 @@ def feedback_in(series: Series, delays: Sequence[int]) -> Feedback:
         if -len(u) * np.log(ratio) < EVIDENCE + 2 * readings.shape[1]:
             continue
         share = 1 - np.var(left_by(noise[rows], u)) / np.var(u) - noise.shape[1] / len(u)
-        # What a transient moved, and not noise, shows a plant with fewer lags than its law.
-        if share > NOISE_DRIVEN and ratio < 0.5 and np.abs(rest).max() < BOUND:
+        is_law = ratio < 0.5 and np.abs(rest).max() < BOUND
+        exact |= is_law and share <= NOISE_DRIVEN
+        if is_law and share > NOISE_DRIVEN:
             now = readings[rows, : y.shape[1]]
             before = np.hstack([own, readings[rows, y.shape[1] :]])
             law[column] = np.linalg.norm(regressed(left_by(before, now), left_by(before, u))) + 1e-9
-        answers[column] = law[column] or share > FEEDBACK_SHARE
-    return Feedback(answers, law)
+        answers[column] = is_law or share > FEEDBACK_SHARE
+    return Feedback(answers, law, bool(exact))

@@ -1,13 +1,15 @@
 """Which models are tried on the held-out replays, and which is kept."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
 
 from rollcast.core.errors import RollcastError
 from rollcast.data.windows import Record
-from rollcast.models.arx import find_history, is_curved, regressed
+from rollcast.models.arx import arx_poles, find_history, is_curved
 from rollcast.models.calibration.validation import Candidate, Validation, validation_of
 from rollcast.models.lags import MAX_INPUTS, LagFit, linear_settings
 from rollcast.models.options import AUTO, LAG_HORIZON, STATE_SPACE, FitSettings
@@ -19,7 +21,7 @@ MOST_COLUMNS = 24  # states and actions, for any state-space model
 EDGE = 1.03  # how many times smaller an error must be, to displace the model before it
 NONLINEAR_EDGE = 1.05  # and further, for a nonlinear model
 HIDES_LITTLE = 1.5  # a linear model's error with no history, over that with it
-CLEARLY = 0.8  # a share of a linear lag model's error
+CLEARLY = 0.9  # a share of a linear lag model's error
 WHOLE = 0.3  # the share of transitions with no empty cell that a lag model needs
 
 
@@ -32,91 +34,128 @@ class Choice:
 
     @property
     def best(self) -> Candidate:
-        """Of those that are alike, the first: a state-space model tells noise from the plant."""
-
-        def cost(one: Candidate) -> float:
-            return one.error * NONLINEAR_EDGE**one.is_nonlinear
-
-        least = min(map(cost, self.candidates))
-        return next(one for one in self.candidates if cost(one) <= EDGE * least)
+        return _best(self.candidates)
 
 
 def choose(
     survey: Survey, record: Record, settings: FitSettings, rng: np.random.Generator
 ) -> Choice:
-    layout, seed, linear = survey.layout, settings.seed, linear_settings(settings)
-    if settings.model not in (AUTO, STATE_SPACE):
-        horizon = settings.horizon or LAG_HORIZON
-        validation = validation_of(record, layout.turns, horizon, layout.history, seed, rng)
-        only = LagFit(layout, record, settings, rng).candidate(validation)
-        return Choice(validation, [only], LagFit(layout, record, linear, rng))
+    layout = survey.layout
+    if settings.model in (AUTO, STATE_SPACE):
+        return _Trials(survey, record, settings, rng).choice()
+    horizon = settings.horizon or LAG_HORIZON
+    validation = validation_of(record, layout.turns, horizon, layout.history, settings.seed, rng)
+    only = LagFit(layout, record, settings, rng).candidate(validation)
+    return Choice(validation, [only], LagFit(layout, record, linear_settings(settings), rng))
 
-    identification, delays = _identified(survey, record, settings), survey.delays
-    if identification is not None:
-        delays, poles = identification.layout.delays, identification.poles
-    else:
-        rows = np.flatnonzero(~survey.sample.first[1:])
-        before = np.hstack([survey.sample.y, survey.sample.u])[rows]
-        poles = np.linalg.eigvals(regressed(before, survey.sample.y[rows + 1])[: layout.n_state])
-    sample, late = survey.sample.delayed(delays), max(delays, default=0)
-    history = min(find_history(sample), MAX_INPUTS // (layout.n_state + layout.n_action) - 2)
 
-    def lags(history: int, chosen: FitSettings) -> LagFit:
-        return LagFit(
-            replace(layout, history=history + late, delays=delays), record, chosen, rng, True
+class _Trials:
+    """One or two sensors seldom read every state, so there a state-space model comes first. With
+    more, networks on a window do. The other kind is tried unless the first is clearly right."""
+
+    def __init__(
+        self, survey: Survey, record: Record, settings: FitSettings, rng: np.random.Generator
+    ) -> None:
+        self.survey, self.record, self.settings, self.rng = survey, record, settings, rng
+        layout, feedback, is_auto = survey.layout, survey.feedback, settings.model == AUTO
+        if (obstacle := _against_state_space(survey)) and not is_auto:
+            raise RollcastError(f"no state-space model can be fitted: {obstacle}")
+        # Only a state-space model leaves out an input that followed from the readings.
+        self.tries_lags = bool(obstacle) or (
+            is_auto and _whole_share(record, 0) > WHOLE and not feedback.law.any()
+        )
+        skips = self.tries_lags and (layout.n_state > MOST_SENSORS or feedback.in_transients)
+        self.tries_states = not (obstacle or skips)
+        self.states_first = self.tries_states and (layout.n_state <= 2 or not self.tries_lags)
+
+    @cached_property
+    def identification(self) -> Identification:
+        with _on_cpu():
+            return Identification(self.survey, self.settings, self.survey.layout.history)
+
+    def choice(self) -> Choice:
+        survey, first = self.survey, self.states_first
+        delays = self.identification.layout.delays if first else survey.delays
+        sample, layout = survey.sample.delayed(delays), survey.layout
+        most = MAX_INPUTS // (layout.n_state + layout.n_action) - 2
+        history = 0 if survey.feedback.in_transients else min(find_history(sample), most)
+        if not first and max(delays, default=0) <= history:  # the window holds those
+            delays, sample = (0,) * len(delays), survey.sample
+        poles = self.identification.poles if first else arx_poles(sample, history)
+        past = max(history + max(delays, default=0), first and self.identification.layout.history)
+        parts = (
+            self.settings.horizon or survey.horizon(poles, delays),
+            min(past, self.record.age.max() // 2),
+        )
+        validation = validation_of(self.record, layout.turns, *parts, self.settings.seed, self.rng)
+        validation = replace(validation, under_feedback=bool(survey.feedback.answers.any()))
+
+        yardstick = self._lags(history, delays, linear_settings(self.settings))
+        if not (self.tries_states or yardstick):
+            history, delays = 0, (0,) * len(delays)
+            yardstick = LagFit(layout, self.record, linear_settings(self.settings), self.rng)
+            yardstick.check_size()
+        states = self._state_spaces(validation) if first else []
+        lags = [yardstick.candidate(validation)] if self.tries_lags and yardstick else []
+        if lags and not _is_clearly_right(states, lags):
+            curved = _best(states + lags).is_nonlinear or is_curved(sample, history)
+            lags += self._networks(validation, history, delays, lags[0]) if curved else []
+        identifies = first or (self.tries_states and not _is_clearly_right(lags, lags[:1]))
+        if identifies and not first:
+            states = self._state_spaces(validation)
+        return Choice(
+            validation, states + lags, yardstick, self.identification if identifies else None
         )
 
-    yardstick: LagFit | None = lags(history, linear)
-    if yardstick and not (
-        yardstick.can_be_validated and _whole_share(record, history + late) > WHOLE
-    ):
-        yardstick = None
-    if identification is None and yardstick is None:
-        lags(0, linear).check_size()
-        history, yardstick = 0, lags(0, linear)
-    past = max(history + late, identification.layout.history if identification else 0)
-    horizon, past = (
-        settings.horizon or survey.horizon(poles, delays),
-        min(past, record.age.max() // 2),
-    )
-    validation = validation_of(record, layout.turns, horizon, int(past), seed, rng)
-    validation = replace(validation, under_feedback=bool(survey.feedback.answers.any()))
-    with jax.default_device(jax.devices("cpu")[0]):  # a filter goes row by row
-        tried = identification.candidates(validation) if identification else []
-    # Only a state-space model leaves out an input that followed from the readings.
-    if settings.model == AUTO and yardstick and not (tried and survey.feedback.law.any()):
-        leader = Choice(validation, tried, None).best if tried else None
-        plain = {history: lags(history, linear).candidate(validation)}
-        is_nonlinear = leader is not None and leader.is_nonlinear
-        # Networks on a window are for states that are read. One sensor seldom reads them all.
-        is_settled = (
-            leader and layout.n_state == 1 and leader.error < CLEARLY * plain[history].error
-        )
-        hopeful = []
-        if not is_settled and (is_nonlinear or is_curved(sample, history)):
-            plain[0] = plain.get(0) or lags(0, linear).candidate(validation)
-            least = min(one.error for one in plain.values())
-            hopeful = [one for one in sorted(plain) if plain[one].error <= HIDES_LITTLE * least]
-        networks = settings.model_copy(update={"model": "ensemble"})
-        tried += [*plain.values(), *(lags(one, networks).candidate(validation) for one in hopeful)]
-    return Choice(validation, tried, yardstick, identification)
+    def _state_spaces(self, validation: Validation) -> list[Candidate]:
+        with _on_cpu():
+            linear = self.identification.linear_candidates(validation)
+            to_beat = min(one.error for one in linear)
+            return linear + self.identification.nonlinear_candidates(validation, to_beat)
+
+    def _networks(
+        self, validation: Validation, history: int, delays: tuple[int, ...], linear: Candidate
+    ) -> list[Candidate]:
+        """Also with no history and no dead time, if a linear model loses little by that."""
+        shapes, plain, none = [(history, delays)], [], (0, (0,) * len(delays))
+        if none not in shapes and (bare := self._lags(*none, linear_settings(self.settings))):
+            plain = [bare.candidate(validation)]
+            least = min(linear.error, plain[0].error)
+            pairs = zip([none, *shapes], [*plain, linear], strict=True)
+            shapes = [shape for shape, one in pairs if one.error <= HIDES_LITTLE * least]
+        settings = self.settings.model_copy(update={"model": "ensemble"})
+        fits = [self._lags(*shape, settings) for shape in shapes]
+        return plain + [one.candidate(validation) for one in fits if one]
+
+    def _lags(self, history: int, delays: tuple[int, ...], settings: FitSettings) -> LagFit | None:
+        span = history + max(delays, default=0)
+        layout = replace(self.survey.layout, history=span, delays=delays)
+        fit = LagFit(layout, self.record, settings, self.rng, thins=True)
+        return fit if fit.can_be_validated and _whole_share(self.record, span) > WHOLE else None
 
 
-def _identified(survey: Survey, record: Record, settings: FitSettings) -> Identification | None:
-    layout, asked = survey.layout, settings.model == STATE_SPACE
-    obstacles = {
-        f"it needs {FEWEST} steps, in episodes of {SHORTEST} rows or more": not survey.is_ample,
-        f"it takes at most {MOST_COLUMNS} columns": layout.n_state + layout.n_action > MOST_COLUMNS,
-        "a discrete action's values are not amounts": len(layout.choices) > 2,
-    }
-    for reason in (reason for reason, holds in obstacles.items() if holds):
-        if asked:
-            raise RollcastError(f"no state-space model can be fitted: {reason}")
-        return None
-    if not asked and layout.n_state > MOST_SENSORS and _whole_share(record, 0) > WHOLE:
-        return None
-    with jax.default_device(jax.devices("cpu")[0]):
-        return Identification(survey, settings, layout.history)
+def _best(candidates: list[Candidate]) -> Candidate:
+    """Of those that are alike, the first: a state-space model tells noise from the plant."""
+    costs = np.array([one.error * NONLINEAR_EDGE**one.is_nonlinear for one in candidates])
+    return candidates[int(np.argmax(costs <= EDGE * costs.min()))]
+
+
+def _is_clearly_right(candidates: list[Candidate], linear_lags: list[Candidate]) -> bool:
+    return any(one.error < CLEARLY * plain.error for one in candidates for plain in linear_lags)
+
+
+def _on_cpu() -> Any:
+    """A filter goes row by row, which no accelerator speeds up."""
+    return jax.default_device(jax.devices("cpu")[0])
+
+
+def _against_state_space(survey: Survey) -> str | None:
+    layout = survey.layout
+    if not survey.is_ample:
+        return f"it needs {FEWEST} steps, in episodes of {SHORTEST} rows or more"
+    if layout.n_state + layout.n_action > MOST_COLUMNS:
+        return f"it takes at most {MOST_COLUMNS} columns"
+    return "a discrete action's values are not amounts" if len(layout.choices) > 2 else None
 
 
 def _whole_share(record: Record, history: int) -> float:

@@ -13,16 +13,17 @@ from rollcast.data.layout import Layout
 from rollcast.data.windows import Record, Windows, thinned
 from rollcast.models.calibration.recalibration import (
     NO_SPREAD,
+    Replayer,
     fit_spread,
     fit_trust,
     recalibration,
     with_sensor_noise,
 )
-from rollcast.models.calibration.validation import SAMPLES, Candidate, Validation
+from rollcast.models.calibration.validation import SAMPLES, Candidate, Validation, validation_of
 from rollcast.models.drift_fitting import with_forecast_drift
 from rollcast.models.dynamics import Dynamics, fit_dynamics
 from rollcast.models.features import feature_names
-from rollcast.models.options import ENSEMBLES, FitSettings
+from rollcast.models.options import ENSEMBLES, LAG_HORIZON, FitSettings
 from rollcast.models.registry import FITTERS
 
 MAX_INPUTS = 512
@@ -91,35 +92,49 @@ class LagFit:
         return model
 
     def candidate(self, validation: Validation) -> Candidate:
-        settings, layout, n_state = self._settings, self.layout, self.layout.n_state
         models = [self.fitted(fold.held) for fold in validation.folds]
-        noise: Noise = (
-            "independent" if settings.model == "linear" else settings.noise
-        )  # as the yardstick's
-        mean_paths = partial(validation.replays, models, samples=1, noise=noise)
-        trust = 1.0
-        if settings.recalibration and settings.linear_base:
-            trust = fit_trust(mean_paths, n_state)
+        trust, n_state = self._trust(validation, models), self.layout.n_state
+        paths = self._mean_paths(validation, models)(
+            recalibration(trust, np.full(n_state, NO_SPREAD))
+        )
+        name = f"{self._settings.model} lag model, history {self.layout.lags}"
+        return Candidate(
+            name + ", with dead time" * any(self.layout.delays),
+            validation.error(paths.paths[:, 0]),
+            self._settings.model != "linear",
+            partial(self._finished, validation, models, trust),
+        )
 
-        def finished() -> Any:
-            whole, folds, found = self.fitted(), models, None
-            if settings.recalibration:
-                replayer = partial(
-                    validation.replays, models, samples=SAMPLES, noise=settings.noise
-                )
-                found = with_sensor_noise(replayer, fit_spread(replayer, trust, n_state))
-            # A GP's variance grows where its data ends. A network's does not.
-            if found is not None and trust and settings.model in ENSEMBLES:
-                pairs = zip(models, validation.folds, strict=True)
-                folds = [
-                    with_forecast_drift(one, self.transitions(fold.held)) for one, fold in pairs
-                ]
-                whole = with_forecast_drift(whole, self.transitions())
-            return folds, whole, found
+    def _finished(self, validation: Validation, models: list[Dynamics], trust: float) -> Any:
+        settings, whole = self._settings, self.fitted()
+        if not settings.recalibration:
+            return models, whole, None
+        tuning, tuned = validation, models
+        if (
+            settings.horizon is None
+        ):  # long replays are too few to tune on, and their folds too hard
+            parts = self._record, self.layout.turns, LAG_HORIZON, self.layout.history, settings.seed
+            tuning = validation_of(*parts, self._rng)
+            tuned = [self.fitted(fold.held) for fold in tuning.folds]
+            trust = self._trust(tuning, tuned)
+        replayer = partial(tuning.replays, tuned, samples=SAMPLES, noise=settings.noise)
+        found = with_sensor_noise(replayer, fit_spread(replayer, trust, self.layout.n_state))
+        # A GP's variance grows where its data ends. A network's does not.
+        if trust and settings.model in ENSEMBLES:
+            pairs = zip(models, validation.folds, strict=True)
+            models = [with_forecast_drift(one, self.transitions(fold.held)) for one, fold in pairs]
+            whole = with_forecast_drift(whole, self.transitions())
+        return models, whole, found
 
-        paths = mean_paths(recalibration(trust, np.full(n_state, NO_SPREAD))).paths[:, 0]
-        name = f"{settings.model} lag model, history {layout.lags}"
-        return Candidate(name, validation.error(paths), settings.model != "linear", finished)
+    def _trust(self, validation: Validation, models: list[Dynamics]) -> float:
+        if self._settings.recalibration and self._settings.linear_base:
+            return fit_trust(self._mean_paths(validation, models), self.layout.n_state)
+        return 1.0
+
+    def _mean_paths(self, validation: Validation, models: list[Dynamics]) -> Replayer:
+        # A linear model's are compiled as the yardstick's replays will be.
+        noise: Noise = "independent" if self._settings.model == "linear" else self._settings.noise
+        return partial(validation.replays, models, samples=1, noise=noise)
 
     def _wants_supple(self, model: Dynamics) -> bool:
         """Where held-out errors are a smooth function of the input, they are not noise."""

@@ -37,8 +37,10 @@ class Interval(BaseModel):
     high: float
 
     def __str__(self) -> str:
-        doubt = f" ({self.low:.3g} to {self.high:.3g})" * (f"{self.low:.3g}" != f"{self.high:.3g}")
-        return f"{self.estimate:.3g}{doubt}"
+        low, estimate, high = (
+            f"{float(f'{x:.3g}'):g}" for x in (self.low, self.estimate, self.high)
+        )
+        return estimate if low == high else f"{estimate} ({low} to {high})"
 
 
 class Effect(BaseModel):
@@ -105,11 +107,9 @@ def verdict_of(fitted: Fitted, step_time: float | None) -> tuple[Verdict, Respon
     if not all(np.isfinite(one).all() for one in linear):
         return verdict, None
     rows, horizon = len(fitted.survey.series), choice.validation.horizon
-    ranges = (
-        choice.identification.delay_ranges()
-        if choice.identification
-        else zip(delays, delays, strict=True)
-    )
+    ranges = [(delay, delay) for delay in delays]
+    if choice.identification and choice.identification.layout.delays == delays:
+        ranges = choice.identification.delay_ranges()
     dead = [
         Interval(estimate=unit * d, low=unit * a, high=unit * b)
         for d, (a, b) in zip(delays, ranges, strict=True)
@@ -148,11 +148,11 @@ def _why(fitted: Fitted) -> str:
         return "No other was tried."
     best, validation = choice.best, choice.validation
     rival = min((one for one in choice.candidates if one is not best), key=lambda one: one.error)
-    how = f"{rival.error:.1%}" + ", no better to speak of" * (rival.error < best.error)
+    how = f"{100 * rival.error:.3g}%" + ", no better to speak of" * (rival.error < best.error)
     feedback = " The logs were taken under feedback, so only first steps were compared."
     return (
-        f"Its error on held-out replays of {validation.horizon} steps is {best.error:.1%} of the "
-        f"signal's spread. Of {len(choice.candidates) - 1} others the nearest, a {rival.name}, has "
+        f"Its error on held-out replays of {validation.horizon} steps is {100 * best.error:.3g}% "
+        f"of the signal's spread. The nearest other, a {rival.name}, has "
         f"{how}." + feedback * validation.under_feedback
     )
 

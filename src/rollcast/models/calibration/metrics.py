@@ -92,10 +92,3 @@ def successive_correlation(
     """The most likely ρ of pairs of standardised residuals, of mean 0 and one common variance."""
     squares = np.mean(earlier**2 + later**2, axis=0)
     return 2 * np.mean(earlier * later, axis=0) / np.maximum(squares, 1e-300)
-
-
-def error_ratio(
-    scores: Scores, yardstick: Scores, tolerance: Float[np.ndarray, " state"]
-) -> Float[np.ndarray, " state"]:
-    """RMSE over the yardstick's; 1 where both are exact."""
-    return (scores.rmse + tolerance) / (yardstick.rmse + tolerance)

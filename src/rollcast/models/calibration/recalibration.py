@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from rollcast.models.calibration.metrics import LEVELS, Scores, coverage, error_ratio, score
+from rollcast.models.calibration.metrics import LEVELS, coverage, score
 from rollcast.models.calibration.replays import Replays
 from rollcast.models.learned import Recalibration
 
@@ -16,7 +16,7 @@ LEAST_GAIN = 0.03  # over the base; a smaller one may be luck
 MORE_DATA = 1.5
 ROUNDS, SENSOR_ROUNDS = 4, 2
 FIRST_STEPS = 10
-TOO_NARROW = 1.3  # the widening that a first step calls for
+SENSOR_COVERAGE = 0.75  # of a first step's 90% interval, under which sensor noise is added
 WIDENINGS = np.geomspace(1 / 4, 4, 17)
 # How much worse too narrow is than too wide. A new run is less familiar than a held-out block.
 CAUTION = 1.5
@@ -37,8 +37,9 @@ def recalibration(
 def fit_trust(mean_paths: Replayer, n_state: int) -> float:
     """As much of the regressor's mean as beats the linear base, on every state if it can."""
     replays = [mean_paths(recalibration(trust, np.full(n_state, NO_SPREAD))) for trust in TRUSTS]
-    scores: list[Scores] = [score(one) for one in replays]
-    ratios = np.array([error_ratio(one, scores[-1], replays[0].tolerance) for one in scores])
+    squared = np.array([score(one).squared_error for one in replays])
+    errors = np.average(squared, 1, step_weights(squared.shape[1])) ** 0.5 + replays[0].tolerance
+    ratios = errors / errors[-1]
     # A loss on one state counts for more than the same gain on another.
     losses = np.log(ratios) + np.maximum(np.log(ratios), 0)
     best = TRUSTS[int(np.argmin(losses.mean(axis=1) + LEAST_GAIN * np.array(TRUSTS)))]
@@ -72,17 +73,18 @@ def with_sensor_noise(replayer: Replayer, found: Recalibration) -> Recalibration
         replays = replayer(found)
         first = Replays(replays.starts, replays.paths[:, :, :1], replays.truth[:, :1])
         wanted = _best_widening(_miscalibration_if_widened(first)[:, 0])
-        if (wanted < TOO_NARROW).all():
+        wanted[score(first).coverage_90[0] >= SENSOR_COVERAGE] = 1
+        if (wanted <= 1).all():
             break
         lacking = (wanted**2 - 1) * np.median(first.paths[:, :, 0].var(axis=1), axis=0)
-        sensor = np.sqrt(sensor**2 + lacking * (wanted >= TOO_NARROW))
+        sensor = np.sqrt(sensor**2 + np.maximum(lacking, 0))
         found = fit_spread(replayer, float(found.trust), len(sensor), sensor)
     return found
 
 
 def step_weights(horizon: int) -> Float[np.ndarray, " step"]:
-    """Beyond the first steps, each doubling of the horizon counts alike."""
-    return 1 / np.maximum(np.arange(horizon) + 1, FIRST_STEPS)
+    """The first steps, on which a controller acts, count at least as much as all the rest."""
+    return 1 / np.maximum(np.arange(horizon) + 1, FIRST_STEPS) ** 2
 
 
 def _best_widening(errors: Float[np.ndarray, "widening state"]) -> Float[np.ndarray, " state"]:

@@ -22,7 +22,7 @@ from rollcast.models.statespace.variants import variants_of, with_unknown_gains
 from rollcast.models.support import find_support
 from rollcast.models.survey import CELLS, Survey
 
-VARIANTS, FOLD_VARIANTS = 32, 12  # at least
+VARIANTS, FOLD_VARIANTS = 32, 6  # at least
 
 
 def mean_paths(
@@ -48,17 +48,17 @@ def assembled(
     survey: Survey,
     layout: Layout,
     seed: int,
-    modes: Sequence[Equations],
+    fits: Sequence[Equations],
     series: Series,
     final: bool,
 ) -> StateSpace:
     """Logged actions keep to what the logs can show, so only the `final` model doubts the rest."""
     rng, unknown = stream(seed, "variants", final), survey.unknown_gains[: None if final else 0]
-    pairs = -(-(VARIANTS if final else FOLD_VARIANTS) // (2 * len(modes)))
-    sample, best = series.part(CELLS), modes[0]
-    modes = [with_loads(one) if len(unknown) else one for one in modes]
-    by_mode = [variants_of(one, layout.order, series, 2 * pairs, rng) for one in modes]
-    variants = [one for turn in zip(*by_mode, strict=True) for one in turn]
+    pairs = -(-(VARIANTS if final else FOLD_VARIANTS) // (2 * len(fits)))
+    sample, best = series.part(CELLS), fits[0]
+    fits = [with_loads(one) if len(unknown) else one for one in fits]
+    by_fit = [variants_of(one, layout.order, series, 2 * pairs, rng) for one in fits]
+    variants = [one for turn in zip(*by_fit, strict=True) for one in turn]
     if len(unknown):
         variants = [with_unknown_gains(one, unknown, layout.n_state, rng) for one in variants]
     logged = survey.series.delayed(layout.delays)
@@ -68,8 +68,8 @@ def assembled(
     curved = left_by(values, best.sensors(best.transition(values)) - best.sensors(done.states))
     own = inputs.on_host(_features(survey, logged.part(CELLS)))
     return StateSpace(
-        modes=stack(modes),
-        variants=stack(variants),
+        members=stack([*fits, *variants]),
+        fits=len(fits),
         readings=Scaler(*jax.device_put(tuple(survey.readings))),
         actions=Scaler(*jax.device_put(tuple(survey.actions))),
         ranges=jax.device_put(series.ranges),

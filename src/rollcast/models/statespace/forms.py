@@ -97,7 +97,6 @@ def prior_of(
     varies: Bool[np.ndarray, " input"],
     plant: bool = True,
     noise: bool = True,
-    reads: bool = True,
 ) -> Prior:
     """For `standardised` equations. The flags say which parts a fit may move."""
     n, moves, sensors = equations.order, equations.transition, equations.sensors
@@ -105,7 +104,7 @@ def prior_of(
     # A slow plant's state changes little in a step, and so must what is added to it.
     change = np.linalg.norm(moves.linear[:-1] - np.eye(len(moves.linear) - 1, n), axis=0)
     steps = np.clip(change, 1e-3, 1)
-    takes, shows = plant * np.r_[is_plant, varies, 1], plant * reads * np.r_[is_plant, 1]
+    takes, shows = plant * np.r_[is_plant, varies, 1], plant * np.r_[is_plant, 1]
     linear = np.outer(takes, steps * is_plant)
     linear[order:n] += plant * noise * steps * is_plant  # a load may act on the plant too
     linear[np.arange(n), np.arange(n)] += noise * ~is_plant * LOAD_STEP
@@ -117,9 +116,9 @@ def prior_of(
             np.outer(np.full(len(moves.outer), plant), steps * is_plant),
         ),
         sensors=Map(
-            np.outer(np.maximum(shows, plant * reads * noise), np.ones(len(equations.root))),
+            np.outer(np.maximum(shows, plant * noise), np.ones(len(equations.root))),
             np.outer(shows, np.ones(sensors.inner.shape[1])),
-            np.full(sensors.outer.shape, 1.0 * plant * reads),
+            np.full(sensors.outer.shape, 1.0 * plant),
         ),
         gain=noise
         * np.where(is_plant, np.outer(1 / np.linalg.norm(equations.root, axis=1), steps), 1),

@@ -5,7 +5,7 @@ error of a free run weighs what forecasts need, and a noise model is fitted to w
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from rollcast.core.devices import in_threads
 from rollcast.core.seeds import stream
 from rollcast.data.series import Series
-from rollcast.models.calibration.recalibration import fit_spread
+from rollcast.models.calibration.recalibration import LEAST_SPREAD, fit_spread
 from rollcast.models.calibration.validation import SAMPLES, Candidate, Fold, Validation
 from rollcast.models.learned import Recalibration
 from rollcast.models.options import FitSettings
@@ -80,47 +80,51 @@ class Identification:
         delays = enumerate(self.layout.delays)
         return [self._search.delay_range(self._found, i) if one else (0, 0) for i, one in delays]
 
-    def candidates(self, validation: Validation) -> list[Candidate]:
+    def linear_candidates(self, validation: Validation) -> list[Candidate]:
+        stepwise = self.layout.order, Member(self._found.equations, False)
+        starts = [stepwise, *list(self._free_runs.items())[:1]]
+        folds = len(validation.folds)
+        fits = [self._advanced(validation, Fit(n, [[one]] * folds)) for n, one in starts]
+        return [self._candidate(validation, one) for one in fits]
+
+    def nonlinear_candidates(self, validation: Validation, to_beat: float) -> list[Candidate]:
         order, linear, few = self.layout.order, self._found.equations, self._cells < FEW_CELLS
-        advanced, folds = partial(self._advanced, validation), len(validation.folds)
         stepwise = Member(linear if linear.order > order else forms.with_loads(linear), False)
-        plain, curved = [advanced(Fit(order, [[Member(linear, False)]] * folds))], []
-        ladder = {order: [stepwise] * (1 + 2 * few)}
-        can_run_free = np.abs(self.poles).max() < 1 + 1 / len(self._series) ** 0.5
-        if can_run_free and self._series.varies.any() and not validation.under_feedback:
-            free = self._free_runs()
-            plain.append(advanced(Fit(min(free), [[free[min(free)]]] * folds)))
-            if not few:
-                curved.append(self._curved(validation, order, [stepwise], ROUNDS))
+        ladder, fits = {order: [stepwise] * (1 + 2 * few)}, []
+        if self._free_runs and not few:
+            fits.append(self._curved(validation, order, [stepwise], ROUNDS))
+        if self._free_runs:
             ladder = {
                 n: [one, Member(forms.with_loads(self._linear(n)), False), one] if few else [one]
-                for n, one in free.items()
+                for n, one in self._free_runs.items()
             }
         # Higher orders, for as long as they help. On few rows one round shows that.
-        last = min(one.error for one in plain) if few else np.inf
+        last = to_beat if few else np.inf
         for size, members in ladder.items():
-            curved.append(self._curved(validation, size, members, 1 if few else ROUNDS))
-            if curved[-1].error > last / (
-                ALIKE if size == min(ladder) or not few else WORTH_A_STATE
-            ):
+            fits.append(self._curved(validation, size, members, 1 if few else ROUNDS))
+            if fits[-1].error > last / (WORTH_A_STATE if few and size > min(ladder) else ALIKE):
                 break
-            last = curved[-1].error
-        best = min(curved, key=lambda one: one.error)
-        if few and not 1 / ALIKE < best.error / min(one.error for one in plain) < ALIKE:
-            curved[curved.index(best)] = self._while_it_gains(validation, best, ROUNDS - 2)
-        finished = partial(self._finished, validation)
-        return [
-            Candidate(one.name, one.error, one.is_nonlinear, partial(finished, one))
-            for one in plain + curved
-        ]
+            last = fits[-1].error
+        best = min(fits, key=lambda one: one.error)
+        if few and not 1 / ALIKE < best.error / to_beat < ALIKE:
+            fits[fits.index(best)] = self._while_it_gains(validation, best, ROUNDS - 2)
+        return [self._candidate(validation, one) for one in fits]
+
+    def _candidate(self, validation: Validation, fit: Fit) -> Candidate:
+        finished = partial(self._finished, validation, fit)
+        return Candidate(fit.name, fit.error, fit.is_nonlinear, finished)
 
     def _linear(self, order: int) -> Equations:
         return self._search.fitted(
             self._found.structure._replace(order=order, loads=False)
         ).equations
 
+    @cached_property
     def _free_runs(self) -> dict[int, Member]:
         """Linear ones by order, from that which BIC picks: single steps also model the noise."""
+        is_stable = np.abs(self.poles).max() < 1 + 1 / len(self._series) ** 0.5
+        if self._survey.feedback.answers.any() or not (is_stable and self._series.varies.any()):
+            return {}
         sample, top = self._series.part(len(self._survey.sample)), self.layout.order
         orders = [top] if self._settings.order else range(min(self.layout.n_state, top), top + 2)
         trials = {
@@ -207,25 +211,26 @@ class Identification:
         if not self._settings.recalibration:
             return folds, None
         replayer = partial(validation.replays, folds, samples=SAMPLES, noise=self._settings.noise)
-        # The noise that was fitted is the least that there is: more data removes only the rest.
-        return folds, fit_spread(replayer, 1.0, self.layout.n_state, least=1.0)
+        # The folds' nonlinear fits differ more than the final ones will, which is no less noise.
+        least = 1.0 if fit.is_nonlinear else LEAST_SPREAD
+        return folds, fit_spread(replayer, 1.0, self.layout.n_state, least=least)
 
     def _of_all_the_data(self, fit: Fit) -> StateSpace:
         members = [one for own in fit.by_fold for one in own][: None if fit.is_nonlinear else 1]
         series = self._series.part(MOST_CELLS // self.layout.n_state)
-        modes = in_threads(
+        fits = in_threads(
             lambda one: _trained(series, one, fit.order, LAST_ITERATIONS).equations, members
         )
-        noises = np.nan_to_num([np.log(np.diag(one.root)).mean() for one in modes], nan=np.inf)
+        noises = np.nan_to_num([np.log(np.diag(one.root)).mean() for one in fits], nan=np.inf)
         near = np.log1p(50 / self._cells**0.5)  # on few rows, the closest fit is not the truest
-        kept = [modes[i] for i in np.argsort(noises) if noises[i] <= noises.min() + near]
+        kept = [fits[i] for i in np.argsort(noises) if noises[i] <= noises.min() + near]
         return self._assembled(fit, kept, self._series, True)
 
     def _assembled(
-        self, fit: Fit, modes: list[Equations], series: Series, final: bool
+        self, fit: Fit, fits: list[Equations], series: Series, final: bool
     ) -> StateSpace:
         layout = replace(self.layout, order=fit.order)
-        return assembled(self._survey, layout, self._settings.seed, modes, series, final)
+        return assembled(self._survey, layout, self._settings.seed, fits, series, final)
 
     def _training(self, fold: Fold, cells: int | None = None) -> Series:
         series = self._series.counting(~fold.held)

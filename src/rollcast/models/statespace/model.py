@@ -22,7 +22,7 @@ from rollcast.models.features import acting
 from rollcast.models.learned import Learned, Linearised, in_units
 from rollcast.models.regressor import Marginal
 from rollcast.models.replay import replay
-from rollcast.models.statespace.equations import Belief, Equations, Map, times
+from rollcast.models.statespace.equations import Belief, Equations, times
 
 BATCH = 32
 SETTLING = 200  # steps in which a given point is taken to have held
@@ -30,10 +30,10 @@ SETTLING = 200  # steps in which a given point is taken to have held
 
 @storable("state-space")
 class StateSpace(Learned):
-    """Each mode is a fit of its own, with its own coordinates and so its own estimator."""
+    """Each member has coordinates of its own, and so an estimator of its own."""
 
-    modes: Equations
-    variants: Map  # transitions from the posterior; the i-th belongs to mode i mod M
+    members: Equations  # the fits, the best first; then draws from their posteriors
+    fits: int = eqx.field(static=True)
     readings: Scaler
     actions: Scaler
     ranges: Float[Array, "2 state"]  # of the sensors, standardised
@@ -47,7 +47,7 @@ class StateSpace(Learned):
         actions = jnp.pad(past.actions, early, constant_values=jnp.nan)
         waiting = jnp.cumsum(~jnp.isnan(past.states).all(axis=2), axis=1) == 0
         waiting = jnp.pad(waiting[:, :-1], ((0, 0), (1, 0)), constant_values=True)
-        first = jax.vmap(Equations.before_any_reading)(self.modes)
+        first = jax.vmap(Equations.before_any_reading)(self.members)
 
         def one(*rows: Any) -> Belief:
             def step(belief: Belief, row: Any) -> tuple[Belief, None]:
@@ -71,36 +71,33 @@ class StateSpace(Learned):
         return estimate.push(action, reading, jax.vmap(self._corrected)(belief, reading))
 
     def predict(self, window: Window, action: Float[Array, "batch action"]) -> Marginal:
-        def moments(mode: Equations, belief: Belief) -> tuple[Array, Array]:
-            by_z = mode.sensitivity(belief.mean)
-            return mode.reading(belief.mean), jnp.sum(by_z * times(by_z, belief.covariance), 1)
+        def moments(member: Equations, belief: Belief) -> tuple[Array, Array]:
+            by_z = member.sensitivity(belief.mean)
+            return member.reading(belief.mean), jnp.sum(by_z * times(by_z, belief.covariance), 1)
 
         belief = jax.vmap(self._predicted)(window.hidden, self.acting(window, action))
-        means, variances = jax.vmap(jax.vmap(moments), (None, 0))(self.modes, belief)
+        means, variances = jax.vmap(jax.vmap(moments), (None, 0))(self.members, belief)
         means, squared = jnp.clip(means, *self.ranges), self.readings.scale**2
         mean = self.readings.restore(means.mean(axis=1))
         return Marginal(mean, means.var(axis=1) * squared, variances.mean(axis=1) * squared)
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> System:
-        """Under independent noise a path has a mode, as its state must, but no variant of it."""
+        """Under independent noise a path has one of the fits, as its state must, and no draw."""
         own_key, function_key, drift_key = jax.random.split(key, 3)
-        size, z = len(self.variants.linear), self.modes.order + self.layout.n_state
-        normal = jax.random.normal(
-            own_key, (count, z + self.layout.n_action + 1), self.ranges.dtype
-        )
-        # Rows take the variants in turn, from a random one, so any count of rows is unbiased.
-        variant = (
-            (size * jax.scipy.special.ndtr(normal[0, -1])).astype(int) + jnp.arange(count)
-        ) % size
-        mode = variant % len(self.modes.root)
-        own, residuals = jax.tree.map(lambda leaf: leaf[mode], self.modes), None
+        size = self.members.order + self.layout.n_state + self.layout.n_action
+        normal = jax.random.normal(own_key, (count, size + 1), self.ranges.dtype)
+        first, end, residuals = 0, self.fits, None
         if noise == "smooth":
-            own = replace(own, transition=jax.tree.map(lambda leaf: leaf[variant], self.variants))
+            first, end = self.fits, len(self.members.root)
             residuals = None if self.kernel is None else self.kernel.draw(function_key, count)
+        # Rows take the members in turn, from a random one, so any count of rows is unbiased.
+        turn = ((end - first) * jax.scipy.special.ndtr(normal[0, -1])).astype(int)
+        member = first + (turn + jnp.arange(count)) % (end - first)
+        own = jax.tree.map(itemgetter(member), self.members)
         if self.recalibration is not None:
             own = replace(own, gain=self.recalibration.spread[:, None] * own.gain)
         slopes = None if self.drift is None else self.drift.slopes(drift_key, count)
-        return DrawnStateSpace(self, own, mode, normal[:, :-1], residuals, slopes)
+        return DrawnStateSpace(self, own, member, normal[:, :-1], residuals, slopes)
 
     def rescaled(self, frame: Frame) -> "StateSpace":
         parts = np.asarray(self.readings.mean) - frame.centre, self.readings.scale
@@ -129,19 +126,20 @@ class StateSpace(Learned):
         self, state: Float[np.ndarray, " state"], action: Float[np.ndarray, " action"], count: int
     ) -> Linearised:
         """At the logs' mean state; or where the estimator comes to, when another point has held."""
-        model, n = jax.device_get(self), self.modes.order
-        x, u = np.zeros((len(self.modes.root), n)), model.actions.on_host(action)
+        model, n = jax.device_get(self), self.members.order
+        x, u = np.zeros((len(self.members.root), n)), model.actions.on_host(action)
         is_usual = np.array_equal(np.r_[state, action], np.hstack(self.usual)[0])
-        if self.modes.transition.inner.size and not is_usual:
+        if self.members.transition.inner.size and not is_usual:
             rows = SETTLING + self.layout.span
             held = np.tile(state, (1, rows + 1, 1)), np.tile(action, (1, rows, 1))
             x = np.asarray(self.believed(Windows(*held, np.zeros(1, int))).hidden.mean)[0, :, :n]
         parts, kept = [], n if count else self.layout.order  # no action moves a nominal load
-        transitions = model.variants if count else model.modes.transition
-        for index in np.arange(max(count, 1)) % len(transitions.linear):
-            mode = index % len(x)
-            moves = jax.tree.map(itemgetter(index), transitions).slopes(np.append(x[mode], u))
-            reads = jax.tree.map(itemgetter(mode), model.modes.sensors).slopes(x[mode])
+        for index in np.resize(np.arange(self.fits, len(x)), count) if count else [0]:
+            own = jax.tree.map(itemgetter(index), model.members)
+            moves, reads = (
+                own.transition.slopes(np.append(x[index], u)),
+                own.sensors.slopes(x[index]),
+            )
             a, b = moves[:kept, :kept].T, moves[n:, :kept].T / model.actions.scale
             parts.append((a, b, (reads[:kept] * model.readings.scale).T))
         return Linearised(*map(np.array, zip(*parts, strict=True)))
@@ -166,7 +164,7 @@ class StateSpace(Learned):
     def _predicted(self, belief: Belief, action: Float[Array, " action"]) -> Belief:
         unknown, u = jnp.isnan(action), jnp.nan_to_num(self.actions.standardise(action))
         return jax.vmap(Equations.predicted, (0, 0, None, None))(
-            self.modes, belief, u, unknown.astype(u.dtype)
+            self.members, belief, u, unknown.astype(u.dtype)
         )
 
     def _corrected(self, belief: Belief, reading: Float[Array, " state"]) -> Belief:
@@ -174,11 +172,11 @@ class StateSpace(Learned):
         y = jnp.nan_to_num(self.readings.standardise(reading))
         pinned = (y >= self.ranges[1] - 1e-6).astype(y.dtype) - (y <= self.ranges[0] + 1e-6)
 
-        def one(mode: Equations, belief: Belief) -> Belief:
-            error = wrap((y - mode.reading(belief.mean)) * scale, self.layout.turns) / scale
-            return mode.corrected(belief, jnp.asarray(error), seen.astype(y.dtype), pinned)[0]
+        def one(member: Equations, belief: Belief) -> Belief:
+            error = wrap((y - member.reading(belief.mean)) * scale, self.layout.turns) / scale
+            return member.corrected(belief, jnp.asarray(error), seen.astype(y.dtype), pinned)[0]
 
-        return jax.vmap(one)(self.modes, belief)
+        return jax.vmap(one)(self.members, belief)
 
 
 _estimate = eqx.filter_jit(StateSpace.estimate)
@@ -187,14 +185,14 @@ _estimate = eqx.filter_jit(StateSpace.estimate)
 class DrawnStateSpace(System):
     model: StateSpace
     equations: Equations  # each row's own
-    mode: Int[Array, " batch"]
+    member: Int[Array, " batch"]
     normal: Float[Array, "batch _"]  # for the first state, and for unknown earlier actions
     residuals: ResidualFunctions | None
     slopes: Float[Array, "batch input state"] | None  # of the drift
 
     def start(self, estimate: Window) -> Window:
-        model, rows = self.model, jnp.arange(len(self.mode))
-        mean, covariance = (leaf[rows, self.mode] for leaf in estimate.hidden)
+        model, rows = self.model, jnp.arange(len(self.member))
+        mean, covariance = (leaf[rows, self.member] for leaf in estimate.hidden)
         for_state, for_actions = jnp.split(self.normal, [mean.shape[1]], axis=1)
         variances, directions = jnp.linalg.eigh(covariance)
         z = mean + jax.vmap(times)(for_state * jnp.sqrt(jnp.maximum(variances, 0)), directions.mT)

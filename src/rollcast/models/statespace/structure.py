@@ -21,7 +21,7 @@ from rollcast.models.statespace.likelihood import Problem, Trial
 from rollcast.models.statespace.subspace import first_model, states_by_weight
 
 ITERATIONS, ROUND = 30, 6
-EXTRA_ORDERS = 7  # beyond one state for each reading
+EXTRA_ORDERS = 7  # beyond one state for each reading, shared among them; but at least one each
 NEARLY, MOST_DOUBT = 4.0, 8  # in cost, and in steps of dead time
 LEAST_GAIN = 0.02  # of a state, in the log of the errors' variance: on a long log BIC takes any
 
@@ -72,7 +72,9 @@ class Search:
     def best(self, order: int | None = None) -> Found:
         least, costs = self.series.y.shape[1], []
         starts = list(dict.fromkeys([self.guess, (0,) * len(self.guess)]))
-        for size in [order] if order else range(least, least + EXTRA_ORDERS + 1):
+        for size in (
+            [order] if order else range(least, max(EXTRA_ORDERS // least + least, 2 * least) + 1)
+        ):
             if not order and (size - least) % 2 == 0:  # the next is nearly always wanted too
                 in_threads(
                     self.fitted, [Structure(n, one) for n in (size, size + 1) for one in starts]

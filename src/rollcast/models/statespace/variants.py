@@ -1,4 +1,4 @@
-"""Transitions that the logs allow as well as the fitted one: draws from a Laplace posterior.
+"""Equations that the logs allow as well as the fitted ones: draws from a Laplace posterior.
 
 The posterior's flattest directions are curved, so that a straight step along them soon ruins a
 model. Those are damped until the draws fit the logs as they should, and each draw is checked.
@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.data.series import Series
-from rollcast.models.statespace.equations import Equations, Map
+from rollcast.models.statespace.equations import Equations
 from rollcast.models.statespace.forms import LOAD_POLE, poles, prior_of
 from rollcast.models.statespace.likelihood import Problem
 
@@ -22,15 +22,15 @@ HALVINGS = 4
 
 def variants_of(
     equations: Equations, order: int, series: Series, count: int, rng: np.random.Generator
-) -> list[Map]:
-    """`count` is even: they come in opposite pairs. The sensors stay, and so a state's meaning."""
+) -> list[Equations]:
+    """`count` is even: they come in opposite pairs."""
     part = series.part(ROWS)
-    prior = prior_of(equations, order, part.varies, noise=False, reads=False)
+    prior = prior_of(equations, order, part.varies, noise=False)
     problem = Problem(part, equations, prior)
     now, share = problem.tried(equations), part.scored.sum() / series.scored.sum()
     gram = problem.slopes(now)[1]
     if not np.isfinite(gram).all():
-        return [equations.transition] * count
+        return [equations] * count
     curvatures, directions = np.linalg.eigh(
         gram / (share * now.redundancy) + np.diag(problem.precision)
     )
@@ -54,17 +54,17 @@ def variants_of(
         damping = DAMPINGS[least]
         shares = 0.5 ** np.arange(HALVINGS)
         kept = [next((s * one for s in shares if fits(s * one)), 0 * one) for one in steps(damping)]
-    return [problem.moved(equations, side * step).transition for step in kept for side in (1, -1)]
+    return [problem.moved(equations, side * step) for step in kept for side in (1, -1)]
 
 
 def with_unknown_gains(
-    variant: Map,
+    variant: Equations,
     unknown: Float[np.ndarray, "direction input"],
     n_state: int,
     rng: np.random.Generator,
-) -> Map:
+) -> Equations:
     """Inputs whose effect the logs cannot show move the last states, which readings add."""
-    linear = variant.linear.copy()
+    linear = variant.transition.linear.copy()
     gains = unknown.T @ rng.normal(size=(len(unknown), n_state))
     linear[linear.shape[1] : -1, -n_state:] = (1 - LOAD_POLE) * gains
-    return replace(variant, linear=linear)
+    return replace(variant, transition=replace(variant.transition, linear=linear))

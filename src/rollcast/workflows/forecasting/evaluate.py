@@ -90,14 +90,14 @@ def evaluate(
 
 
 def _starts(record: Record, layout: Layout, options: EvaluateSettings) -> Int[np.ndarray, " rows"]:
-    """Replays follow one another. An estimator makes do with less past where episodes are short."""
+    """Replays follow one another. An estimator makes do with less past for the first."""
     longest, horizon = int(record.age.max()), options.horizon
     if longest < layout.span + horizon:
         raise RollcastError(
             f"the longest episode has {longest} model steps; history {layout.span} and horizon "
             f"{horizon} need {layout.span + horizon}"
         )
-    past = min(layout.history, max(layout.span, (longest - horizon) // 4))
+    past = min(layout.span + layout.order, longest - horizon)
     rows = np.flatnonzero(
         (record.age >= past) & ((record.age - past) % horizon == 0) & (record.ahead >= horizon)
     )
