@@ -19,7 +19,6 @@ from rollcast.models.survey import FEWEST, SHORTEST, Survey
 MOST_SENSORS = 8  # for which auto tries a state-space model
 MOST_COLUMNS = 24  # states and actions, for any state-space model
 EDGE = 1.03  # how many times smaller an error must be, to displace the model before it
-NONLINEAR_EDGE = 1.05  # and further, for a nonlinear model
 HIDES_LITTLE = 1.5  # a linear model's error with no history, over that with it
 CLEARLY = 0.9  # a share of a linear lag model's error
 WHOLE = 0.3  # the share of transitions with no empty cell that a lag model needs
@@ -136,7 +135,7 @@ class _Trials:
 
 def _best(candidates: list[Candidate]) -> Candidate:
     """Of those that are alike, the first: a state-space model tells noise from the plant."""
-    costs = np.array([one.error * NONLINEAR_EDGE**one.is_nonlinear for one in candidates])
+    costs = np.array([one.error * one.handicap for one in candidates])
     return candidates[int(np.argmax(costs <= EDGE * costs.min()))]
 
 

@@ -19,7 +19,13 @@ from rollcast.models.calibration.recalibration import (
     recalibration,
     with_sensor_noise,
 )
-from rollcast.models.calibration.validation import SAMPLES, Candidate, Validation, validation_of
+from rollcast.models.calibration.validation import (
+    NONLINEAR,
+    SAMPLES,
+    Candidate,
+    Validation,
+    validation_of,
+)
 from rollcast.models.drift_fitting import with_forecast_drift
 from rollcast.models.dynamics import Dynamics, fit_dynamics
 from rollcast.models.features import feature_names
@@ -103,6 +109,7 @@ class LagFit:
             validation.error(paths.paths[:, 0]),
             self._settings.model != "linear",
             partial(self._finished, validation, models, trust),
+            1.0 if self._settings.model == "linear" else NONLINEAR,
         )
 
     def _finished(self, validation: Validation, models: list[Dynamics], trust: float) -> Any:

@@ -148,7 +148,9 @@ def _why(fitted: Fitted) -> str:
         return "No other was tried."
     best, validation = choice.best, choice.validation
     rival = min((one for one in choice.candidates if one is not best), key=lambda one: one.error)
-    how = f"{100 * rival.error:.3g}%" + ", no better to speak of" * (rival.error < best.error)
+    how = f"{100 * rival.error:.3g}%" + ", which is not better by enough" * (
+        rival.error < best.error
+    )
     feedback = " The logs were taken under feedback, so only first steps were compared."
     return (
         f"Its error on held-out replays of {validation.horizon} steps is {100 * best.error:.3g}% "

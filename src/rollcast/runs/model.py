@@ -79,11 +79,7 @@ class Model:
         Angles continue from the last observed value, in their own unit and without wrapping.
         """
         states, inputs = self._checked(states, actions, disturbances)
-        kind, layout, past = (
-            self.noise if noise is None else noise,
-            self._model.layout,
-            len(states) - 1,
-        )
+        kind, past = self.noise if noise is None else noise, len(states) - 1
         if kind not in get_args(Noise):
             raise RollcastError(f"noise must be independent or smooth, not {noise!r}")
         if not isinstance(samples, int | np.integer) or not 1 <= samples <= MAX_SAMPLES:
@@ -92,15 +88,13 @@ class Model:
             raise RollcastError(f"seed must be a whole number from 0, not {seed!r}")
         if samples * (len(inputs) - past) * states.shape[1] > MAX_FORECAST_VALUES:
             raise RollcastError(f"a forecast is limited to {MAX_FORECAST_VALUES:,} values")
-        record = Record([Episode(self._believable(states), inputs[:past])])
-        known = record.windows(np.array([past]), int(np.clip(past, layout.span, LONGEST_PAST)))
+        states, rng = self._believable(states), stream(int(seed), "")
+        steps = int(np.clip(past, self._model.layout.span, LONGEST_PAST))
+        known = Record([Episode(states, inputs[:past])]).windows(np.array([past]), steps)
         with on_device(self._device), jax.enable_x64(True):
-            paths = self._model.paths(
-                known, inputs[None, past:], samples, kind, stream(int(seed), "")
-            )[0]
-        self._flag_if_outside(
-            Episode(np.vstack([record.states, np.median(paths[:MEDIAN_OF], axis=0)]), inputs), past
-        )
+            (paths,) = self._model.paths(known, inputs[None, past:], samples, kind, rng)
+        median = np.median(paths[:MEDIAN_OF], axis=0)
+        self._flag_if_outside(Episode(np.vstack([states, median]), inputs), past)
         return paths
 
     def linearize(
@@ -116,32 +110,21 @@ class Model:
         """
         import control  # late: it takes a second
 
-        (states, inputs), labels = self._model.usual, self._labels
-        point, chosen = (
-            [states[0], *np.split(inputs[0], [len(self.action_names)])],
-            labels.chosen_names,
-        )
-        names = {
-            "state": labels.state_names,
-            "action": chosen,
-            "disturbance": labels.disturbance_names,
-        }
-        for place, (given, role) in enumerate(
-            zip((state, action, disturbance), names, strict=True)
-        ):
-            if given is not None:
-                point[place] = as_vector(given, role, names[role])
+        (states, inputs), labels, layout = self._model.usual, self._labels, self._model.layout
+        point = [states[0], *np.split(inputs[0], [len(self.action_names)])]
+        given = {"state": state, "action": action, "disturbance": disturbance}
+        names = labels.state_names, labels.chosen_names, labels.disturbance_names
+        for place, (role, values) in enumerate(given.items()):
+            if values is not None:
+                point[place] = as_vector(values, role, names[place])
         with on_device(self._device), jax.enable_x64(True):
             linear = self._model.linearised(point[0], np.append(point[1], point[2]), 0)
-        a, b, c = with_dead_times(linear, self._model.layout.delays)
+        a, b, c = with_dead_times(linear, layout.delays)
         # python-control keeps the full stop for a signal of a subsystem.
-        ins, outs = (
-            [n.replace(".", "_") for n in own]
-            for own in (self._model.layout.action_names, self.state_names)
-        )
-        return control.ss(
-            a, b, c, np.zeros((len(c), len(ins))), self._step_time or 1, inputs=ins, outputs=outs
-        )
+        ins = [name.replace(".", "_") for name in layout.action_names]
+        outs = [name.replace(".", "_") for name in layout.state_names]
+        direct = np.zeros((len(outs), len(ins)))
+        return control.ss(a, b, c, direct, self._step_time or 1, inputs=ins, outputs=outs)
 
     def _checked(
         self, states: Given, actions: Given, disturbances: Given | None
@@ -151,42 +134,24 @@ class Model:
         if len(self.state_names) > 1 and states.shape == (len(self.state_names), 1):
             states = states.T  # one state, given flat
         check_columns(states, "states", self.state_names)
-        if (disturbances is None) == bool(measured):
-            raise RollcastError(
-                f"this model needs disturbances=, the values of {', '.join(measured)}"
-                if measured
-                else "this model was fitted with no --disturbance"
-            )
-        parts: dict[str, np.ndarray] = {}
-        for role, given, own in (
-            ("actions", actions, labels.chosen_names),
-            ("disturbances", disturbances, labels.disturbance_names),
-        ):
-            if own and given is not None:
-                parts[role] = as_columns(given, role, own, gaps=True)
-                check_columns(
-                    parts[role], role, self.action_names if role == "actions" else measured
-                )
-        if self.action_names and actions is None:
-            raise RollcastError(f"this model needs actions: {', '.join(self.action_names)}")
-        parts = parts or {"actions": np.empty((len(np.array(actions, ndmin=1)), 0))}
-        if len(sizes := {len(one) for one in parts.values()}) > 1:
-            raise RollcastError(
-                f"actions and disturbances need as many rows, not {' and '.join(map(str, sizes))}"
-            )
-        past = len(states) - 1
-        for role, table in parts.items():
-            if len(table) <= past:
-                raise RollcastError(
-                    f"{role} has {len(table)} rows; it needs {past} between the states, "
-                    "then one for each step ahead"
-                )
-            as_table(
-                np.where(np.arange(len(table))[:, None] < past, 0, table), role
-            )  # a plan is whole
         if np.isnan(states[-LONGEST_PAST:]).all():
             raise RollcastError("states has no reading to start from")
-        inputs = np.hstack(list(parts.values()))
+        if measured and disturbances is None:
+            raise RollcastError(
+                f"this model needs disturbances=, the values of {', '.join(measured)}"
+            )
+        if disturbances is not None and not measured:
+            raise RollcastError("this model was fitted with no --disturbance")
+        past, parts = len(states) - 1, []
+        if self.action_names or not measured:
+            parts.append(_inputs(actions, "actions", labels.chosen_names, past))
+        if disturbances is not None:
+            parts.append(_inputs(disturbances, "disturbances", labels.disturbance_names, past))
+        if len(parts[0]) != len(parts[-1]):
+            raise RollcastError(
+                f"actions has {len(parts[0])} rows, but disturbances has {len(parts[-1])}"
+            )
+        inputs = np.hstack(parts)
         check_choices(inputs[~np.isnan(inputs)], self._model.layout.choices)
         return states, inputs
 
@@ -195,8 +160,8 @@ class Model:
     ) -> Float[np.ndarray, "rows state"]:
         """A reading that is absurd beside the logs and beside the others is an error code."""
         (mean, spread), plain = self._model.usual[0], np.equal(self._model.layout.turns, 0)
-        far = (np.abs(states - mean) > ABSURD * spread) & plain
-        usual = np.abs(states - mean) <= FAR_OUTSIDE * ABSURD**0.5 * spread
+        away = np.abs(states - mean) / spread * plain
+        far, usual = away > ABSURD, away <= ABSURD / 5
         if (false := far & (usual.sum(axis=0) >= far.sum(axis=0))).any():
             row, column = np.argwhere(false)[0]
             warn(
@@ -215,6 +180,21 @@ class Model:
                 f"this forecast goes outside the data: {feature_names(layout)[excess.argmax()]} is "
                 f"up to {excess.max():.1f} standard deviations beyond anything the model has seen"
             )
+
+
+def _inputs(
+    given: Given, role: str, names: tuple[str, ...], past: int
+) -> Float[np.ndarray, "steps input"]:
+    """Only those of the `past` may be unknown."""
+    table = as_columns(given, role, names, gaps=True) if names else as_table(given, role)[:, :0]
+    check_columns(table, role, names)
+    if len(table) <= past:
+        raise RollcastError(
+            f"{role} has {len(table)} rows; it needs {past} between the states, "
+            "then one for each step ahead"
+        )
+    as_table(np.vstack([np.nan_to_num(table[:past]), table[past:]]), role)
+    return table
 
 
 def load_model(folder: str | os.PathLike[str]) -> Model:

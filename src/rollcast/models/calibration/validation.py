@@ -24,6 +24,7 @@ AMPLE_ROWS = 20_000  # from here one fold says enough
 RESIDUAL_VALUES = 25_000  # the rows of a fold's one-step errors, times the steps behind each
 RESIDUAL_ROWS = 8192
 EXACT = 1e-4  # of a signal's spread: smaller errors tell no model from another
+NONLINEAR = 1.05  # the handicap of a nonlinear model
 
 MeanPaths = Float[np.ndarray, "window step state"]
 
@@ -103,6 +104,7 @@ class Candidate:
     models: Callable[
         [], tuple[list[Learned], Learned, Recalibration | None]
     ]  # the folds', and all's
+    handicap: float = 1.0  # the factor on its error, in a choice
 
 
 def validation_of(

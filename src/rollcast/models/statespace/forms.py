@@ -38,7 +38,8 @@ def standardised(trial: Trial, order: int) -> Equations:
     linear = taking(moves.linear)
     linear[-1] -= mean
     loads = np.arange(order, old.order)
-    linear[loads, loads] = np.clip(linear[loads, loads], -1, 1)
+    slowest = 1 - 1 / trial.series.usual_length  # no log shows that a load wanders for ever
+    linear[loads, loads] = np.clip(linear[loads, loads], -slowest, slowest)
     return Equations(
         Map(linear @ forth, taking(moves.inner), moves.outer @ forth),
         Map(taking(reads.linear), taking(reads.inner), reads.outer),

@@ -14,13 +14,21 @@ from rollcast.core.devices import in_threads
 from rollcast.core.seeds import stream
 from rollcast.data.series import Series
 from rollcast.models.calibration.recalibration import LEAST_SPREAD, fit_spread
-from rollcast.models.calibration.validation import SAMPLES, Candidate, Fold, Validation
+from rollcast.models.calibration.validation import (
+    FOLDS,
+    NONLINEAR,
+    SAMPLES,
+    Candidate,
+    Fold,
+    Validation,
+)
 from rollcast.models.learned import Recalibration
 from rollcast.models.options import FitSettings
 from rollcast.models.statespace import forms
 from rollcast.models.statespace.assembly import assembled, mean_paths
 from rollcast.models.statespace.equations import Equations
 from rollcast.models.statespace.model import StateSpace
+from rollcast.models.statespace.passes import flattened
 from rollcast.models.statespace.structure import Search, refined
 from rollcast.models.survey import CELLS, Survey
 
@@ -30,8 +38,9 @@ UNITS = 8, 16  # at first, as the logs grow
 MOST_WEIGHTS = 400  # at first
 FEW_CELLS = 4096  # readings, under which fits differ so much that several are averaged
 GROWN_CELLS, MORE_UNITS, LONG_ROUND = 32_768, 16, 20  # on a long log
-MOST_CELLS = 102_400
+MOST_CELLS = 65_536
 ALIKE, WORTH_A_STATE = 1.04, 1.5  # ratios of errors; the second, to try yet another
+STARVED, A_STATE = 0.8, 1.04  # handicaps
 MOST_PAST = 100  # steps, beyond the dead time
 
 
@@ -108,16 +117,27 @@ class Identification:
         best = min(fits, key=lambda one: one.error)
         if few and not 1 / ALIKE < best.error / to_beat < ALIKE:
             fits[fits.index(best)] = self._while_it_gains(validation, best, ROUNDS - 2)
-        return [self._candidate(validation, one) for one in fits]
+        # A fold lacks a third of the data. On few rows that costs a nonlinear model the most.
+        handicap = STARVED if few and self._is_plainly_nonlinear(best) else NONLINEAR
+        return [
+            self._candidate(validation, one, handicap * A_STATE ** (one.order - min(ladder)))
+            for one in fits
+        ]
 
-    def _candidate(self, validation: Validation, fit: Fit) -> Candidate:
+    def _is_plainly_nonlinear(self, fit: Fit) -> bool:
+        """By the AIC of its single steps."""
+        stepwise = [one.equations for own in fit.by_fold for one in own if not one.simulates]
+        logs = [np.log(np.diag(one.root)).mean() for one in (self._found.equations, *stepwise)]
+        gain = 2 * (logs[0] - np.mean(logs[1:])) * self._cells * (1 - 1 / FOLDS)
+        return bool(gain > 2 * len(flattened(stepwise[0])))
+
+    def _candidate(self, validation: Validation, fit: Fit, handicap: float = 1.0) -> Candidate:
         finished = partial(self._finished, validation, fit)
-        return Candidate(fit.name, fit.error, fit.is_nonlinear, finished)
+        return Candidate(fit.name, fit.error, fit.is_nonlinear, finished, handicap)
 
     def _linear(self, order: int) -> Equations:
-        return self._search.fitted(
-            self._found.structure._replace(order=order, loads=False)
-        ).equations
+        structure = self._found.structure._replace(order=order, loads=False)
+        return self._search.fitted(structure).equations
 
     @cached_property
     def _free_runs(self) -> dict[int, Member]:
@@ -134,11 +154,8 @@ class Identification:
             for n in orders
         }
         redundancy = min(trials.values(), key=lambda one: one.cost).redundancy
-        each = (
-            redundancy
-            * np.log(len(sample) / redundancy)
-            * (sample.varies.sum() + sample.y.shape[1])
-        )
+        weights = sample.varies.sum() + self.layout.n_state  # of a state
+        each = weights * redundancy * np.log(len(sample) / redundancy)
         first = min((n for n in orders if n <= top), key=lambda n: trials[n].cost + each * n)
         return {
             n: Member(forms.with_loads(forms.standardised(trial, n)), True)
@@ -156,13 +173,12 @@ class Identification:
 
     def _with_units(self, fit: Fit, units: int) -> Fit:
         rng, varies = stream(self._settings.seed, "units", units), self._series.varies
-        grown = partial(forms.with_units, order=fit.order, varies=varies, units=units, rng=rng)
-        return replace(
-            fit,
-            by_fold=[
-                [one._replace(equations=grown(one.equations)) for one in own] for own in fit.by_fold
-            ],
-        )
+
+        def grown(member: Member) -> Member:
+            equations = forms.with_units(member.equations, fit.order, varies, units, rng)
+            return member._replace(equations=equations)
+
+        return replace(fit, by_fold=[list(map(grown, own)) for own in fit.by_fold])
 
     def _while_it_gains(
         self,
