@@ -5,7 +5,7 @@ PEERS := .venv-peers
 # Modules are compiled on first use, not all at install, so their bytecode must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test test-all lint docs wheel bench pins
+.PHONY: setup test test-all lint docs wheel bench bench-identification pins
 
 setup: .venv/installed
 
@@ -42,6 +42,15 @@ $(PEERS)/installed: benchmarks/peers/requirements.txt
 
 bench: setup $(PEERS)/installed
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python
+
+$(PEERS)-sysid/installed: benchmarks/peers/sysid.txt
+	$(PYTHON) -m venv $(PEERS)-sysid
+	$(PEERS)-sysid/bin/pip install --quiet --requirement $<
+	touch $@
+
+# jax-sysid pins an old JAX, so it has an environment of its own.
+bench-identification: setup $(PEERS)-sysid/installed
+	$(BIN)/python benchmarks/identification.py --peers $(PEERS)-sysid/bin/python
 
 # Needs uv.
 pins:

@@ -13,7 +13,7 @@ from rollcast.models.learned import Linearised
 from rollcast.models.responses import frequency_responses, modes_of, step_responses, with_dead_times
 from rollcast.models.statespace import forms
 from rollcast.models.statespace.equations import Equations
-from rollcast.models.statespace.passes import Runner, flattened, with_weights
+from rollcast.models.statespace.passes import Runner, flattened, runs_away, with_weights
 from rollcast.models.statespace.structure import Search, Structure
 from rollcast.models.statespace.subspace import affine
 from rollcast.models.survey import survey_of
@@ -78,6 +78,17 @@ def test_noise_with_an_unstable_predictor_is_replaced_by_that_of_the_same_spectr
     parts = affine(np.zeros((3, 1))), affine(np.eye(2, 1)), np.array([[2.0]]), np.eye(1), np.eye(1)
     mirrored = forms.invertible(Equations(*parts))
     assert (mirrored.gain.item(), mirrored.root.item()) == pytest.approx((0.5, 2))
+
+
+def test_an_unstable_mode_that_the_estimator_hides_is_found_by_a_free_run():
+    series = survey(plants.heater()).series
+
+    def with_poles(*poles):
+        moves = affine(np.vstack([np.diag(poles), [0.1, 0.1], [0, 0]]))
+        reads = affine(np.array([[1], [1e-3], [0]]))
+        return Equations(moves, reads, np.zeros((1, 2)), np.eye(1), np.eye(2))
+
+    assert [runs_away(with_poles(0.9, pole), series) for pole in (0.9, 1.02)] == [False, True]
 
 
 def found(own, order=None):

@@ -205,6 +205,7 @@ def test_with_no_input_there_is_a_forecast_and_nothing_to_control(tmp_path):
         rollcast.train(tmp_path / "model", Task(horizon=5, target=[0]), tmp_path / "policy")
 
 
+@pytest.mark.slow
 def test_inputs_that_moved_together_or_did_nothing_are_named(tmp_path):
     table = plants.heater().assign(twin=lambda own: 2 * own.u, idle=plants.heater(1).u, off=0.0)
     model, _ = fit_and_hear(table, tmp_path, action="u,twin,idle,off", order=1)

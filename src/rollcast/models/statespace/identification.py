@@ -28,7 +28,7 @@ from rollcast.models.statespace import forms
 from rollcast.models.statespace.assembly import assembled, mean_paths
 from rollcast.models.statespace.equations import Equations
 from rollcast.models.statespace.model import StateSpace
-from rollcast.models.statespace.passes import flattened
+from rollcast.models.statespace.passes import flattened, runs_away
 from rollcast.models.statespace.structure import Search, refined
 from rollcast.models.survey import CELLS, Survey
 
@@ -77,9 +77,9 @@ class Identification:
         self._series = survey.without_obeying_inputs(survey.series).delayed(delays)
         self._cells = int(self._series.seen.sum())
         self.poles = np.linalg.eigvals(linear.transition.linear[:order, :order])
-        # At the latest, the estimator has settled when the plant has.
+        # From knowing nothing, an estimator may take twice as long to settle as the plant does.
         wanted = max(
-            survey.horizon(self.poles, ()), 3 * order / self._series.seen.mean(axis=0).min()
+            2 * survey.horizon(self.poles, ()), 3 * order / self._series.seen.mean(axis=0).min()
         )
         past = int(min(wanted, MOST_PAST, self._series.usual_length / 3))
         history = max(history or past + max(delays, default=0), *delays, 0)
@@ -199,12 +199,18 @@ class Identification:
     ) -> Fit:
         def advance(job: tuple[Fold, Member]) -> tuple[Member, np.ndarray]:
             member = _trained(self._training(job[0], cells), job[1], fit.order, iterations)
-            return member, self._mean_paths(member.equations, job[0], validation)
+            paths = self._mean_paths(member.equations, job[0], validation)
+            return member, np.nan * paths if self._is_wild(member.equations) else paths
 
         pairs, size = zip(validation.folds, fit.by_fold, strict=True), len(fit.by_fold[0])
         done = in_threads(advance, [(fold, one) for fold, own in pairs for one in own])
         groups = [done[first : first + size] for first in range(0, len(done), size)]
-        paths = np.concatenate([np.mean([one[1] for one in own], axis=0) for own in groups])
+        paths = np.concatenate(
+            [
+                np.ma.masked_invalid([one[1] for one in own]).mean(axis=0).filled(np.nan)
+                for own in groups
+            ]
+        )
         return Fit(fit.order, [[one[0] for one in own] for own in groups], validation.error(paths))
 
     def _finished(self, validation: Validation, fit: Fit) -> Any:
@@ -238,6 +244,7 @@ class Identification:
             lambda one: _trained(series, one, fit.order, LAST_ITERATIONS).equations, members
         )
         noises = np.nan_to_num([np.log(np.diag(one.root)).mean() for one in fits], nan=np.inf)
+        noises[[self._is_wild(one) for one in fits]] = np.inf
         near = np.log1p(50 / self._cells**0.5)  # on few rows, the closest fit is not the truest
         kept = [fits[i] for i in np.argsort(noises) if noises[i] <= noises.min() + near]
         return self._assembled(fit, kept, self._series, True)
@@ -247,6 +254,11 @@ class Identification:
     ) -> StateSpace:
         layout = replace(self.layout, order=fit.order)
         return assembled(self._survey, layout, self._settings.seed, fits, series, final)
+
+    def _is_wild(self, equations: Equations) -> bool:
+        """It runs away under the logged inputs, which the plant did not."""
+        may = bool(self._free_runs and equations.transition.inner.size)
+        return may and runs_away(equations, self._series.part(CELLS))
 
     def _training(self, fold: Fold, cells: int | None = None) -> Series:
         series = self._series.counting(~fold.held)

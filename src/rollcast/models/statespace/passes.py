@@ -5,7 +5,7 @@ Rows go in chunks and states are padded, so that many fits share a few compilati
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -20,6 +20,7 @@ from rollcast.data.series import Series
 from rollcast.models.statespace.equations import Belief, Equations, Map, times
 
 CHUNK = 512
+AWAY = 30.0  # standard deviations
 
 Shapes = tuple[tuple[int, ...], ...]
 Padded = tuple[Any, Any, Any]  # the weights, the root and the prior
@@ -104,6 +105,12 @@ class Runner:
         flat[self._columns] = flattened(equations)
         prior[: equations.order, : equations.order] = equations.prior
         return flat, np.asarray(equations.root), prior
+
+
+def runs_away(equations: Equations, series: Series) -> bool:
+    """With no reading to hold it. An estimator can hide a mode that is unstable but barely read."""
+    unread = replace(series, seen=series.seen & series.first[:, None])
+    return not np.abs(Runner(unread, equations).run(equations).states).max() < AWAY
 
 
 def _shapes(equations: Equations) -> Shapes:

@@ -14,6 +14,7 @@ from rollcast.data.series import Series
 from rollcast.models.statespace.equations import Equations
 from rollcast.models.statespace.forms import LOAD_POLE, poles, prior_of
 from rollcast.models.statespace.likelihood import Problem
+from rollcast.models.statespace.passes import runs_away
 
 ROWS = 8192
 DAMPINGS = 10.0 ** np.arange(-14, 1, 2)
@@ -35,6 +36,7 @@ def variants_of(
         gram / (share * now.redundancy) + np.diag(problem.precision)
     )
     curvatures, radius = np.maximum(curvatures, 0), np.abs(poles(equations)).max()
+    must_stay = equations.transition.inner.size and not runs_away(equations, part)
     normal = rng.normal(size=(count // 2, len(curvatures)))
 
     def steps(damping: float) -> Float[np.ndarray, "draw free"]:
@@ -45,6 +47,8 @@ def variants_of(
         """As a pair, whose first-order changes cancel."""
         pair = [problem.moved(equations, side * step) for side in (1, -1)]
         if radius < 1 <= max(np.abs(poles(one)).max() for one in pair):
+            return False
+        if must_stay and any(runs_away(one, part) for one in pair):
             return False
         rise = np.mean([problem.tried(one).cost for one in pair]) - now.cost
         return bool(rise < 2 * step @ gram @ step + 2)
