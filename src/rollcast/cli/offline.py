@@ -9,6 +9,7 @@ import rollcast
 from rollcast.cli.flags import AsJson, Run, with_flags
 from rollcast.cli.session import print_json, say, session
 from rollcast.core.settings import Placement, Seeded
+from rollcast.core.visible import visible
 from rollcast.workflows.settings import Evaluating, TrainSettings
 
 if TYPE_CHECKING:
@@ -51,15 +52,19 @@ def train(
     """Learn a policy in a saved model, with no real trials."""
     with session():
         result = rollcast.train(folder, task, out, progress=True, on_epoch=_say_epoch, **options)
+    from rollcast.runs.manifest import load_manifest  # late: it imports JAX
+
     report, outlook = out / "report.html", result.outlook
     if as_json:
         curve = [epoch.model_dump(mode="json") for epoch in result.epochs]
-        found = {"best_epoch": result.best_epoch, "epochs": curve}
+        found = {"controller": result.controller, "best_epoch": result.best_epoch, "epochs": curve}
         print_json(
             {"out": str(out), "report": str(report), **outlook.model_dump(mode="json"), **found}
         )
     else:
-        print("\n".join([*_summary(outlook), f"Report: {report}"]))
+        unit = load_manifest(out).time_unit
+        lines = [*_beside_a_pid(outlook, result.controller, unit), *_summary(outlook)]
+        print("\n".join(map(visible, [*lines, f"Report: {report}"])))
 
 
 def export(
@@ -82,6 +87,22 @@ def export(
         print(f"Call it every {result.step_time:g}, {units}.")
 
 
+def _beside_a_pid(outlook: "Outlook", controller: str, unit: str) -> list[str]:
+    lines = ["A PID is as good as this policy."] * outlook.pid_is_as_good
+    lines.append(f"Controller: {controller}")
+    for name, tests in (("This policy", outlook.tests), ("The PID", outlook.pid)):
+        if tests is not None:
+            gain = "over 8" if tests.gain_margin is None else f"{tests.gain_margin:.2g}"
+            delay = "wide" if tests.delay_margin is None else f"{tests.delay_margin:.3g}"
+            lines.append(
+                f"{name}: return {tests.predicted.mean:.1f}, gain margin {gain}, delay margin "
+                f"{delay}, settled moves {max(tests.moves.values()):.1%} of the range"
+            )
+    if outlook.loops:
+        lines.append(f"PID gains, in the standard form, with times in {unit}:")
+    return lines + [f"  {loop}" for loop in outlook.loops]
+
+
 def _summary(outlook: "Outlook") -> list[str]:
     low, high = outlook.predicted.interval
     lines = [
@@ -95,7 +116,9 @@ def _summary(outlook: "Outlook") -> list[str]:
         f"Chance of {one.limit}: {one.chance:.1%} (at most {one.at_most:.1%})"
         for one in outlook.crossings
     ]
-    return [*lines, f"Steps unlike any in the logs: {outlook.outside_share:.1%}"]
+    if outlook.tests is None:
+        lines.append(f"Steps unlike any in the logs: {outlook.outside_share:.1%}")
+    return lines
 
 
 def _say_epoch(epoch: "Epoch") -> None:

@@ -14,7 +14,7 @@ from rollcast.control.offline import rating
 from rollcast.core.protocols import Controller
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode, rescaled
-from rollcast.simulation import agent
+from rollcast.simulation.agent import Agent
 from rollcast.simulation.simulator import Simulator
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.goal import spread_out
@@ -38,6 +38,8 @@ def best_start(
     The mean of good and bad runs may be neither. And in open-loop logs the state follows the
     action, so to imitate them is positive feedback.
     """
+    if task.signals is not None:  # what the logs' controller knew of them, nobody knows
+        return policy
     some = episodes[:: -(-len(episodes) // RANKED)]
     means = [
         episode_rewards(task, simulator.objective, one, task.horizon)[0].mean() for one in some
@@ -79,9 +81,9 @@ def _fit(
 
     def loss(policy: Any) -> Array:
         def act(state: Array, set_point: Array | None, step: Array) -> Array:
-            return agent.step(policy, agent.start(policy, state), state, set_point, step).action
+            return agent.step(agent.start(state), state, set_point, step).action
 
-        policy = policy.forgetful()
+        agent = Agent(policy.forgetful())
         errors = jax.vmap(act)(states, set_points, steps) - actions
         return jnp.mean((errors / jnp.where(ranges > 0, ranges, jnp.inf)) ** 2)
 

@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from rollcast.control.foresight import ForecastInput, SignalInput, levelled, signal_input
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
 from rollcast.core.scaling import Scaler, Turns, Values, fit_scaler, unroll, whole_turns, wrap
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode, rescaled
+from rollcast.models.estimator import Estimator
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.goal import Goal
 
 LEADS = (1, 4, 12)  # the steps ahead at which a reference is shown
-ERROR_CAP = 3.0  # errors level off at this many units
 UNIFORM = 12**0.5  # a uniform variable's range over its standard deviation
 
 
@@ -50,10 +51,8 @@ class SetPointInput(eqx.Module):
         self, window: Window, set_point: SetPoint, step: Step
     ) -> Float[Array, "*batch input"]:
         goal, parts = self.goal, []
-        for lead in self.leads:
-            gap = window.state - goal.targets(set_point, step + lead)
-            error = goal.wrapped(gap) @ self.picks
-            parts.append(error / jnp.sqrt(1 + (error / ERROR_CAP) ** 2))
+        for targets in jnp.unstack(goal.ahead(window, set_point, step, self.leads), axis=-2):
+            parts.append(levelled(goal.wrapped(window.state - targets) @ self.picks))
         if set_point is not None:
             low, high = goal.ranges
             parts.append(UNIFORM * ((set_point - low) / (high - low) - 0.5))
@@ -68,6 +67,8 @@ class PolicyInput(eqx.Module):
     time_span: int = eqx.field(static=True)
     lookback: WindowInput | None = None
     aim: SetPointInput | None = None
+    signals: SignalInput | None = None
+    forecast: ForecastInput | None = None
 
     @property
     def turns(self) -> Turns:
@@ -85,7 +86,7 @@ class PolicyInput(eqx.Module):
     @property
     def size(self) -> int:
         earlier = 0 if self.lookback is None else self.lookback.scaler.mean.shape[-1]
-        aimed = 0 if self.aim is None else self.aim.size
+        aimed = sum(part.size for part in (self.aim, self.signals, self.forecast) if part)
         return self.scaler.mean.shape[-1] + bool(self.time_span) + earlier + aimed
 
     def __call__(
@@ -98,6 +99,10 @@ class PolicyInput(eqx.Module):
             parts.append(self.lookback(window, self.turns))
         if self.aim is not None:
             parts.append(self.aim(window, set_point, step))
+        if self.signals is not None:
+            parts.append(self.signals(window))
+        if self.forecast is not None:
+            parts.append(self.forecast(window, set_point, step))
         return jnp.concatenate(parts, axis=-1)
 
     def clock(self, step: Step, dtype: np.dtype) -> Float[Array, " _"]:
@@ -120,6 +125,11 @@ class Network(Controller):
     def goal(self) -> Goal | None:
         return self.inputs.goal
 
+    @property
+    def estimator(self) -> Estimator | None:
+        forecast = self.inputs.forecast
+        return forecast and jax.tree.map(jax.lax.stop_gradient, forecast.estimator)
+
     def observed(
         self, window: Window, set_point: SetPoint, step: Step
     ) -> Float[Array, "... input"]:
@@ -132,22 +142,26 @@ def new_input(
     time_input: bool | None = None,
     resets: Float[np.ndarray, "rows state"] | None = None,
     aims: bool = True,
+    forecast: ForecastInput | None = None,
 ) -> PolicyInput:
     """All that the task and the model's history call for. `aims` adds the errors from a target."""
     layout, scaled = task.layout.in_radians, rescaled(episodes, task.frame)
     others = [] if resets is None else [task.frame.scaled(resets)]
     states = np.vstack(others + [one.states for one in scaled])
+    lags = task.lags if forecast is None else max(task.layout.lags, 1)  # an estimate sums them up
     return PolicyInput(
         cast(fit_scaler(np.asarray(unroll(states, layout.turns))), np.float32),
         layout.angles,
         time_span=task.horizon * (task.depends_on_time if time_input is None else time_input),
-        lookback=_lookback(task, scaled) if task.lags else None,
+        lookback=_lookback(task, scaled, lags) if lags else None,
         aim=_aim(task, task.goal, states) if aims and task.goal else None,
+        signals=cast(signal_input(task, forecast is not None), np.float32),
+        forecast=cast(forecast, np.float32),
     )
 
 
-def _lookback(task: BoundTask, episodes: Sequence[Episode]) -> WindowInput:
-    lags, changes = task.lags, np.vstack([np.diff(one.states, axis=0) for one in episodes])
+def _lookback(task: BoundTask, episodes: Sequence[Episode], lags: int) -> WindowInput:
+    changes = np.vstack([np.diff(one.states, axis=0) for one in episodes])
     of_changes = fit_scaler(np.asarray(wrap(changes, task.layout.in_radians.turns)))
     of_actions = fit_scaler(task.bounds)
     mean = np.append(np.zeros(lags * changes.shape[1]), np.tile(of_actions.mean, lags))
@@ -160,5 +174,5 @@ def _aim(task: BoundTask, goal: Goal, states: Float[np.ndarray, "rows state"]) -
     columns, spread = list(task.weights), np.asarray(fit_scaler(states).scale)
     wanted = np.sqrt([*task.weights.values()]) * task.frame.of(columns).scale
     picks = np.eye(len(spread))[:, columns] * np.maximum(wanted, 1 / spread[columns])
-    leads = LEADS if len(goal.path) > 1 else (1,)
+    leads = LEADS if len(goal.path) > 1 or (task.preview and any(goal.moving)) else (1,)
     return cast(SetPointInput(goal.rescaled(task.frame), picks, leads), np.float32)

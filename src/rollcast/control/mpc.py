@@ -45,6 +45,7 @@ class Planner:
     def deployed(self, simulator: Callable[[], Simulator]) -> "Mpc":
         # Its costs count past a limit too, so that a rig is brought back.
         own = replace(simulator(), starts=None, noise=self.noise, caps=None, freezes=False)
+        own = replace(own, signals=None)
         return Mpc(self, own, bounds=own.bounds)
 
 
@@ -97,11 +98,13 @@ class Mpc(Controller):
         kept = max(1, round(KEPT_SHARE * ELITE_SHARE * planner.population))
         plans = jnp.zeros((kept, planner.lookahead, width), self.bounds.dtype)
         set_point = goal.ranges[0] if goal and goal.ranged else None
-        tally = self.simulator.objective.init(window.state, self.bounds[0], set_point, jnp.int32(0))
-        past, before = (
-            jnp.repeat(window.state[None, None], planner.history + 1, axis=1),
-            window.actions[-1],
+        now, objective = (
+            None if window.signals is None else window.signals[0],
+            self.simulator.objective,
         )
+        tally = objective.init(window.state, self.bounds[0], set_point, jnp.int32(0), signals=now)
+        past = jnp.repeat(window.state[None, None], planner.history + 1, axis=1)
+        before = self.simulator.inputs(window.actions[-1], now)
         actions = jnp.repeat(before[None, None], planner.history, axis=1)
         if planner.estimates:  # it knows nothing of what came before
             past, actions = past[:, -1:], actions[:, :0]
@@ -115,10 +118,14 @@ class Mpc(Controller):
             return jax.lax.map(lambda row: self.act(row[0], row[1], row[2], step), each)
         planner, (mean, kept, before, first) = self.planner, memory
         last = window.actions[-1]
-        estimate = self.simulator.model.updated(first, last[None], window.state[None])
+        reading, inputs = window.state, self.simulator.inputs(last, before.signals)
+        if window.unread is not None and planner.estimates:
+            reading = jnp.where(window.unread, jnp.nan, reading)
+        estimate = self.simulator.model.updated(first, inputs[None], reading[None])
         estimate = jax.tree.map(lambda new, old: jnp.where(step > 0, new, old), estimate, first)
-        start = jax.tree.map(lambda leaf: leaf[0], estimate)
-        tally = self.simulator.objective.init(window.state, last, set_point, step, before=before)
+        start = replace(jax.tree.map(lambda leaf: leaf[0], estimate), signals=window.signals)
+        now = None if window.signals is None else window.signals[0]
+        tally = self.simulator.objective.init(window.state, last, set_point, step, 0.0, before, now)
         n_elite = max(len(kept), round(ELITE_SHARE * planner.population), 2)
         key = jax.random.fold_in(jax.random.key(planner.seed % 2**31), step)
         noise_key, model_key = jax.random.split(key)

@@ -6,7 +6,8 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rollcast.core.scaling import Frame
 from rollcast.core.settings import Noise
@@ -22,10 +23,18 @@ class Window(eqx.Module):
     actions: Float[Array, "*batch lags action"]
     # A model's own state, if it has one: a belief in an estimate, and an array in a drawn system.
     hidden: Any = None
+    signals: Float[Array, "*batch ahead signal"] | None = None  # for a controller: now and ahead
+    unread: Bool[Array, "*batch state"] | None = None  # those of `state` that are older readings
 
     @property
     def state(self) -> Float[Array, "*batch state"]:
         return self.states[..., -1, :]
+
+    def signals_at(self, leads: Int[np.ndarray, " lead"]) -> Float[Array, "*batch lead _"] | None:
+        """Beyond their preview, they hold."""
+        if self.signals is None:
+            return None
+        return self.signals[..., np.minimum(leads, self.signals.shape[-2] - 1), :]
 
     def push(
         self,
@@ -110,6 +119,20 @@ class Controller(eqx.Module):
     def goal(self) -> Any:
         """That which its set points belong to, if it takes any."""
         return None
+
+    @property
+    def estimator(self) -> Any:
+        """That which fills its window's `hidden`, if it acts on an estimate."""
+        return None
+
+    def resting(
+        self, reading: Float[Array, "*batch state"], signals: Any
+    ) -> Float[Array, "*batch action"]:
+        """Where it takes the actuators to have stood before it starts, if it is not told."""
+        if self.estimator is not None:
+            return self.estimator.rest(reading, signals)
+        idle = jnp.clip(0, *self.bounds).astype(reading.dtype)
+        return jnp.broadcast_to(idle, (*reading.shape[:-1], len(idle)))
 
     def initial_memory(self, window: Window) -> Any:
         return None

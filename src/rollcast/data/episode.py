@@ -26,6 +26,7 @@ class Episode:
     rewards: Float[np.ndarray, " steps"] | None = None  # the system's own, where they are learned
     continues: bool = False  # the run of the episode before, after a fault in its log
     set_point: Float[np.ndarray, " ranged"] | None = None  # that its policy was given
+    signals: Float[np.ndarray, "_ signal"] | None = None  # the task's, from its first row on
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -118,6 +119,25 @@ def as_vector(
             f"{name} has {table.size} values, but needs {len(columns)}: {', '.join(columns)}"
         )
     return table.ravel()
+
+
+def as_rows(
+    values: Given, name: str, columns: tuple[str, ...], rows: int
+) -> Float[np.ndarray, "rows columns"]:
+    """The first `rows` of each column. One that is shorter, or a single value, holds."""
+    found = labelled_columns(values, columns, name)
+    if found is None:
+        table = as_columns(values, name, columns)
+        table = table.T if len(columns) > 1 and table.shape == (len(columns), 1) else table
+        check_columns(table, name, columns)
+        found = list(table.T)
+    parts = []
+    for key, one in zip(columns, found, strict=True):
+        part = as_table(np.atleast_1d(one)[:rows], f"{name}['{key}']")
+        if part.shape[1] != 1 or not len(part):
+            raise RollcastError(f"{name}['{key}'] must be a value or a list, not {part.shape}")
+        parts.append(part[:, 0].take(np.arange(rows), mode="clip"))
+    return np.stack(parts, axis=1)
 
 
 def check_choices(actions: Float[np.ndarray, "..."], choices: tuple[int, ...]) -> None:

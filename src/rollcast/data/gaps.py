@@ -9,6 +9,8 @@ from jaxtyping import Float, Int
 from rollcast.core.scaling import Turns
 from rollcast.data.episode import Episode
 
+SPARSE = 0.8  # a sensor that is read at fewer of the steps
+
 
 def interpolated(
     values: Float[np.ndarray, "rows columns"], otherwise: Float[np.ndarray, " columns"]
@@ -63,6 +65,13 @@ def unwrapped(
         known = ~np.isnan(states[:, column])
         states[known, column] = np.unwrap(states[known, column], period=turns[column])
     return states
+
+
+def periods_of(episodes: Sequence[Episode]) -> tuple[int, ...]:
+    """The steps between each state's readings; none, unless one is read only now and then."""
+    read = np.mean(~np.isnan(np.vstack([one.states for one in episodes])), axis=0)
+    periods = np.where(read < SPARSE, np.maximum(np.round(1 / read), 2), 1).astype(int)
+    return tuple(periods.tolist()) if periods.max() > 1 else ()
 
 
 def filled(episodes: Sequence[Episode], turns: Turns) -> list[Episode]:

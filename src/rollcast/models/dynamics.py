@@ -18,8 +18,8 @@ from rollcast.data.gaps import walked
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows
 from rollcast.models.features import is_change, regression_pairs
-from rollcast.models.learned import Learned, Linearised, in_units
-from rollcast.models.linear import least_squares, whitening
+from rollcast.models.learned import Affine, Learned, Linearised, in_units
+from rollcast.models.linear import Linear, least_squares, whitening
 from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Draw, Fitter, Marginal, Regressor, Samples
 from rollcast.models.replay import replay
@@ -31,6 +31,10 @@ class Dynamics(Learned):
     regressor: Regressor
     outputs: Scaler  # of what the base leaves
     base: Float[Array, "input state"] | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        return type(self.regressor) is Linear
 
     def change(
         self, x: Float[Array, "batch input"], y: Float[Array, "batch state"]
@@ -125,6 +129,16 @@ class Dynamics(Learned):
         a[:, read:, read:], b[:, read:] = np.eye(m * lags, k=-m), np.eye(m * lags, m)
         return Linearised(a, b, np.tile(np.eye(n, size), (len(states), 1, 1)))
 
+    def affine(
+        self, state: Float[np.ndarray, " state"], action: Float[np.ndarray, " action"]
+    ) -> Affine:
+        (a, b, c), span = (one[0] for one in self.linearised(state, action, 0)), self.layout.span
+        held = np.tile(state, (1, span + 1, 1)), np.tile(action, (1, span, 1)), action[None]
+        states, actions, latest = jax.device_put(held)
+        marginal = jax.device_get(_predict(self, Window(states, actions), latest))
+        spread = np.sqrt(marginal.aleatoric[0])
+        return Affine(a, b, c, (marginal.mean[0] - state) @ c, state, c.T * spread)
+
     def _guessed(
         self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -141,6 +155,9 @@ class Dynamics(Learned):
                 np.isnan(actions), rng.choice(layout.choices, actions.shape), actions
             )
         return states, guesses
+
+
+_predict = eqx.filter_jit(Dynamics.predict)
 
 
 @eqx.filter_jit

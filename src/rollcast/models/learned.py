@@ -41,12 +41,30 @@ class Linearised(NamedTuple):
     c: Float[np.ndarray, "draw state order"]
 
 
+class Affine(NamedTuple):
+    """z′ = A z + B u + offset + noise w and y = C z + reading, for white w.
+
+    u is how far the inputs that are acting are from some point.
+    """
+
+    a: Float[np.ndarray, "order order"]
+    b: Float[np.ndarray, "order action"]
+    c: Float[np.ndarray, "state order"]
+    offset: Float[np.ndarray, " order"]
+    reading: Float[np.ndarray, " state"]
+    noise: Float[np.ndarray, "order state"]
+
+
 class Learned(Model):
     layout: Layout = eqx.field(static=True, kw_only=True)
     inputs: Scaler = eqx.field(kw_only=True)  # of its features
     support: Support = eqx.field(kw_only=True)
     recalibration: Recalibration | None = eqx.field(default=None, kw_only=True)
     drift: Drift | None = eqx.field(default=None, kw_only=True)  # of draws only
+
+    @property
+    @abstractmethod
+    def is_linear(self) -> bool: ...
 
     @abstractmethod
     def predict(self, window: Window, action: Float[Array, "batch action"]) -> Marginal:
@@ -68,6 +86,12 @@ class Learned(Model):
         self, state: Float[np.ndarray, " state"], action: Float[np.ndarray, " action"], count: int
     ) -> Linearised:
         """`count` drawn systems; or, for 0, the nominal one."""
+
+    @abstractmethod
+    def affine(
+        self, state: Float[np.ndarray, " state"], action: Float[np.ndarray, " action"]
+    ) -> Affine:
+        """The nominal system and its noise, near a point that is held steady."""
 
     @abstractmethod
     def nonlinearity(self, transitions: Windows) -> Float[np.ndarray, " state"]:

@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -32,6 +32,14 @@ _STYLE: Any = {
     "legend.frameon": False,
     "lines.linewidth": 1.4,
 }
+
+
+class Axis(NamedTuple):
+    """The logs' time and units."""
+
+    step: float
+    time: str
+    names: tuple[str, ...]  # of the states, then the actions
 
 
 @contextmanager

@@ -86,6 +86,9 @@ def trial_figure(trial: TrialPicture) -> Figure:
     set_point = set_point_of(task, episode)
     for column, value in zip(task.ranged, () if set_point is None else set_point, strict=True):
         targets[column] = np.full(len(rows), value)
+    for column, follows in enumerate(task.goal.moving if task.goal else ()):
+        if follows and episode.signals is not None:
+            targets[column] = follows(episode.signals[: len(rows)])
     states = episode.states.copy()
     for column in layout.angles:
         states[:, column] = np.unwrap(states[:, column], period=layout.turns[column])

@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rollcast.core.scaling import wrap
 from rollcast.data.episode import Episode
 from rollcast.report import figures
-from rollcast.report.figures import MODEL, REAL, THIRD, fan, legend_above, panels
+from rollcast.report.figures import MODEL, REAL, THIRD, Axis, fan, legend_above, panels
 from rollcast.report.pages import render
+from rollcast.report.steps import Steps, steps_figure
+from rollcast.runs.manifest import Manifest
 from rollcast.simulation.scenarios import Rollouts
 from rollcast.tasks.binding import BoundTask
 
@@ -24,34 +25,48 @@ Epochs = Sequence[Mapping[str, Any]]
 
 def training_report(
     title: str,
-    settings: Mapping[str, Any],
+    manifest: Manifest,
     task: BoundTask,
-    epochs: Epochs,
-    best: int,
-    outlook: Mapping[str, Any] | None,
     rollouts: Rollouts | None,
+    steps: Steps | None,
     logs: Sequence[Episode],
     real: Sequence[Episode],
     references: Mapping[str, float] | None,
 ) -> str:
-    """`rollouts` and `real` are of the saved policy. It has an `outlook` once training is over."""
+    """`rollouts` and `real` are of the saved policy, once training is over."""
+    epochs, best = [epoch.model_dump() for epoch in manifest.epochs], manifest.best_epoch or 0
+    if manifest.controller in ("regulator", "pid"):
+        epochs, best = epochs[:-1], 0
+    axis = _axis(manifest)
     with figures.styled():
         drawn = {"curves": _curves(epochs, best)} if epochs else {}
         if rollouts is not None:
-            drawn["paths"] = _paths(task, rollouts, logs, real)
+            drawn["paths"] = _paths(task, rollouts, logs, real, axis)
+        if steps is not None:
+            drawn["steps"] = steps_figure(task, steps, axis)
         if epochs and epochs[0]["readings"]:
             drawn["readings"] = _readings(epochs)
         images = {name: figures.data_uri(figure) for name, figure in drawn.items()}
     return render(
         "training.html",
         title=title,
-        settings=settings,
+        settings=manifest.options,
+        controller=manifest.controller,
         epochs=epochs,
         best=best,
-        outlook=outlook,
+        outlook=manifest.outlook and manifest.outlook.model_dump(),
         images=images,
         references=references,
+        time=manifest.time_unit,
     )
+
+
+def _axis(manifest: Manifest) -> Axis:
+    labels, clock = manifest.labels, manifest.headings.get(-1)
+    names = labels.state_names + labels.chosen_names
+    if clock is None or manifest.step_time is None:
+        return Axis(1, "step", names)
+    return Axis(manifest.step_time, clock.name + f" [{clock.unit}]" * bool(clock.unit), names)
 
 
 def _curves(epochs: Epochs, best: int) -> Figure:
@@ -67,7 +82,8 @@ def _curves(epochs: Epochs, best: int) -> Figure:
     returns.plot(numbers, [one["value"] for one in epochs], "--", color=MODEL, label="rating")
     ends.set_ylim(-3, 103)
     for axes, title in ((returns, "return"), (ends, "episodes that end early, %")):
-        axes.axvline(best, color=THIRD, ls=":", label="saved")
+        if best:
+            axes.axvline(best, color=THIRD, ls=":", label="saved")
         axes.set(title=title, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     legend_above(figure, returns)
@@ -84,19 +100,22 @@ def _readings(epochs: Epochs) -> Figure:
 
 
 def _paths(
-    task: BoundTask, rollouts: Rollouts, logs: Sequence[Episode], real: Sequence[Episode]
+    task: BoundTask,
+    rollouts: Rollouts,
+    logs: Sequence[Episode],
+    real: Sequence[Episode],
+    axis: Axis,
 ) -> Figure:
-    layout, goal = task.layout, task.goal
-    names = layout.state_names + layout.action_names
-    aimed = list(task.weights)
-    moving = aimed if task.tracks else []
+    goal, names, aimed = task.goal, axis.names, list(task.weights)
+    moving = task.watched if task.tracks or task.written.bands else ()
+    times = axis.step * np.arange(rollouts.states.shape[1])
     figure, grid = panels(len(names) + len(moving), columns=3)
     running = rollouts.alive[:, : rollouts.alive[:, :-1].any(axis=0).sum()]
 
     def draw(axes: Axes, values: Float[np.ndarray, "batch rows"], title: str) -> None:
         shown = np.where(running, values[:, : running.shape[1]], np.nan)
-        fan(axes, np.arange(shown.shape[1]), np.nanquantile(shown, figures.QUANTILES, axis=0))
-        axes.set(title=title, xlabel="step")
+        fan(axes, times[: shown.shape[1]], np.nanquantile(shown, figures.QUANTILES, axis=0))
+        axes.set(title=title, xlabel=axis.time)
 
     table = np.concatenate([rollouts.states[:, :-1], rollouts.actions], axis=-1)
     logged = np.vstack([_table(one) for one in logs])
@@ -104,19 +123,24 @@ def _paths(
     for column, (axes, name) in enumerate(zip(grid, names, strict=False)):
         draw(axes, table[..., column], name)
         for index, episode in enumerate(real[:REAL_PATHS]):
-            axes.plot(
-                _table(episode)[:, column], color=REAL, lw=0.6, label=None if index else "real"
-            )
+            values, label = _table(episode)[:, column], None if index else "real"
+            axes.plot(times[: len(values)], values, color=REAL, lw=0.6, label=label)
         for bound in filter(np.isfinite, limits.get(column, ())):
             axes.axhline(bound, color=THIRD, ls="--")
-        if goal is not None and column in aimed and column not in goal.ranged:
-            axes.plot(rollouts.targets[0, :, column], color=THIRD, ls=":")
+        if (
+            goal is not None
+            and column in aimed
+            and column not in goal.ranged
+            and not any(goal.moving)
+        ):
+            axes.plot(times, rollouts.targets[0, :, column], color=THIRD, ls=":")
         seen, view = logged[:, column], axes.get_ylim()
         axes.axhspan(seen.min(), seen.max(), color=REAL, alpha=0.06, lw=0, label="logged range")
         axes.set_ylim(view)
-    errors = np.asarray(wrap(rollouts.states - rollouts.targets, layout.turns))
+    errors = rollouts.errors(task)
     for column, axes in zip(moving, grid[len(names) :], strict=True):
-        draw(axes, errors[..., column], f"{names[column]} less its target")
+        from_what = "less its target" if column in aimed else "beyond its band"
+        draw(axes, errors[..., column], f"{names[column]} {from_what}")
         axes.axhline(0, color=THIRD, ls=":")
         for offset in filter(np.isfinite, task.table("relative_limits").get(column, ())):
             axes.axhline(offset, color=THIRD, ls="--")

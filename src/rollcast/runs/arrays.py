@@ -27,7 +27,7 @@ def load_arrays(path: Path, *names: str) -> list[np.ndarray]:
 def save_episode(path: Path, episode: Episode) -> None:
     arrays = {
         name: getattr(episode, name)
-        for name in ("states", "actions", "terminated", "rewards", "set_point")
+        for name in ("states", "actions", "terminated", "rewards", "set_point", "signals")
     }
     save_arrays(path, **{name: value for name, value in arrays.items() if value is not None})
 
@@ -35,7 +35,9 @@ def save_episode(path: Path, episode: Episode) -> None:
 def load_episode(path: Path) -> Episode:
     with reading(path), np.load(path, allow_pickle=False) as file:
         parts = file["states"], file["actions"], file["terminated"], file.get("rewards")
-        return replace(make_episode(*parts), set_point=file.get("set_point"))
+        return replace(
+            make_episode(*parts), set_point=file.get("set_point"), signals=file.get("signals")
+        )
 
 
 def save_episodes(path: Path, episodes: Sequence[Episode]) -> None:

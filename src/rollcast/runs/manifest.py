@@ -1,5 +1,6 @@
 """`manifest.json`: what a saved run is, and which of its files are current."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from rollcast.core.settings import Noise
 from rollcast.data.labels import are_generic
 from rollcast.data.layout import Layout
 from rollcast.data.logs.columns import heading
+from rollcast.data.logs.signals import LogFormat
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.logs.table import Heading
 from rollcast.models.calibration.assessment import Assessment
@@ -40,6 +42,9 @@ class Manifest(BaseModel):
     task: dict[str, JsonValue] = {}
     bounds: list[list[float]] = []  # of the actions: lowest, then highest
     horizon: int = 0  # of a trial
+    signal_names: tuple[str, ...] = ()  # those that a policy reads
+    periods: tuple[int, ...] = ()  # the steps between each state's readings, if any is sparse
+    controller: str | None = None  # the kind that train came to, once it has
     reward_probe: list[float] = []  # the reward at fixed points, to notice an edited function
     trials: list[Trial] = []
     logs: LogSpec | None = None  # how logs are read, for a model fitted to them
@@ -47,6 +52,7 @@ class Manifest(BaseModel):
     headings: dict[int, Heading] = {}  # in the logs: states, then actions; the time's is at -1
     read: list[str] = []  # what came of the logs, in sentences
     data_digest: str | None = None
+    signals_digest: str | None = None
     linear_model: str | None = None  # the yardstick, fitted to the same data
     validation: Assessment | None = None
     verdict: Verdict | None = None
@@ -88,7 +94,7 @@ class Manifest(BaseModel):
             "fit": {"the data's checksum": self.data_digest},
             "train": {"the model's checksum": self.source},
         }
-        return self.options | inputs[self.kind]
+        return self.options | inputs[self.kind] | {"the signals' checksum": self.signals_digest}
 
     @property
     def labels(self) -> Layout:
@@ -100,6 +106,25 @@ class Manifest(BaseModel):
                 names[column] = f"{name} [{unit}]"
         own = tuple(names[:n_state]), tuple(names[n_state:])
         return Layout(*own, disturbances=self.layout.disturbances)
+
+    @property
+    def preview(self) -> Any:
+        return self.task.get("preview", 0)
+
+    @property
+    def time_unit(self) -> str:
+        """In words."""
+        if self.step_time is None or (clock := self.headings.get(-1)) is None:
+            return "steps"
+        return clock.unit or f"the unit of '{clock.name}'"
+
+    @property
+    def log_format(self) -> LogFormat:
+        labels = self.labels.disturbance_names
+        units = dict(
+            zip(self.layout.disturbance_names, (heading(one).unit for one in labels), strict=True)
+        )
+        return LogFormat(self.headings.get(-1), self.step_time, units)
 
     @property
     def step_time(self) -> float | None:
@@ -119,6 +144,10 @@ def manifest_of(kind: Literal["learn", "train"], task: BoundTask, settings: Any)
         task=task_as_data(task.written),
         bounds=task.bounds.tolist(),
         horizon=task.horizon,
+        signal_names=task.signal_names,
+        periods=task.periods,
+        signals_digest=task.signals
+        and hashlib.sha256(task.signals.table.tobytes()).hexdigest()[:12],
         reward_probe=probe_reward(task),
     )
 

@@ -13,12 +13,10 @@ from rollcast.control.mpc import Planner
 from rollcast.core.devices import chosen_device, on_device
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import Controller
-from rollcast.core.trees import cast
-from rollcast.data.episode import Given, as_vector
-from rollcast.data.gaps import filled
-from rollcast.models.disturbed import in_the_loop
+from rollcast.core.trees import cast, zeros_for
+from rollcast.data.episode import Given, as_rows, as_vector
 from rollcast.runs.store import RunStore
-from rollcast.simulation import agent
+from rollcast.simulation.agent import Agent
 from rollcast.simulation.simulator import Simulator
 from rollcast.tasks.binding import BoundTask, SystemSpec, bind
 from rollcast.tasks.loading import TaskLike, load_task
@@ -29,9 +27,9 @@ from rollcast.tasks.scoring import probe_reward, same_reward
 from rollcast.tasks.task import task_as_data
 
 LARGEST_OBSERVATION = 1e25  # scaled; larger ones would overflow float32 and give NaN
+INSIDE = 1 - 1e-6  # of a rate limit, which is saved in float32
 
-_start, _step = eqx.filter_jit(agent.start), eqx.filter_jit(agent.step)
-_with_applied = eqx.filter_jit(agent.with_applied)
+_cycle = eqx.filter_jit(Agent.cycle)
 
 
 class Policy:
@@ -40,58 +38,85 @@ class Policy:
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
     target_names: tuple[str, ...]  # the states whose set points `act` takes
+    signal_names: tuple[str, ...]  # those that `act` needs
+    preview: int  # the steps ahead for which it reads them
 
-    def __init__(self, controller: Controller, about: Any) -> None:
+    def __init__(self, controller: Controller, about: Any, rate_limits: Any = None) -> None:
         """`about` is a manifest or a bound task, with the layout, the frame and the bounds."""
-        self._controller, self._device, layout = (
-            controller,
-            chosen_device(),
-            about.layout.without_disturbances,
-        )
-        self._frame, self._bounds, self._choices = (
-            about.frame,
-            np.array(about.bounds),
-            layout.choices,
-        )
-        self._labels = about.labels.without_disturbances
+        layout, self._device = about.layout.without_disturbances, chosen_device()
+        self._agent = Agent(controller, cast(rate_limits, np.float32), bool(about.periods))
+        self._frame, self._bounds = about.frame, np.array(about.bounds)
+        self._labels, self._choices = about.labels.without_disturbances, layout.choices
+        self._sparse = np.array(about.periods or [1] * layout.n_state) > 1
+        self._rate_limits = jax.device_get(rate_limits)
         self.state_names, self.action_names = layout.state_names, layout.action_names
+        self.signal_names, self.preview = about.signal_names, about.preview
         self._ranged = controller.goal.ranged if controller.goal else ()
         self.target_names = tuple(layout.state_names[column] for column in self._ranged)
+        self._state: Any = None
         self.reset()
 
     def reset(self) -> None:
         """Call at the start of each episode."""
         self._step = 0
-        self._agent: Any = None
         self._set_point: Any = None
+        self._last: Any = None
 
     def act(
         self,
         observation: Given,
         target: Given | None = None,
         applied: Given | None = None,
+        signals: Given | None = None,
     ) -> Float[np.ndarray, " action"] | np.int64:
         """The action for this model step, within its bounds; a whole number if it is discrete.
 
+        `observation` may be NaN for a state that the logs read only now and then.
         `target` has a set point for each of `target_names`, and holds until another is given.
-        `applied` is the last action as it was really applied, for a policy that remembers it.
+        `applied` is where the actuators really stand. Given on the first call, it starts there.
+        `signals` maps each of `signal_names` to its value now, or to its values now and ahead.
         """
-        observation = flattened(observation, self.state_names)
-        state = self._frame.scaled(as_vector(observation, "observation", self._labels.state_names))
-        state = np.clip(state, -LARGEST_OBSERVATION, LARGEST_OBSERVATION).astype(np.float32)
-        last = None if applied is None else as_vector(applied, "applied", self._labels.action_names)
+        reading, ahead, last = self._reading(observation), self._preview(signals), self._last
+        told = np.full(len(self.action_names), np.nan)
+        if applied is not None:
+            given = as_vector(applied, "applied", self._labels.action_names)
+            told = last = np.clip(given, *self._bounds) if self._step or not self._choices else told
         self._take(target)
         with on_device(self._device), jax.enable_x64(False):
-            if not self._step:
-                self._agent = _start(self._controller, jax.device_put(state))
-            elif last is not None:
-                bounded = cast(np.clip(last, *self._bounds), np.float32)
-                self._agent = _with_applied(self._controller, self._agent, bounded)
-            now = jax.device_put((state, self._set_point, np.int32(self._step)))
-            self._agent = _step(self._controller, self._agent, *now)
-        self._step += 1
-        action = np.asarray(self._agent.action, np.float64)
-        return np.int64(action[0]) if self._choices else np.clip(action, *self._bounds)
+            now = cast((np.int32(self._step), reading, self._set_point, ahead, told), np.float32)
+            if self._state is None:
+                self._state = zeros_for(self._agent.start, now[1], now[4], now[3])
+            state = _cycle(self._agent, self._state, *now)
+        action = np.asarray(state.action, np.float64)
+        if not np.isfinite(action).all():
+            raise RollcastError("the task's expressions are NaN or infinite at these signals")
+        if self._choices:
+            self._step, self._state = self._step + 1, state
+            return np.int64(action[0])
+        if last is not None and (not self._step or self._rate_limits is not None):
+            # Again in float64, so that no rounding passes a limit.
+            most = self._step and self._rate_limits.at(None if ahead is None else ahead[0])
+            action = np.clip(action, last - most * INSIDE, last + most * INSIDE)
+        self._step, self._state, self._last = self._step + 1, state, np.clip(action, *self._bounds)
+        return self._last.copy()
+
+    def _reading(self, observation: Given) -> Float[np.ndarray, " state"]:
+        given, names = flattened(observation, self.state_names), self._labels.state_names
+        reading = as_vector(given, "observation", names, gaps=self._sparse.any())
+        for column in np.flatnonzero(np.isnan(reading) & ~self._sparse):
+            raise RollcastError(
+                f"observation has no '{names[column]}', which the logs had at every step"
+            )
+        return np.clip(self._frame.scaled(reading), -LARGEST_OBSERVATION, LARGEST_OBSERVATION)
+
+    def _preview(self, signals: Given | None) -> Float[np.ndarray, "ahead signal"] | None:
+        if not self.signal_names:
+            if signals is not None and np.size(list(signals)):  # type: ignore[arg-type]
+                raise RollcastError("this policy was trained with no signals")
+            return None
+        if signals is None:
+            raise RollcastError(f"this policy needs signals=, with {', '.join(self.signal_names)}")
+        return as_rows(signals, "signals", self.signal_names, self.preview + 1)
 
     def _take(self, target: Given | None) -> None:
         names = self.target_names
@@ -103,7 +128,7 @@ class Policy:
             return
         if not names:
             raise RollcastError("this policy was trained for a fixed task; it takes no target")
-        frame, ranges = self._frame.of(self._ranged), np.asarray(self._controller.goal.ranges)
+        frame, ranges = self._frame.of(self._ranged), np.asarray(self._agent.controller.goal.ranges)
         asked = frame.scaled(as_vector(target, "target", names))
         self._set_point = np.clip(asked, *ranges).astype(np.float32)
         for index in np.flatnonzero(~np.isclose(asked, self._set_point, atol=1e-6)):
@@ -129,16 +154,15 @@ def load_policy(
         if (objective := run.objective()).lacking():
             objective = objective.with_code(stated_objective(_own_task(run, task)))
         model, bounds = (
-            in_the_loop(run.model(), filled(run.episodes(), manifest.layout.turns)).rescaled(
-                manifest.frame
-            ),
+            run.model().rescaled(manifest.frame),
             jax.device_put(np.array(manifest.bounds)),
         )
         own = Simulator(model, objective, None, bounds, manifest.horizon, manifest.noise)
-        return cast(own, np.float32)
+        return cast(replace(own, disturbances=manifest.layout.disturbances), np.float32)
 
     with on_device(device), jax.enable_x64(False):
-        return Policy(run.load("policy", Controller | Planner).deployed(simulator), manifest)
+        controller = run.load("policy", Controller | Planner).deployed(simulator)
+        return Policy(controller, manifest, run.rate_limits())
 
 
 def _own_task(run: RunStore, task: TaskLike | None) -> BoundTask:
@@ -151,9 +175,10 @@ def _own_task(run: RunStore, task: TaskLike | None) -> BoundTask:
     layout = manifest.layout.without_disturbances
     task = on_model(load_task(task), layout)
     names = task.state or layout.state_names, layout.action_names
-    bound = bind(
-        task, SystemSpec(*names, np.array(manifest.bounds), manifest.horizon, layout.choices)
+    spec = SystemSpec(
+        *names, np.array(manifest.bounds), manifest.horizon, layout.choices, run.logged()
     )
+    bound = bind(task.model_copy(update={"signals": None}), spec)
     given = task_as_data(task)
     if any(given[key] != manifest.task[key] for key in ("reward", "margin", "limits")):
         raise RollcastError(

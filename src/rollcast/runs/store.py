@@ -16,6 +16,8 @@ import numpy as np
 
 from rollcast.core.errors import RollcastError
 from rollcast.data.episode import Episode
+from rollcast.data.gaps import filled
+from rollcast.data.signals import NO_SIGNALS, Signals, disturbances_in
 from rollcast.models.learned import Learned
 from rollcast.runs import arrays
 from rollcast.runs.files import reading, write_atomically
@@ -24,7 +26,9 @@ from rollcast.runs.manifest import MANIFEST, Manifest, load_manifest, member, sa
 from rollcast.runs.migrations import FORMAT_VERSION, migrate_checkpoint
 from rollcast.runs.weights import load_weights, save_weights
 from rollcast.tasks.objective import Objective
+from rollcast.tasks.signals import Logged
 
+SIGNALS = "signals.npz"
 OVERHEAD = 2**15  # bytes that a new file and its folder may take, beyond the content
 _NUMBERED = re.compile(r"(model|objective|policy)-\d{4,}\.safetensors|checkpoint-\d{4,}\.npz")
 
@@ -54,6 +58,10 @@ class RunStore:
             saved.refuse_changes(asked, self.path)
             self.manifest = saved
 
+    def controller_so_far(self) -> Any:
+        """That of the run to be resumed, which holds whatever today's default is."""
+        return (saved := self._on_disk()) and saved.settings.get("controller")
+
     def commit(self, files: dict[str, tuple[str, Any]] | None = None, **changes: Any) -> None:
         """`files` has the name and content of each that a field of the manifest is to name."""
         for field, (name, module) in (files or {}).items():
@@ -79,6 +87,9 @@ class RunStore:
     def objective(self) -> Objective:
         return self.load("objective", Objective)
 
+    def rate_limits(self) -> Any:
+        return self.objective().rate_limits if self.manifest.task.get("rate_limits") else None
+
     def episodes(self) -> list[Episode]:
         if self.manifest.kind != "learn":
             return arrays.load_episodes(self.path / "data.npz")
@@ -88,6 +99,20 @@ class RunStore:
     def save_data(self, episodes: Sequence[Episode]) -> None:
         self.commit()
         arrays.save_episodes(self.path / "data.npz", episodes)
+
+    def save_signals(self, signals: Signals | None) -> None:
+        if signals is not None and signals.names:
+            arrays.save_arrays(self.path / SIGNALS, names=signals.names, table=signals.table)
+
+    def logged(self) -> Logged:
+        """A model's disturbances and its logs' other columns; or the signals of the run's task."""
+        manifest, layout, signals = self.manifest, self.manifest.layout, NO_SIGNALS
+        if (self.path / SIGNALS).exists():
+            names, table = arrays.load_arrays(self.path / SIGNALS, "names", "table")
+            signals = Signals(tuple(names.tolist()), table)
+        if manifest.kind == "fit" and layout.disturbances:
+            signals = disturbances_in(layout, filled(self.episodes(), layout.turns)).beside(signals)
+        return Logged(signals, layout.disturbances, manifest.log_format)
 
     def numbered(self, folder: str, number: int, suffix: str = "npz") -> Path:
         return self.path / folder / f"{number:04d}.{suffix}"

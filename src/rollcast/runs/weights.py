@@ -13,6 +13,7 @@ import safetensors.numpy
 # Importing these registers their classes as storable.
 import rollcast.control.mpc
 import rollcast.control.registry
+import rollcast.control.tuning
 import rollcast.models.dynamics
 import rollcast.models.registry
 import rollcast.models.statespace.model

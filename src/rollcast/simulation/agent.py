@@ -1,57 +1,132 @@
-"""Estimator, controller and actuator: the step that is the same in a model and on a rig.
+"""Estimator, controller and actuator: the step that is the same in a model, on a rig and exported.
 
-The estimator is a window of the agent's own readings and actions. So a controller never sees what
-came before its first reading, though the system felt it.
+An agent knows only its own readings and actions. So it never sees what came before its first
+reading, though the system felt it.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
+from rollcast.tasks.limits import RateLimits
+
+FADE = 0.8  # a step, of the gap between where the actuators stood and the first demand
+
+Reading = Float[Array, "*batch state"]
+Action = Float[Array, "*batch action"]
+Preview = Float[Array, "*batch ahead signal"] | None
 
 
 class AgentState(NamedTuple):
-    window: Window  # up to the last reading
-    action: Float[Array, "*batch action"]  # since then
+    action: Action  # since the last reading
+    window: Window  # up to that
     memory: Any  # the controller's own
+    # What is added to the demand for a bumpless start. At first, where the actuators stand.
+    offset: Action | None = None
 
 
-def start(controller: Controller, reading: Float[Array, "*batch state"]) -> AgentState:
-    """As if the system had rested there, under the action nearest to none."""
-    idle = jnp.clip(0, *controller.bounds).astype(reading.dtype)
-    idle = jnp.broadcast_to(idle, (*reading.shape[:-1], len(idle)))
-    states = jnp.repeat(reading[..., None, :], controller.lags + 1, axis=-2)
-    window = Window(states, jnp.repeat(idle[..., None, :], controller.lags, axis=-2))
-    return AgentState(window, idle, controller.initial_memory(window))
+class Agent(eqx.Module):
+    controller: Controller
+    rate_limits: RateLimits | None = None
+    sparse: bool = eqx.field(static=True, default=False)  # a reading may be NaN
+
+    def start(
+        self, reading: Reading, applied: Action | None = None, signals: Preview = None
+    ) -> AgentState:
+        """As if the system had rested there. `applied` is NaN where it is not known."""
+        controller, lags = self.controller, self.controller.lags
+        now = None if signals is None else signals[..., 0, :]
+        held = jnp.where(jnp.isnan(reading), 0, reading) if self.sparse else reading
+        action = controller.resting(held, now)
+        if applied is not None:
+            action = jnp.where(jnp.isnan(applied), action, applied)
+        action = actuate(action, jax.lax.stop_gradient(controller.bounds))
+        window = Window(
+            jnp.repeat(held[..., None, :], lags + 1, axis=-2),
+            jnp.repeat(action[..., None, :], lags, axis=-2),
+            controller.estimator and controller.estimator.start(reading, action, now),
+        )
+        memory = controller.initial_memory(replace(window, signals=signals))
+        return AgentState(action, window, memory, applied)
+
+    def sensed(self, window: Window, action: Action, reading: Reading, signals: Preview) -> Window:
+        """In the window, a missing reading is the one before."""
+        estimator, now = self.controller.estimator, None if signals is None else signals[..., 0, :]
+        hidden = estimator and estimator.updated(window.hidden, action, reading, now)
+        held = jnp.where(jnp.isnan(reading), window.state, reading) if self.sparse else reading
+        return window.push(action, held, hidden)
+
+    def step(
+        self,
+        state: AgentState,
+        reading: Reading,
+        set_point: SetPoint,
+        step: Step,
+        signals: Preview = None,
+    ) -> AgentState:
+        controller, offset = self.controller, state.offset
+        window = self.sensed(state.window, state.action, reading, signals)
+        seen = replace(window, signals=signals, unread=jnp.isnan(reading) if self.sparse else None)
+        action, memory = controller.act(state.memory, seen, set_point, step)
+        if offset is not None:
+            gap = jnp.where(jnp.isnan(offset), 0, state.action - action)
+            offset = jnp.where(step > 0, FADE * offset, gap)
+            action = actuate(action + offset, jax.lax.stop_gradient(controller.bounds))
+        if self.rate_limits is not None:
+            now = None if signals is None else signals[..., 0, :]
+            action = jnp.where(step > 0, self.rate_limits(action, state.action, now), action)
+        if offset is not None or self.rate_limits is not None:
+            memory = controller.with_applied(memory, action)
+        return AgentState(action, window, memory, offset)
+
+    def cycle(
+        self,
+        state: AgentState,
+        step: Step,
+        reading: Reading,
+        set_point: SetPoint,
+        signals: Preview,
+        applied: Action | None,
+    ) -> AgentState:
+        """One call on a rig. At step 0, `state` may be any of the right shape."""
+        last = state.action
+        if applied is not None:
+            last = jnp.where(jnp.isnan(applied), last, applied)
+        last = actuate(last, self.controller.bounds)
+        state = state._replace(action=last, memory=self.controller.with_applied(state.memory, last))
+        first = self.start(reading, applied, signals)
+        state = jax.tree.map(lambda old, new: jnp.where(step > 0, old, new), state, first)
+        return self.step(state, reading, set_point, step, signals)
+
+    def windows_along(
+        self,
+        readings: Float[Array, "batch rows state"],
+        actions: Float[Array, "batch steps action"],
+        signals: Float[Array, "batch rows ahead signal"] | None = None,
+    ) -> Window:
+        """What the controller saw at each row of whole episodes."""
+
+        def advance(window: Window, row: Any) -> tuple[Window, Window]:
+            window = self.sensed(window, *row)
+            return window, replace(window, signals=row[2])
+
+        first = self.start(readings[:, 0], None, None if signals is None else signals[:, 0])
+        rows = jnp.hstack([first.action[:, None], actions]), readings, signals
+        windows = jax.lax.scan(advance, first.window, _swapped(rows))[1]
+        return _swapped(windows)
 
 
-def step(
-    controller: Controller,
-    agent: AgentState,
-    reading: Float[Array, "*batch state"],
-    set_point: SetPoint,
-    step: Step,
-) -> AgentState:
-    window = agent.window.push(agent.action, reading)
-    return AgentState(window, *controller.act(agent.memory, window, set_point, step))
+def actuate(action: Action, bounds: Float[Array, "2 action"]) -> Action:
+    """Within the bounds. An action that is just on one keeps its whole gradient."""
+    return jnp.where(
+        action < bounds[0], bounds[0], jnp.where(action > bounds[1], bounds[1], action)
+    )
 
 
-def with_applied(
-    controller: Controller, agent: AgentState, action: Float[Array, "*batch action"]
-) -> AgentState:
-    return AgentState(agent.window, action, controller.with_applied(agent.memory, action))
-
-
-def windows_along(
-    controller: Controller,
-    states: Float[Array, "batch rows state"],
-    actions: Float[Array, "batch steps action"],
-) -> Window:
-    """What the controller saw at each row of whole episodes."""
-    first = start(controller, states[:, 0]).window
-    rows = np.arange(states.shape[1])[:, None] + np.arange(controller.lags + 1)
-    states = jnp.concatenate([first.states[:, 1:], states], axis=1)
-    return Window(states[:, rows], jnp.concatenate([first.actions, actions], 1)[:, rows[:, :-1]])
+def _swapped(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)

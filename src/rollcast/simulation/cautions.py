@@ -6,11 +6,15 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
+from rollcast.core.errors import RollcastError
 from rollcast.core.scaling import fit_scaler, is_constant, radians_per_unit, wrap
 from rollcast.data.episode import Episode
 from rollcast.data.windows import some_windows
 from rollcast.models.features import regression_pairs
-from rollcast.simulation.results import Outlook
+from rollcast.models.learned import Learned
+from rollcast.models.verdict import CONSTANT, NO_EFFECT, Verdict
+from rollcast.simulation.results import Outlook, Tests
+from rollcast.simulation.scenarios import Rollouts
 from rollcast.tasks.binding import BoundTask
 
 SLACK = 0.02  # of a state's logged range, by which a target may lie outside it
@@ -18,6 +22,7 @@ NEAR_ANGLE = 0.2  # radians
 LEAST_COVERED = 0.5  # of an action's range
 LEAST_OWN = 0.01  # the share of an action's variance that the states leave unexplained
 CHANCE = 0.05
+LOUD = 0.02  # of an action's range, in a settled step
 OUTSIDE_SHARE, FAR_OUTSIDE = 0.2, 1.0
 MISSED = 0.1  # ½ weight × error², which costs about as much a step
 
@@ -31,7 +36,22 @@ def on_logs(task: BoundTask, logs: Sequence[Episode], unchecked: bool) -> list[s
     return notes
 
 
-def on_outlook(task: BoundTask, outlook: Outlook) -> list[str]:
+def refuse_unshown(task: BoundTask, model: Learned, verdict: Verdict | None) -> None:
+    """An action that never varied is held, if there is another to control by."""
+    names, held = model.layout.chosen_names, np.ptp(task.bounds, axis=0) == 0
+    unshown = {name: verdict.unshown.get(name) for name in names} if verdict else {}
+    if held.all():
+        unshown = {names[0]: f"{CONSTANT}; log steps of it, over the range that it may take"}
+    # A nonlinear model may show an effect elsewhere than at the mean of its logs.
+    certain = all(unshown.values()) or model.is_linear
+    for name, why in unshown.items():
+        if why not in (None, CONSTANT) and (why != NO_EFFECT or certain):
+            raise RollcastError(f"the logs cannot show the effect of '{name}', which {why}")
+
+
+def on_outlook(
+    task: BoundTask, outlook: Outlook, rollouts: Rollouts, logs: Sequence[Episode]
+) -> list[str]:
     notes = [
         f"in the model, {one.chance:.0%} of episodes end with {one.limit}"
         for one in outlook.crossings
@@ -43,6 +63,9 @@ def on_outlook(task: BoundTask, outlook: Outlook) -> list[str]:
             notes.append(f"in the model, '{name}' ends {error:.3g} away from its target")
     if outlook.logged is not None and outlook.predicted.mean <= outlook.logged.mean:
         notes.append("the policy is predicted to do no better than the logged runs")
+    if outlook.tests is not None:
+        # Feedback that bears errors of gain and delay also bears a short stay outside the logs.
+        return notes + _on_tests(task, outlook.tests) + _on_staying_outside(task, rollouts, logs)
     if outlook.outside_share > OUTSIDE_SHARE:
         notes.append(
             f"{outlook.outside_share:.0%} of the policy's steps are unlike any in the logs; "
@@ -59,16 +82,38 @@ def on_outlook(task: BoundTask, outlook: Outlook) -> list[str]:
     return notes
 
 
+def _on_tests(task: BoundTask, tests: Tests) -> list[str]:
+    moves = zip(tests.moves.items(), task.of_actions("rate_costs"), strict=True)
+    notes = [
+        f"once settled, the policy moves '{name}' by {move:.0%} of its range a step; give it "
+        "[rate_costs]"
+        for (name, move), cost in moves
+        if move > LOUD and not cost
+    ]
+    return notes + ["in the model, the loop does not settle under errors of gain and delay"] * (
+        not tests.stable
+    )
+
+
+def _on_staying_outside(task: BoundTask, rollouts: Rollouts, logs: Sequence[Episode]) -> list[str]:
+    logged = np.vstack([np.hstack([one.states[:-1], one.actions]) for one in logs])
+    late = np.dstack([rollouts.states[:, 1:], rollouts.actions])[:, task.horizon // 2 :]
+    usual, spreads = np.median(late, axis=1), logged.std(axis=0) + 1e-300
+    beyond = np.maximum(logged.min(axis=0) - usual, usual - logged.max(axis=0)) / spreads
+    beyond[:, list(task.layout.angles)] = 0
+    return [
+        f"the policy keeps '{name}' {excess:.1f} standard deviations beyond the logs, where the "
+        "model is guessing; run it under supervision, log that, and refit"
+        for name, excess in zip(task.columns, np.quantile(beyond, 0.8, axis=0), strict=False)
+        if excess > FAR_OUTSIDE
+    ]
+
+
 def _on_targets(task: BoundTask, states: Float[np.ndarray, "rows state"]) -> list[str]:
-    goal, notes = task.goal, []
-    if goal is None:
-        return []
-    for column in task.weights:
+    notes = []
+    for column, wanted in task.wanted.items():
         name, seen = task.layout.state_names[column], states[:, column]
-        wanted = np.asarray(goal.path)[:, column]
-        if column in goal.ranged:
-            wanted = np.asarray(goal.ranges)[:, goal.ranged.index(column)]
-        for value in sorted({wanted.min(), wanted.max()}):
+        for value in sorted(set(wanted)):
             if turn := task.layout.turns[column]:
                 gap = np.abs(wrap((seen - value)[:, None], (turn,))).min()
                 outside = gap * radians_per_unit(task.layout.turns)[column] > NEAR_ANGLE
@@ -100,7 +145,9 @@ def _on_actions(task: BoundTask, logs: Sequence[Episode]) -> list[str]:
                 f"'{name}' never varied in the logs, so its effect is unknown; "
                 f"the policy holds it at {low:g}"
             )
-        elif min(seen.max(), high) - max(seen.min(), low) < LEAST_COVERED * (high - low):
+        elif task.written.reward and min(seen.max(), high) - max(
+            seen.min(), low
+        ) < LEAST_COVERED * (high - low):
             notes.append(
                 f"the logs hold '{name}' only from {seen.min():.4g} to {seen.max():.4g}, and the "
                 f"task allows {low:g} to {high:g}; log the whole range, or narrow [actions]"

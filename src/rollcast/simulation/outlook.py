@@ -8,7 +8,6 @@ from jaxtyping import Bool, Float
 from scipy import ndimage, special
 
 from rollcast.core.protocols import Controller
-from rollcast.core.scaling import wrap
 from rollcast.data.episode import Episode
 from rollcast.data.windows import evenly, some_windows
 from rollcast.models.features import is_change, largest_by_name
@@ -18,7 +17,7 @@ from rollcast.simulation.scenarios import Rollouts, rollouts_of, with_set_point
 from rollcast.simulation.simulator import Simulator
 from rollcast.simulation.starts import STARTS
 from rollcast.tasks.binding import BoundTask
-from rollcast.tasks.limits import Limits, limits_of
+from rollcast.tasks.limits import Limits
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.scoring import episode_rewards
 
@@ -59,11 +58,14 @@ def outlook_of(
 def _logged(task: BoundTask, objective: Objective, logs: Sequence[Episode]) -> Returns | None:
     """The logs in stretches of one horizon. A shorter log goes on at its own mean reward."""
     horizon = task.horizon
+    if task.signals is not None and logs[0].signals is None:
+        return None
     stretches = [
         Episode(
             one.states[first : first + horizon + 1],
             one.actions[first : first + horizon],
             one.terminated and first + horizon >= len(one),
+            signals=None if one.signals is None else one.signals[first : first + horizon + 1],
         )
         for one in logs
         for first in range(0, max(len(one) - horizon, 0) + 1, horizon)
@@ -83,15 +85,17 @@ def _logged(task: BoundTask, objective: Objective, logs: Sequence[Episode]) -> R
 def _limit_names(task: BoundTask) -> list[str]:
     """In the order of the objective's margins."""
 
-    def sides(limits: Limits) -> Iterator[tuple[str, str, float]]:
-        for column, bound, width in zip(limits.columns, limits.bounds, limits.widths, strict=True):
-            yield task.layout.state_names[column], "above" if width < 0 else "below", bound
+    def sides(limits: Limits) -> Iterator[tuple[str, str, str]]:
+        for place, (column, moves) in enumerate(zip(limits.columns, limits.moving, strict=True)):
+            bound = moves.text if moves else f"{limits.bounds[place]:.10g}"
+            side = "above" if limits.widths[place] < 0 else "below"
+            yield task.layout.state_names[column], side, bound
 
-    overshoot = sides(limits_of(task.table("relative_limits")))
+    overshoot = sides(task.sides("relative_limits"))
     return [
-        *(f"{name} {side} {bound:.10g}" for name, side, bound in sides(task.limits(stops=True))),
+        *(f"{name} {side} {bound}" for name, side, bound in sides(task.limits(stops=True))),
         *["the task's margin below 0"] * (task.written.margin is not None),
-        *(f"{name} over {abs(bound):g} {side} its target" for name, side, bound in overshoot),
+        *(f"{name} over {bound.lstrip('-')} {side} its target" for name, side, bound in overshoot),
     ]
 
 
@@ -113,8 +117,8 @@ def _crossings(names: list[str], rollouts: Rollouts) -> list[Crossing]:
 
 def _final_error(task: BoundTask, rollouts: Rollouts) -> dict[str, float]:
     last = slice(-max(task.horizon // 10, 1), None)
-    gaps = wrap(rollouts.states[:, last] - rollouts.targets[:, last], task.layout.turns)
-    errors: Float[np.ndarray, " state"] = np.median(np.abs(gaps).mean(axis=1), axis=0)
+    gaps = rollouts.errors(task)[:, last]
+    errors: Float[np.ndarray, " state"] = np.median(np.abs(gaps.mean(axis=1)), axis=0)
     return {task.layout.state_names[column]: errors[column] for column in task.weights}
 
 

@@ -57,6 +57,7 @@ class Epoch(BaseModel):
     predicted: Returns
     real: Returns | None  # for the record only: the learner never sees it
     readings: dict[str, float]  # the algorithm's own
+    stable: bool | None = None  # under errors of gain and delay; None if that is not tested
 
 
 class Crossing(BaseModel):
@@ -68,6 +69,34 @@ class Crossing(BaseModel):
 class AtSetPoint(BaseModel):
     set_point: dict[str, float]
     predicted: Returns
+
+
+class Loop(BaseModel):
+    """action = Kp (e + ∫e dt / Ti − Td d(state)/dt), with times in the logs' unit."""
+
+    action: str
+    state: str
+    kp: float
+    ti: float
+    td: float
+
+    def __str__(self) -> str:
+        return f"{self.action} on {self.state}: Kp {self.kp:g}, Ti {self.ti:g}, Td {self.td:g}"
+
+
+class Tests(BaseModel):
+    """Of one controller in the model. Times are in the logs' unit."""
+
+    predicted: Returns
+    score: float  # a step's mean reward under errors of gain and delay, and loads
+    stable: bool  # under the largest of those errors
+    # The integral of each state's distance from its target or band, after a step.
+    set_point_error: dict[str, float]
+    load_error: dict[str, float]
+    moves: dict[str, float]  # each action's mean change in a settled step, as a share of its range
+    # The factor on the gain, and the added delay, up to which it settles. None is beyond the test.
+    gain_margin: float | None
+    delay_margin: float | None
 
 
 class Outlook(BaseModel):
@@ -83,3 +112,8 @@ class Outlook(BaseModel):
     excess: dict[str, float]
     warnings: list[str]
     real: Returns | None = None  # for the record only
+    # Only a task with a target or a band has these.
+    tests: Tests | None = None
+    pid: Tests | None = None
+    loops: list[Loop] = []
+    pid_is_as_good: bool = False

@@ -37,6 +37,10 @@ def replayed(
     moments = cut_windows([with_rest_before(task, episode)], task.layout.history)
     parts = task.frame.scaled(moments.states), moments.actions
     starts = Window(*cast([pad(part, size + 1)[:-1:lookahead] for part in parts], np.float32))
+    if episode.signals is not None:
+        rows = np.arange(0, size, lookahead)[:, None] + np.arange(lookahead + 1)
+        signals = episode.signals.take(rows, axis=0, mode="clip")
+        starts = replace(starts, signals=cast(signals, np.float32))
     actions = pad(episode.actions, size).reshape(-1, lookahead, task.layout.n_action)
     states, rewards = (
         np.concatenate(np.asarray(part, float), axis=1)[:, : len(episode)]

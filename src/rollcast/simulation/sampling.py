@@ -97,6 +97,12 @@ class _Each(Controller):
     def lags(self) -> int:
         return self.copies.lags
 
+    def resting(self, reading: Float[Array, "batch state"], signals: Any) -> Array:
+        return jax.vmap(lambda one, *row: one.resting(*row))(self.copies, reading, signals)
+
+    def with_applied(self, memory: Any, action: Float[Array, "batch action"]) -> Any:
+        return jax.vmap(lambda one, *row: one.with_applied(*row))(self.copies, memory, action)
+
     def initial_memory(self, window: Window) -> Any:
         return jax.vmap(lambda one, row: one.initial_memory(row))(self.copies, window)
 

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from rollcast.core.expressions import in_place_of
 from rollcast.core.protocols import Controller, Model, Window
 from rollcast.core.scaling import is_constant, wrap
 from rollcast.core.seeds import key_from, stream
@@ -19,20 +20,21 @@ from rollcast.core.settings import Noise
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.data.windows import Windows, some_windows
-from rollcast.models.disturbed import in_the_loop
 from rollcast.models.drift_fitting import drift_of
 from rollcast.models.learned import Learned
 from rollcast.models.uncertainty import ExplorationBonus, UncertaintyPenalty
 from rollcast.simulation.results import Returns, returns_of
-from rollcast.simulation.simulator import Simulator, Stress, run
+from rollcast.simulation.simulator import Simulator, run
 from rollcast.simulation.starts import resting
+from rollcast.simulation.stress import DELAY, Stress, random_upsets
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.objectives import stated_objective
-from rollcast.tasks.scoring import episode_rewards
+from rollcast.tasks.scoring import episode_rewards, terms_along
 
 SET_POINT_CHANGES = 0.6  # the share of training's episodes
-ACTUATOR_ERROR = 0.05  # of each action's range
+QUIET = 2.0  # what a settled move of an action's whole range costs, in a step's largest loss
+ECONOMIC_QUIET = 0.1  # with no target nothing settles, and needed moves pay too
 PUSH = 0.1  # of each state's drift
 CAP_RANGES = 20  # a state with no cap of its own stays within this many of its ranges of the data
 
@@ -47,6 +49,16 @@ class Rollouts:
     margins: Float[np.ndarray, "batch horizon margin"]
     targets: Float[np.ndarray, "batch rows state"]  # NaN where there is none
     alive: Bool[np.ndarray, "batch rows"]
+    signals: Float[np.ndarray, "batch rows signal"] | None = None
+
+    def errors(self, task: BoundTask) -> Float[np.ndarray, "batch rows state"]:
+        """From each target; or, for a state with none, how far it is outside its band."""
+        bands, outside = task.sides("bands"), np.zeros_like(self.states)
+        gaps = self.states[..., list(bands.columns)] - bands.at(self.signals)
+        for side, column in enumerate(bands.columns):
+            outside[..., column] += gaps[..., side] * (gaps[..., side] * bands.widths[side] < 0)
+        errors = np.asarray(wrap(self.states - self.targets, task.layout.turns))
+        return np.where(np.isnan(self.targets), outside, errors)
 
     def returns(self) -> Returns:
         return returns_of(self.rewards.sum(axis=1), ~self.alive[:, -1])
@@ -71,11 +83,15 @@ def simulator_of(
     return Simulator(
         model=own,
         objective=objective,
-        starts=None if starts is None else _estimates(task, own, starts),
+        starts=None if starts is None else estimates(task, own, starts),
         bounds=cast(task.bounds, np.float32),
         horizon=task.horizon,
         noise=noise,
         caps=caps if task.written.caps else None,
+        signals=task.signals and cast(task.signals.table, np.float32),
+        preview=task.preview,
+        disturbances=task.disturbances,
+        periods=task.periods,
     )
 
 
@@ -114,7 +130,7 @@ def cautious(
     free[(task.limits(True).widths < 0).astype(int), list(task.limits(True).columns)] = True
     return replace(
         simulator,
-        model=cast(in_the_loop(drifting, episodes).rescaled(task.frame), np.float32),
+        model=cast(drifting.rescaled(task.frame), np.float32),
         caps=_with_own_caps(task, np.where(free, [[-np.inf], [np.inf]], caps)),
         cost=UncertaintyPenalty(*cast((np.float64(penalty), unit), np.float32))
         if penalty
@@ -122,19 +138,44 @@ def cautious(
     )
 
 
-def stressed(task: BoundTask, simulator: Simulator, starts: Windows | None) -> Simulator:
-    """Harder than the task asks: set points change on the way, and each episode has a steady
-    error. It is the actuators', given `starts` from a rig's logs, and otherwise the states'."""
-    if starts is None:
+def stressed(
+    task: BoundTask,
+    simulator: Simulator,
+    starts: Windows,
+    lags: Float[np.ndarray, "2 action"],
+    robustness: float,
+    rng: np.random.Generator,
+) -> Simulator:
+    """Harder than the task asks: set points change on the way, the actions meet errors of gain and
+    delay and a load, and moves cost. An environment's states are also pushed.
+
+    `lags` are each action's dead time and apparent delay.
+    """
+    written, stress = task.written, Stress(SET_POINT_CHANGES)
+    if written.env:
         drifting: Any = simulator.model
-        push = cast(PUSH * np.asarray(drifting.drift.deviation), np.float32)
-        return replace(simulator, stress=Stress(SET_POINT_CHANGES, push=push))
-    error = cast(ACTUATOR_ERROR * np.ptp(task.bounds, axis=0), np.float32)
-    return replace(
-        simulator,
-        starts=_estimates(task, simulator.model, starts),
-        stress=Stress(SET_POINT_CHANGES, error),
+        stress = replace(stress, push=cast(PUSH * np.asarray(drifting.drift.deviation), np.float32))
+    if written.env and written.reward is not None:
+        return replace(simulator, stress=stress)
+    parts = pivots_at(task, starts), task.bounds, lags, task.horizon, robustness
+    upsets, longest = random_upsets(rng, *parts), int(DELAY * robustness * lags[1].max())
+    told = np.where(rng.random((len(starts), 1)) < 0.5, last_actions(task, starts), np.nan)
+    stress = replace(
+        stress, upsets=cast(upsets._replace(applied=told), np.float32), longest=longest
     )
+    if written.reward is None:
+        loss = 1.0 if task.goal else ECONOMIC_QUIET * _usual_cost(task, simulator, starts)
+        quiet = QUIET * loss * np.equal(task.of_actions("rate_costs"), 0)
+        stress = replace(stress, quiet=cast(quiet, np.float32))
+    return replace(simulator, starts=estimates(task, simulator.model, starts), stress=stress)
+
+
+def _usual_cost(task: BoundTask, simulator: Simulator, starts: Windows) -> float:
+    """By how much a step's reward varies with the actions, or else with the states."""
+    actions = task.bounds[np.arange(len(starts) - 1) % 2]
+    objective = simulator.objective
+    own = replace(objective, bands=None) if objective.step_cost else objective
+    return float(terms_along(task, own, Episode(starts.states[:, -1], actions)).earned.std())
 
 
 def exploring(
@@ -186,13 +227,35 @@ def rollouts_of(
         targets[:] = task.goal.path.take(np.arange(states.shape[1]), axis=0, mode="clip")
     if paths.set_points is not None:
         targets[..., list(task.ranged)] = task.frame.of(task.ranged).physical(paths.set_points)
+    signals = None
+    if paths.signals is not None:
+        signals = np.asarray(paths.signals, np.float64)[:, : states.shape[1]]
+        targets = in_place_of(targets, task.goal.moving if task.goal else (), signals)
     alive = np.insert(np.asarray(paths.terms.alive) > 0.5, 0, True, axis=1)
-    return Rollouts(states, actions, rewards, margins, targets, alive)
+    return Rollouts(states, actions, rewards, margins, targets, alive, signals)
 
 
-def _estimates(task: BoundTask, model: Model, starts: Windows) -> Window:
+def last_actions(task: BoundTask, starts: Windows) -> Float[np.ndarray, "rows action"]:
+    """NaN where they are not known."""
+    if not starts.actions.shape[1]:
+        return np.full((len(starts), task.layout.n_action), np.nan)
+    return starts.actions[:, -1, : task.layout.n_action]
+
+
+def pivots_at(task: BoundTask, starts: Windows) -> Float[np.ndarray, "rows action"]:
+    """A wrong gain leaves a start at rest, unless it is the actions' own size that costs."""
+    last = last_actions(task, starts)
+    if task.goal is None:
+        return np.clip(np.zeros_like(last), *task.bounds)
+    return np.where(np.isnan(last), task.bounds.mean(axis=0), last)
+
+
+def estimates(task: BoundTask, model: Model, starts: Windows) -> Window:
+    """`starts` may leave the disturbances out."""
+    lacking = task.layout.n_action + task.disturbances - starts.actions.shape[2]
+    actions = np.pad(starts.actions, ((0, 0), (0, 0), (0, lacking)), constant_values=np.nan)
     with jax.enable_x64(True):  # a filter's variances are small differences
-        past = Window(*jax.device_put((task.frame.scaled(starts.states), starts.actions)))
+        past = Window(*jax.device_put((task.frame.scaled(starts.states), actions)))
         return cast(_estimate(cast(model, np.float64), past), np.float32)
 
 

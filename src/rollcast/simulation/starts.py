@@ -46,6 +46,8 @@ def starts_of(
 def with_any_moment(task: BoundTask, starts: Windows, episodes: Sequence[Episode]) -> Windows:
     """Half are from all through the logs: a rig is not always switched on as it was then."""
     moments = some_windows(episodes, task.layout.history)
+    lacking = (0, 0), (0, 0), (0, moments.actions.shape[2] - starts.actions.shape[2])
+    starts = replace(starts, actions=np.pad(starts.actions, lacking, constant_values=np.nan))
     return _half_each(starts, moments[task.within_limits(moments.states[:, -1])], STARTS)
 
 

@@ -1,5 +1,6 @@
 """The simulator's episodes, each on its own clock and with its own seed, for outside learners."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -67,11 +68,17 @@ def advance(
 def observed(
     simulator: Simulator, running: Running, angles: tuple[int, ...], moving: tuple[int, ...]
 ) -> Float[Array, "episode value"]:
-    """The state, then the next step's target for each of `moving`."""
+    """The state, the next step's target for each of `moving`, and the signals' rows."""
     state, goal = running.state.window.state[:, 0], simulator.objective.goal
     state = jnp.asarray(wrap(state, whole_turns(state.shape[1], angles)))
-    if goal is None or not moving:
-        return state
-    set_points = running.draws.set_points[:, 0, 0] if goal.ranged else None
-    targets = goal.targets(set_points, running.state.tally.step + 1)
-    return jnp.concatenate([state, targets[:, moving]], axis=1)
+
+    def ahead(now: Running) -> Array:
+        script, step = now.draws.script, now.state.tally.step
+        window = replace(now.state.window, signals=simulator.signals_at(script, step, rows))
+        parts = [jnp.zeros(0) if window.signals is None else window.signals.ravel()]
+        if goal is not None and moving:
+            parts.insert(0, goal.ahead(window, script.set_point(step), step, [1])[0, 0, moving])
+        return jnp.concatenate(parts)
+
+    rows = simulator.preview + 1
+    return jnp.concatenate([state, jax.vmap(ahead)(running)], axis=1)

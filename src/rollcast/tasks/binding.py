@@ -1,7 +1,8 @@
 """A task bound to a system's columns, and checked. It is still in physical units."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -9,10 +10,13 @@ from jaxtyping import Bool, Float
 from rollcast.core.errors import RollcastError
 from rollcast.core.scaling import Frame
 from rollcast.data.layout import Layout
+from rollcast.data.signals import Signals
 from rollcast.tasks.columns import by_position, stated_angles, unit_by_name
 from rollcast.tasks.functions import check_margin, check_reward, margins_at
 from rollcast.tasks.goal import Goal, new_goal, spread_out
-from rollcast.tasks.limits import Limits, limits_of
+from rollcast.tasks.limits import Limits, RateLimits, limits_of, loosest, moving
+from rollcast.tasks.on_model import ACTION_TABLES, STATE_TABLES
+from rollcast.tasks.signals import Logged, signals_of, span_of, values_of
 from rollcast.tasks.task import Task
 
 
@@ -25,6 +29,7 @@ class SystemSpec:
     bounds: Float[np.ndarray, "2 action"]
     horizon: int
     choices: tuple[int, ...] = ()
+    logged: Logged = field(default_factory=Logged)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +38,41 @@ class BoundTask:
     layout: Layout
     bounds: Float[np.ndarray, "2 action"]
     horizon: int
-    goal: Goal | None  # None where a function or the environment gives the reward
+    goal: Goal | None  # None with no target
     weights: dict[int, float]  # of each state whose target counts
     depends_on_time: bool
     frame: Frame  # in which it is simulated
+    signals: Signals | None = None
+    disturbances: int = 0  # so many of the signals, the first, are inputs of the model
+    periods: tuple[int, ...] = ()  # the steps between each state's readings, if any is sparse
+
+    @property
+    def signal_names(self) -> tuple[str, ...]:
+        return self.signals.names if self.signals else ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What a cost can read."""
+        return self.layout.state_names + self.layout.action_names + self.signal_names
+
+    @property
+    def wanted(self) -> dict[int, tuple[float, float]]:
+        """The lowest and highest of each target that counts."""
+        names = self.layout.state_names
+        given: dict[int, Any] = by_position(self.written.target, names, "target")
+        for column, points in by_position(self.written.reference, names, "reference").items():
+            given[column] = [value for _, value in points]
+        values = {column: values_of(given[column], self.signals) for column in self.weights}
+        return {column: (one.min(), one.max()) for column, one in values.items()}
+
+    @property
+    def watched(self) -> tuple[int, ...]:
+        """The states that have a target or a band; all, if none has."""
+        return tuple(sorted({*self.weights, *self.table("bands")}) or range(self.layout.n_state))
+
+    @property
+    def preview(self) -> int:
+        return self.written.preview
 
     @property
     def learns_reward(self) -> bool:
@@ -65,17 +101,37 @@ class BoundTask:
         return max(self.layout.span + 2 * self.layout.order, any(self.written.rate_costs.values()))
 
     def table(self, title: str) -> dict[int, tuple[float, float]]:
-        """One of the task's tables of ranges, by the states' positions."""
+        """One of the task's tables of ranges, by the states' positions, each at its widest."""
+        return {column: loosest(one, self.signals) for column, one in self._written(title).items()}
+
+    def sides(self, title: str) -> Limits:
+        return limits_of(self._written(title), self.signals)
+
+    def _written(self, title: str) -> dict[int, Any]:
         return by_position(getattr(self.written, title), self.layout.state_names, title)
+
+    def of_actions(self, title: str, otherwise: Any = 0.0) -> list[Any]:
+        table = by_position(getattr(self.written, title), self.layout.action_names, title)
+        return [table.get(column, otherwise) for column in range(self.layout.n_action)]
+
+    @property
+    def rate_limits(self) -> RateLimits | None:
+        if not self.written.rate_limits:
+            return None
+        written = self.of_actions("rate_limits", np.inf)
+        most = np.minimum(
+            [span_of(one, self.signals)[1] for one in written], np.ptp(self.bounds, 0)
+        )
+        return RateLimits(most, moving(written, self.signals))
 
     def limits(self, stops: bool = False) -> Limits:
         """A search keeps clear of `stops` too, but a real trial goes on there."""
-        return limits_of(self.table("limits")) + limits_of(self.table("stops") if stops else {})
+        return self.sides("limits") + (self.sides("stops") if stops else limits_of({}))
 
     def within_limits(
-        self, states: Float[np.ndarray, "rows state"], stops: bool = False
+        self, states: Float[np.ndarray, "rows state"], stops: bool = False, signals: Any = None
     ) -> Bool[np.ndarray, " rows"]:
-        inside, margin = ~self.limits(stops).crossed(states), self.written.margin
+        inside, margin = ~self.limits(stops).crossed(states, signals), self.written.margin
         return inside if margin is None else inside & (margins_at(margin, states) >= 0)
 
     def set_point(self, index: int) -> Float[np.ndarray, " ranged"] | None:
@@ -83,6 +139,14 @@ class BoundTask:
         if self.goal is None or not self.ranged:
             return None
         return np.asarray(self.goal.set_points(spread_out(index + 1, len(self.ranged))[-1]))
+
+    def signals_in(self, index: int, steps: int) -> Float[np.ndarray, "rows signal"] | None:
+        """The stretch that a real episode replays, and its preview."""
+        if self.signals is None:
+            return None
+        rows = steps + 1 + self.preview
+        room = max(len(self.signals.table) - rows, 0) + 1
+        return self.signals.stretch(int(room * spread_out(index + 1, 1)[-1, 0]), rows)
 
     def with_history(self, history: int) -> "BoundTask":
         return replace(self, layout=replace(self.layout, history=history))
@@ -110,18 +174,38 @@ def bind(task: Task, spec: SystemSpec) -> BoundTask:
     units = stated_angles(task.angles, names)
     degrees = tuple(i for i, unit in units.items() if (unit or unit_by_name(names[i])) == "deg")
     layout = Layout(names, spec.action_names, tuple(units), choices=spec.choices, degrees=degrees)
-    for title in ("limits", "stops", "caps", "start"):
+    for title in STATE_TABLES:
         by_position(getattr(task, title), names, title)
-    for title in ("action_costs", "rate_costs"):
+    for title in ACTION_TABLES:
         by_position(getattr(task, title), spec.action_names, title)
+    if task.rate_limits and spec.choices:
+        raise RollcastError("a discrete action has no rate to limit")
+    signals = signals_of(task, names + spec.action_names, spec.logged)
+    _check_ranges(task, layout, signals)
     if task.margin is not None:
         check_margin(task.margin, layout)
-    goal, weights = _goal(task, layout, spec.horizon) if task.reward is None else (None, {})
+    aims = task.target or task.reference or task.weights or task.relative_limits
+    goal, weights = _goal(task, layout, spec.horizon, signals) if aims else (None, {})
     timed = callable(task.reward) and check_reward(task.reward, layout)
-    return BoundTask(task, layout, spec.bounds, spec.horizon, goal, weights, timed, layout.frame())
+    parts = spec.bounds, spec.horizon, goal, weights, timed, layout.frame()
+    return BoundTask(task, layout, *parts, signals, spec.logged.disturbances)
 
 
-def _goal(task: Task, layout: Layout, horizon: int) -> tuple[Goal, dict[int, float]]:
+def _check_ranges(task: Task, layout: Layout, signals: Signals | None) -> None:
+    for title in ("bands", "limits", "stops"):
+        for name, (low, high) in getattr(task, title).items():
+            for row in np.flatnonzero(values_of(low, signals) > values_of(high, signals)):
+                raise RollcastError(
+                    f"[{title}] {name}: the lowest is above the highest at step {row} of the signals"
+                )
+    bands = by_position(task.bands, layout.state_names, "bands")
+    for column in by_position(task.band_costs, layout.state_names, "band_costs").keys() - bands:
+        raise RollcastError(f"'{layout.state_names[column]}' has a band cost but no band")
+
+
+def _goal(
+    task: Task, layout: Layout, horizon: int, signals: Signals | None
+) -> tuple[Goal, dict[int, float]]:
     names = layout.state_names
     target = by_position(task.target, names, "target")
     reference = by_position(task.reference, names, "reference")
@@ -138,16 +222,18 @@ def _goal(task: Task, layout: Layout, horizon: int) -> tuple[Goal, dict[int, flo
             raise RollcastError(f"'{name}' has a weight but no target")
         if index in relative and index not in aimed:
             raise RollcastError(f"'{name}' has a relative limit but no target")
-        if index in relative and not relative[index][0] < 0 < relative[index][1]:
+        low, high = (span_of(one, signals) for one in relative.get(index, (-1, 1)))
+        if not low[1] < 0 < high[0]:
             raise RollcastError(
                 f"the relative limits of '{name}' are distances from its target, one below 0 and "
                 "one above, such as [-inf, 3]"
             )
     if not any(weights.values()):
         raise RollcastError("every weight is 0, so the reward would be the same everywhere")
-    for index, (low, high) in by_position(task.limits, names, "limits").items():
+    for index, sides in by_position(task.limits, names, "limits").items():
         wanted = [value for _, value in reference.get(index, ())] or target.get(index, 0.0)
-        if weights.get(index) and not low <= np.min(wanted) <= np.max(wanted) <= high:
+        wanted, (lowest, highest) = values_of(wanted, signals), loosest(sides, signals)
+        if weights.get(index) and not lowest <= np.min(wanted) <= np.max(wanted) <= highest:
             raise RollcastError(f"the target of '{names[index]}' lies outside its limits")
     for index, points in reference.items():
         if points[-1][0] > horizon:
@@ -156,4 +242,4 @@ def _goal(task: Task, layout: Layout, horizon: int) -> tuple[Goal, dict[int, flo
                 f"horizon of {horizon}; it counts model steps, not seconds"
             )
     counted = {column: weight for column, weight in sorted(weights.items()) if weight}
-    return new_goal(layout, target, reference, horizon), counted
+    return new_goal(layout, target, reference, horizon, signals), counted

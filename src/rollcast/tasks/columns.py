@@ -21,6 +21,8 @@ def by_position(table: Mapping[str, Value], names: Sequence[str], title: str) ->
             raise RollcastError(
                 f"[{title}] names '{key}', but the columns are {', '.join(names)} "
                 f"(positions 0 to {len(names) - 1})"
+                + ". Move it above the first table"
+                * (key in ("cost", "signals", "preview"))
             )
         if positions[key] in found:
             raise RollcastError(f"[{title}] gives '{names[positions[key]]}' twice")

@@ -15,6 +15,8 @@ from rollcast.tasks.task import Task
 
 TaskLike = Task | str | os.PathLike[str]
 
+_PLAIN_KEYS = ("env", "horizon", "action_repeat", "reward", "terminal_reward", "crash_reward")
+
 
 def load_task(task: TaskLike) -> Task:
     """A built-in name, a Gymnasium id, a TOML file, `module:attribute`, or a Task itself."""
@@ -39,9 +41,13 @@ def _read(path: Path) -> Task:
     fields = read_toml(path)
     for title in (title for title in fields if title not in ("env_options", "settings", "paper")):
         table = fields[title]
-        for key in ("env", "horizon", "action_repeat", "reward", "terminal_reward", "crash_reward"):
+        for key in _PLAIN_KEYS:
             if isinstance(table, dict) and key in table and key not in fields.get("state", ()):
                 raise RollcastError(f"{path}: '{key}' is inside [{title}]; move it to the top")
+    if "signals" in fields:
+        if not isinstance(fields["signals"], str):
+            raise RollcastError(f"{path}: signals must be the name of a file")
+        fields["signals"] = str(path.parent.absolute() / fields["signals"])
     try:
         return Task(**fields)
     except RollcastError as error:

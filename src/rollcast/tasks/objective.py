@@ -1,6 +1,6 @@
 """One step's score: its reward, its limits, and what ending costs. States are scaled."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from rollcast.core.expressions import Expression
 from rollcast.core.protocols import SetPoint, Step
 from rollcast.core.storable import storable
 from rollcast.tasks.functions import InPhysicalUnits
 from rollcast.tasks.goal import Goal
-from rollcast.tasks.limits import Limits
+from rollcast.tasks.limits import Limits, RateLimits
 from rollcast.tasks.termination import TerminationModel
 
 Softness = Float[Array, ""] | float  # 0 is a hard limit, and must be given as a number
@@ -37,6 +38,7 @@ class Tally(NamedTuple):
     log_survival: Batch  # of the learned ends
     alive: Batch  # the chance that the episode goes on
     is_over: Bool[Array, "*batch"]  # it is so far past an end that it may as well stop
+    signals: Float[Array, "*batch signal"] | None = None
 
 
 class Terms(NamedTuple):
@@ -56,6 +58,16 @@ class Effort(eqx.Module):
     rate_costs: Float[Array, " action"]
 
 
+@storable("step-cost")
+@dataclass(frozen=True)
+class StepCost:
+    expression: Expression
+
+    def __call__(self, state: Float[Array, " state"], rest: Float[Array, " _"]) -> Float[Array, ""]:
+        """`rest` is the action, then the signals."""
+        return self.expression(jnp.concatenate([state, rest]))
+
+
 @storable("objective")
 class Objective(eqx.Module):
     terminal_reward: Float[Array, ""]  # what each step after termination scores, at most
@@ -72,6 +84,9 @@ class Objective(eqx.Module):
     # Ending may then pay, as on reaching a goal.
     terminal_bonus: Float[Array, ""] | None = None
     crash: Float[Array, ""] | None = None  # what that step scores in place of its reward
+    step_cost: InPhysicalUnits | None = None
+    bands: Limits | None = None  # a negative margin is a cost
+    rate_limits: RateLimits | None = None  # which the actuators enforce
 
     @property
     def can_end(self) -> bool:
@@ -86,6 +101,7 @@ class Objective(eqx.Module):
         step: Step,
         softness: Softness = 0.0,
         before: Tally | None = None,
+        signals: Any = None,
     ) -> Tally:
         """`action` is the last one, and `before` the tally of the step before, in mid-episode."""
         zero = jnp.zeros_like(state[..., 0])
@@ -95,6 +111,7 @@ class Objective(eqx.Module):
         blank = Tally(
             step, targets, action, allowance, zero[..., None] + jnp.inf, zero, zero, zero > 0
         )
+        blank = blank._replace(signals=signals)
         return self._arrive(blank, state, set_point, softness, is_first=True)[0]
 
     def step(
@@ -106,22 +123,29 @@ class Objective(eqx.Module):
         set_point: SetPoint,
         softness: Softness = 0.0,
         *,
+        signals: Any = None,
         cost: Batch | float = 0.0,
         luck: Batch | None = None,
         unscored: Batch | float = 0.0,
     ) -> tuple[Tally, Terms]:
-        """With `luck`, the episode ends once its chance of going on is no more than that."""
-        moved = tally._replace(step=tally.step + 1, action=action)
+        """`signals` go with `after`. With `luck`, the episode ends once its chance of going on is
+        no more than that."""
+        moved = tally._replace(step=tally.step + 1, action=action, signals=signals)
         now, margins = self._arrive(moved, after, set_point, softness)
         if luck is not None:
             now = now._replace(alive=(now.alive > luck) * tally.alive)
         shaping = jax.nn.softplus(-margins / BARRIER_WIDTH).sum(axis=-1)
-        if self.goal is None or self.weights is None:
+        earned = jnp.zeros_like(tally.alive) - cost
+        if self.reward is not None:
             each = jnp.vectorize(self.reward, excluded={3}, signature="(n),(m),(n)->()")
             earned = each(state, action, after, tally.step) - cost
-        else:
+        elif self.goal is not None and self.weights is not None:
             miss = 0.5 * jnp.sum(self.weights * self.goal.wrapped(after - now.targets) ** 2, -1)
             earned, shaping = jnp.expm1(-miss) - cost, shaping + jnp.log1p(miss)
+        if self.step_cost is not None:
+            earned -= self.cost_of(state, action, tally.signals)
+        if self.bands is not None:
+            earned -= jax.nn.relu(-self.bands(after, signals)).sum(axis=-1)
         if self.effort is not None:
             change = jnp.where(tally.step > 0, action - tally.action, 0)  # the first is free
             earned -= action**2 @ self.effort.costs + change**2 @ self.effort.rate_costs
@@ -129,6 +153,10 @@ class Objective(eqx.Module):
         fixed = tally.closest[..., : margins.shape[-1] - len(self.overshoot_limits.columns)]
         running = jax.lax.stop_gradient((fixed >= 0).all(axis=-1) * jnp.exp(tally.log_survival))
         return now, Terms(reward, earned, now.alive, margins, shaping, running)
+
+    def cost_of(self, state: States, action: Actions, signals: Any) -> Batch:
+        rest = action if signals is None else jnp.concatenate([action, signals], axis=-1)
+        return jnp.vectorize(self.step_cost, signature="(n),(m)->()")(state, rest)
 
     def charged(
         self, earned: Batch, before: Batch, after: Batch, unscored: Batch | float = 0.0
@@ -151,8 +179,8 @@ class Objective(eqx.Module):
         # Never more than that, so that ending early cannot pay.
         return jax.lax.stop_gradient(jnp.minimum(self.terminal_reward, earned))
 
-    def fixed_margins(self, state: States) -> Float[Array, "*batch margin"]:
-        margins = jnp.asarray(self.limits(state))
+    def fixed_margins(self, state: States, signals: Any = None) -> Float[Array, "*batch margin"]:
+        margins = jnp.asarray(self.limits(state, signals))
         if self.margin is None:
             return margins
         own = jnp.vectorize(self.margin, signature="(n)->()")(state)
@@ -167,10 +195,11 @@ class Objective(eqx.Module):
         is_first: bool = False,
     ) -> tuple[Tally, Float[Array, "*batch margin"]]:
         soft = not isinstance(softness, int | float) or softness > 0
-        margins, allowance, targets = self.fixed_margins(state), tally.allowance, tally.targets
+        signals, allowance, targets = tally.signals, tally.allowance, tally.targets
+        margins = self.fixed_margins(state, signals)
         is_over = (margins < -OVERSHOOT * softness).any(axis=-1)
         if (goal := self.goal) is not None:
-            targets = jnp.broadcast_to(goal.targets(set_point, tally.step), state.shape)
+            targets = jnp.broadcast_to(goal.targets(set_point, tally.step, signals), state.shape)
         if goal is not None and (limits := self.overshoot_limits).columns:
             # A state may be past its target through no fault of the policy: it started there, or
             # the target moved. That is its allowance, which shrinks as it comes back.
@@ -179,9 +208,8 @@ class Objective(eqx.Module):
             beyond = jax.lax.stop_gradient(side * error[..., columns])
             allowed = allowance - side * goal.wrapped(targets - tally.targets)[..., columns]
             allowance = jnp.clip(beyond, 0, allowed := jnp.maximum(allowed, 0))
-            overshoot = limits(error) + (allowance if is_first else allowed) / jnp.abs(
-                limits.widths
-            )
+            granted = allowance if is_first else allowed
+            overshoot = limits(error, signals) + granted / jnp.abs(limits.widths)
             margins = jnp.concatenate([margins, overshoot], axis=-1)
         closest, log_survival = jnp.minimum(tally.closest, margins), tally.log_survival
         if self.termination is not None:
@@ -193,7 +221,7 @@ class Objective(eqx.Module):
             least = closest.min(axis=-1)
             alive *= jax.nn.sigmoid(least / softness) if soft else least >= 0
         parts = targets, tally.action, allowance, closest, log_survival, alive, is_over
-        return Tally(tally.step, *parts), margins
+        return Tally(tally.step, *parts, signals), margins
 
     def without_code(self) -> "Objective":
         """As it can be saved: a function written in Python leaves only its place."""

@@ -8,16 +8,18 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.core.errors import RollcastError
+from rollcast.core.scaling import Frame
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode, rescaled
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.columns import by_position
-from rollcast.tasks.functions import in_physical_units
+from rollcast.tasks.functions import InPhysicalUnits, in_physical_units
 from rollcast.tasks.learned_reward import fit_reward
-from rollcast.tasks.limits import Limits, limits_of
-from rollcast.tasks.objective import Effort, Objective
+from rollcast.tasks.limits import Limits
+from rollcast.tasks.objective import Effort, Objective, StepCost
 from rollcast.tasks.recovery import with_recovery_cost
 from rollcast.tasks.scoring import terms_along
+from rollcast.tasks.signals import bound_to
 from rollcast.tasks.termination import fit_termination
 
 OVERSHOOT_WIDTH = 4  # an overshoot limit's margin is in units of this many times its distance
@@ -30,35 +32,35 @@ def stated_objective(
     written, layout, frame = task.written, task.layout, task.frame
     scale, seen = np.array(frame.scale), [np.zeros((0, layout.n_state))]
     limits = task.limits(stops).fitted_to(np.vstack(seen + [one.states for one in episodes]))
-    relative = limits_of(task.table("relative_limits"))
-    distances = relative.bounds / scale[list(relative.columns)]
-    costs = [
-        _dense(by_position(getattr(written, title), layout.action_names, title), layout.n_action)
-        for title in ("action_costs", "rate_costs")
-    ]
+    relative = task.sides("relative_limits").rescaled(Frame((0.0,) * len(scale), frame.scale))
+    costs = [np.array(task.of_actions(title)) for title in ("action_costs", "rate_costs")]
     terminal = (
         -1.0 * bool(task.goal) if written.terminal_reward is None else written.terminal_reward
     )
     objective = Objective(
         terminal_reward=_number(terminal),
         limits=limits.rescaled(frame),
-        overshoot_limits=Limits(relative.columns, distances, -OVERSHOOT_WIDTH * distances),
+        overshoot_limits=replace(relative, widths=-OVERSHOOT_WIDTH * relative.bounds),
         goal=task.goal and task.goal.rescaled(frame),
         weights=_dense(task.weights, layout.n_state) * scale**2 if task.goal else None,
         reward=in_physical_units(written.reward, frame) if callable(written.reward) else None,
         effort=Effort(*cast(costs, np.float32)) if np.any(costs) else None,
         margin=in_physical_units(written.margin, frame) if written.margin else None,
         crash=_number(written.crash_reward),
+        step_cost=_step_cost(task),
+        bands=_bands(task),
+        rate_limits=task.rate_limits,
     )
     objective = cast(objective, np.float32)
-    if not (callable(written.reward) and episodes):
+    if not ((callable(written.reward) or written.is_economic) and episodes):
         return objective
     earned = np.concatenate([terms_along(task, objective, one).earned for one in episodes])
     if not np.isfinite(earned).all():
-        raise RollcastError("the task's reward is NaN or infinite at a state that was observed")
+        what = "reward" if written.cost is None else "cost"
+        raise RollcastError(f"the task's {what} is NaN or infinite at a state that was observed")
     if written.terminal_reward is not None or written.crash_reward is not None:
         return objective
-    return replace(objective, terminal_reward=_number(earned.min(initial=0.0)))
+    return replace(objective, terminal_reward=_number(earned.min(initial=terminal)))
 
 
 def learned_objective(
@@ -91,6 +93,20 @@ def learned_objective(
     if termination is not None and reward.regressor is None and gain > max(bonus, 0):
         termination = with_recovery_cost(termination, layout, scaled)  # only surviving pays
     return replace(objective, terminal_bonus=_number(bonus), termination=termination)
+
+
+def _step_cost(task: BoundTask) -> InPhysicalUnits | None:
+    if task.written.cost is None:
+        return None
+    return in_physical_units(StepCost(bound_to(task.written.cost, task.columns)), task.frame)
+
+
+def _bands(task: BoundTask) -> Limits | None:
+    if not (bands := task.sides("bands")).columns:
+        return None
+    given = by_position(task.written.band_costs, task.layout.state_names, "band_costs")
+    costs = np.array([max(given.get(column, 1.0), 1e-20) for column in bands.columns])
+    return replace(bands, widths=np.copysign(1 / costs, bands.widths)).rescaled(task.frame)
 
 
 def _number(value: Any) -> Any:

@@ -17,13 +17,15 @@ STATE_TABLES = (
     "target",
     "reference",
     "weights",
+    "bands",
+    "band_costs",
     "limits",
     "relative_limits",
     "start",
     "stops",
     "caps",
 )
-ACTION_TABLES = ("action_costs", "rate_costs")
+ACTION_TABLES = ("action_costs", "rate_costs", "rate_limits")
 _UNITS = {"deg": "degrees", "rad": "radians"}
 
 

@@ -31,14 +31,19 @@ def set_point_of(task: BoundTask, episode: Episode) -> Float[np.ndarray, " range
 def terms_along(
     task: BoundTask, objective: Objective, episode: Episode, steps: int | None = None
 ) -> Any:
-    """`Terms` on the host. Past its last step, an episode stays as it was."""
+    """`Terms` on the host. Past its last step, an episode stays as it was.
+
+    One that has no signals of its own is given some of the task's.
+    """
     steps = len(episode) if steps is None else steps
     rows, set_point = np.arange(padded_size(steps, 256) + 1), set_point_of(task, episode)
     set_point = None if set_point is None else task.frame.of(task.ranged).scaled(set_point)
     states = task.frame.scaled(episode.states).take(rows, axis=0, mode="clip")
     actions = np.vstack([episode.actions, task.bounds[: int(not len(episode))]])
     luck = 1.0 * (episode.terminated & (rows[1:] >= len(episode)))
-    parts = states, actions.take(rows[:-1], 0, mode="clip"), set_point, luck
+    signals = task.signals_in(0, steps) if episode.signals is None else episode.signals
+    signals = None if signals is None else signals.take(rows, axis=0, mode="clip")
+    parts = states, actions.take(rows[:-1], 0, mode="clip"), set_point, luck, signals
     terms = _scan(replace(objective, termination=None), *cast(parts, np.float32))
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64)[:steps], terms)
 
@@ -50,12 +55,14 @@ def _scan(
     actions: Float[Array, "steps action"],
     set_point: SetPoint,
     luck: Float[Array, " steps"],
+    signals: Float[Array, "rows signal"] | None,
 ) -> Terms:
     def step(tally: Tally, row: Any) -> tuple[Tally, Terms]:
-        return objective.step(tally, row[0], row[1], row[2], set_point, luck=row[3])
+        return objective.step(tally, row[0], row[1], row[2], set_point, luck=row[3], signals=row[4])
 
-    first = objective.init(states[0], actions[0], set_point, jnp.int32(0))
-    return jax.lax.scan(step, first, (states[:-1], actions, states[1:], luck))[1]
+    now, later = (None, None) if signals is None else (signals[0], signals[1:])
+    first = objective.init(states[0], actions[0], set_point, jnp.int32(0), signals=now)
+    return jax.lax.scan(step, first, (states[:-1], actions, states[1:], luck, later))[1]
 
 
 def episode_rewards(

@@ -1,6 +1,8 @@
 """A task as its user describes it, in Python or in a TOML file."""
 
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,12 +13,18 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    PlainValidator,
     TypeAdapter,
     model_validator,
 )
 
 from rollcast.core.errors import validating
+from rollcast.core.expressions import Expression
 from rollcast.core.settings import MAX_HORIZON, Number
+
+MAX_PREVIEW = 1000
+# The tables that take an expression of signals in place of a number.
+MOVING = ("target", "bands", "limits", "relative_limits", "stops", "rate_limits")
 
 
 def _keyed_by_text(columns: Any) -> Any:
@@ -27,10 +35,25 @@ def _keyed_by_text(columns: Any) -> Any:
     return columns
 
 
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    if not bounds[0] < bounds[1]:
+def _ordered(bounds: tuple[Any, Any]) -> tuple[Any, Any]:
+    if not any(isinstance(one, str) for one in bounds) and not bounds[0] < bounds[1]:
         raise ValueError(f"{list(bounds)} must be [lowest, highest]")
     return bounds
+
+
+def _or_expression(number: Any) -> PlainValidator:
+    """Text that names nothing is a number."""
+    adapter = TypeAdapter(number)
+
+    def check(value: Any) -> float | str:
+        if isinstance(value, str) and value.strip().lstrip("+-") != "inf":
+            if (expression := Expression(value)).names:
+                return value
+            with np.errstate(all="ignore"):
+                value = float(expression(np.zeros(0)))
+        return adapter.validate_python(value)
+
+    return PlainValidator(check)
 
 
 def _reward(value: Any) -> Any:
@@ -44,9 +67,10 @@ def _target(value: Any) -> Any:
     is_range = isinstance(value, list | tuple)
     if is_range and len(value) != 2:
         raise ValueError(
-            "must be a number or [lowest, highest]; a path over time goes under [reference]"
+            "must be a number, an expression or [lowest, highest]; a path over time goes under "
+            "[reference]"
         )
-    return (_BOUNDS if is_range else _FINITE).validate_python(value)
+    return (_BOUNDS if is_range else _LEVEL).validate_python(value)
 
 
 def _as_points(values: Any) -> Any:
@@ -69,7 +93,10 @@ Horizon = Annotated[Count, Field(le=MAX_HORIZON)]
 Limits = Annotated[tuple[float, float], AfterValidator(_ordered)]
 Bounds = Annotated[tuple[Finite, Finite], AfterValidator(_ordered)]
 Weight = Annotated[Finite, Field(ge=0)]
-Target = Annotated[float | tuple[float, float], BeforeValidator(_target)]
+Side = Annotated[float | str, _or_expression(float)]
+MovingLimits = Annotated[tuple[Side, Side], AfterValidator(_ordered)]
+Rate = Annotated[float | str, _or_expression(Annotated[Finite, Field(gt=0)])]
+Target = Annotated[float | str | tuple[float, float], PlainValidator(_target)]
 Points = Annotated[
     tuple[tuple[Finite, Finite], ...],
     Field(min_length=1, max_length=MAX_HORIZON + 1),
@@ -78,7 +105,7 @@ Points = Annotated[
 ]
 ByColumn = BeforeValidator(_keyed_by_text)
 
-_FINITE: TypeAdapter[float] = TypeAdapter(Finite)
+_LEVEL: TypeAdapter[float | str] = TypeAdapter(Annotated[float | str, _or_expression(Finite)])
 _BOUNDS: TypeAdapter[tuple[float, float]] = TypeAdapter(Bounds)
 
 
@@ -102,10 +129,16 @@ class Task(BaseModel):
     weights: Annotated[dict[str, Weight], ByColumn] = {}
     action_costs: Annotated[dict[str, Weight], ByColumn] = {}
     rate_costs: Annotated[dict[str, Weight], ByColumn] = {}
-    limits: Annotated[dict[str, Limits], ByColumn] = {}
-    relative_limits: Annotated[dict[str, Limits], ByColumn] = {}
+    rate_limits: Annotated[dict[str, Rate], ByColumn] = {}
+    cost: Annotated[str, AfterValidator(lambda text: Expression(text).text)] | None = None
+    bands: Annotated[dict[str, MovingLimits], ByColumn] = {}
+    band_costs: Annotated[dict[str, Weight], ByColumn] = {}
+    signals: Any = None  # a file or, in Python, any table that `fit` reads
+    preview: Annotated[int, Field(ge=0, le=MAX_PREVIEW), Number] = 0
+    limits: Annotated[dict[str, MovingLimits], ByColumn] = {}
+    relative_limits: Annotated[dict[str, MovingLimits], ByColumn] = {}
     start: Annotated[dict[str, Limits], ByColumn] = {}
-    stops: Annotated[dict[str, Limits], ByColumn] = {}
+    stops: Annotated[dict[str, MovingLimits], ByColumn] = {}
     reward: Annotated[Callable[..., Any] | Literal["learned"] | None, BeforeValidator(_reward)] = (
         None
     )
@@ -130,18 +163,25 @@ class Task(BaseModel):
             raise ValueError("give either a reward or a target with weights, not both")
         if self.reward is not None and self.relative_limits:
             raise ValueError("[relative_limits] are relative to a target, so a reward has none")
-        if self.reward == "learned" and (self.action_costs or self.rate_costs):
+        if self.reward == "learned" and (self.action_costs or self.rate_costs or self.is_economic):
             raise ValueError("an environment's own reward takes no further costs")
-        if self.reward is None and not (self.target or self.reference):
+        if self.reward is None and not (self.target or self.reference or self.is_economic):
             raise ValueError(
-                'a [target] is needed, or reward = "learned" or, in Python, a reward function'
+                'a [target] is needed, or a cost, [bands], reward = "learned" or, in Python, a '
+                "reward function"
             )
         return self
 
+    @property
+    def is_economic(self) -> bool:
+        return self.cost is not None or bool(self.bands)
+
 
 def task_as_data(task: Task) -> dict[str, JsonValue]:
-    """The fields as JSON. Functions appear by name, which nothing ever imports."""
-    return {name: _as_data(value) for name, value in task}
+    """The fields as JSON. Functions and signals appear by name, which nothing ever opens."""
+    is_file = isinstance(task.signals, str | os.PathLike)
+    signals = None if task.signals is None else Path(task.signals).name if is_file else "<table>"
+    return {name: signals if name == "signals" else _as_data(value) for name, value in task}
 
 
 def _as_data(value: Any) -> JsonValue:

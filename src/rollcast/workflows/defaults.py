@@ -7,10 +7,10 @@ import numpy as np
 
 from rollcast.control.registry import CONTROLLERS
 from rollcast.core.errors import RollcastError
-from rollcast.core.settings import Noise
+from rollcast.core.settings import Noise, noted
 from rollcast.models.options import ENSEMBLES
 from rollcast.tasks.binding import BoundTask
-from rollcast.workflows.settings import LearnSettings, TrainSettings
+from rollcast.workflows.settings import TRAINED, LearnSettings, TrainSettings
 
 TRIALS, PAPER_TRIALS = 8, 15
 SEARCH_LOOKAHEAD = 80  # for an environment's own reward, whose episodes may be very long
@@ -28,9 +28,29 @@ MAX_REPLAY_VALUES = 100_000_000
 MAX_PREDICTED_VALUES = 50_000_000
 
 
-def learn_settings(task: BoundTask, given: Mapping[str, Any]) -> LearnSettings:
+# To give any of these is to ask for a network.
+OF_A_SEARCH = {"particles", "propagation", "lookahead", "exploration", "preset", "algorithm"}
+NETWORKS = (TRAINED, "recurrent")
+
+
+def _controller(
+    task: BoundTask, kind: Any, given: Mapping[str, Any], so_far: str | None, designs: bool
+) -> str:
+    if task.layout.choices or "controller" in given:
+        return given.get("controller", "mpc")
+    of_network = {name for name, one in kind.model_fields.items() if noted(one, "of") in NETWORKS}
+    designs &= task.written.reward is None and not given.keys() & (of_network | OF_A_SEARCH)
+    return "auto" if designs and so_far != kind.NETWORK else kind.NETWORK
+
+
+def learn_settings(
+    task: BoundTask, given: Mapping[str, Any], so_far: str | None = None
+) -> LearnSettings:
+    """`so_far` is the controller of a run that is resumed."""
     given = {**task.written.settings, **given}
-    controller = given.get("controller", "mpc" if task.layout.choices else "rbf")
+    # With no more targets than actions it is a process loop, which can be held with no error.
+    is_loop = 0 < len(task.weights) <= task.layout.n_action
+    controller = _controller(task, LearnSettings, given, so_far, is_loop)
     implied: dict[str, Any] = {"controller": controller}
     if controller == "mpc":
         # Planning asks the model a thousand times as often as a trial does, and networks are quick.
@@ -76,6 +96,9 @@ def obstacle(settings: LearnSettings, task: BoundTask, propagation: str) -> str 
         needs["a controller without memory"] = kind is not None and not kind.has_memory
         needs["no history"] = not task.layout.history
         needs["no action or rate costs"] = not (written.action_costs or written.rate_costs)
+        needs["no signals, cost, bands or rate limits"] = not (
+            task.signals or written.is_economic or written.rate_limits
+        )
         needs["a fixed target and fixed limits"] = not task.tracks
         needs["independent noise"] = settings.noise == "independent"
     if propagation == "moments":
@@ -88,14 +111,18 @@ def obstacle(settings: LearnSettings, task: BoundTask, propagation: str) -> str 
     return f"the propagation {propagation} needs {' and '.join(unmet)}" if unmet else None
 
 
-def train_settings(task: BoundTask, noise: Noise, given: Mapping[str, Any]) -> TrainSettings:
-    """`noise` is the model's own."""
+def train_settings(
+    task: BoundTask, noise: Noise, given: Mapping[str, Any], so_far: str | None = None
+) -> TrainSettings:
+    """`noise` is the model's own, and `so_far` the controller of a run that is resumed."""
     layout, paper = task.layout, given.get("preset") == "paper"
     values = task.horizon * (layout.span + 1) * (layout.n_state + layout.n_action)
+    values += (task.horizon + task.preview) * len(task.signal_names)
     implied: dict[str, Any] = {"noise": noise, "time_input": task.depends_on_time}
     implied["episodes"] = int(np.clip(MAX_PREDICTED_VALUES // values, 20, 1000))  # as many as fit
-    if given.get("controller", "mpc" * bool(layout.choices)) == "mpc":
-        implied |= {"controller": "mpc", "episodes": 40, "particles": 5}
+    implied["controller"] = _controller(task, TrainSettings, given, so_far, True)
+    if implied["controller"] == "mpc":
+        implied |= {"episodes": 40, "particles": 5}
         implied["lookahead"] = TrainSettings.model_fields["lookahead"].default + max(
             layout.delays, default=0
         )
@@ -117,7 +144,7 @@ def train_settings(task: BoundTask, noise: Noise, given: Mapping[str, Any]) -> T
         *_against_controller(task, chosen, chosen.lookahead),
         chosen.episodes > max(implied["episodes"], MAX_PREDICTED_VALUES / values)
         and f"{chosen.episodes:,} episodes are past {MAX_PREDICTED_VALUES:,} values",
-        chosen.controller != "mpc"
+        chosen.trains
         and rows * (chosen.memory + chosen.units) > MAX_UNROLLED
         and f"{title} × (memory + units) is past the limit of {MAX_UNROLLED:,}",
         sac

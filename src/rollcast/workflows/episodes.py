@@ -1,9 +1,9 @@
 """Running a controller in an environment."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -44,18 +44,29 @@ class Recording:
         controller: Actor,
         horizon: int,
         seed: int,
+        signals: Float[np.ndarray, "rows signal"] | None = None,
     ) -> Episode:
         self.states.append(environment.reset(seed))
-        for _ in range(horizon):
+        for step in range(1, horizon + 1):
             self.actions.append(np.array(controller(self.states[-1].copy()), np.float64, ndmin=1))
             state, terminated, truncated, reward = environment.step(self.actions[-1])
             self.states.append(state)
             if reward is not None:
                 self.rewards.append(reward)
-            self.terminated = terminated or not task.within_limits(state[None])[0]
+            now = None if signals is None else signals[step]
+            self.terminated = terminated or not task.within_limits(state[None], signals=now)[0]
             if self.terminated or truncated:
                 break
-        return self.episode()
+        return replace(self.episode(), signals=signals)
+
+
+def actor_of(policy: Policy, set_point: Any, signals: Float[np.ndarray, "_ _"] | None) -> Actor:
+    """For one episode."""
+    steps = itertools.count()
+    policy.reset()
+    return lambda observation: policy.act(
+        observation, set_point, signals=None if signals is None else signals[next(steps) :]
+    )
 
 
 class Scored(NamedTuple):
@@ -75,11 +86,9 @@ def scored_episodes(
     """The starts and set points are the same for every run and every seed."""
     scored = []
     for index in range(count):
-        policy.reset()
-        act = partial(policy.act, target=(set_point := task.set_point(index)))
-        episode = Recording().run(
-            environment, task, act, horizon, reset_seed(0, "evaluation", index)
-        )
+        set_point, signals = task.set_point(index), task.signals_in(index, horizon)
+        act, seed = actor_of(policy, set_point, signals), reset_seed(0, "evaluation", index)
+        episode = Recording().run(environment, task, act, horizon, seed, signals)
         rewards = episode_rewards(task, objective, replace(episode, set_point=set_point), horizon)
         scored.append(Scored(*rewards, len(episode)))
     return scored

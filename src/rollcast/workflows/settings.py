@@ -1,6 +1,6 @@
 """The settings of the commands that make a controller, and of those that use a saved model."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -9,7 +9,8 @@ from rollcast.models.options import ModelOptions
 
 TRAINED = "a trained controller"
 Commas = BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)
-ControllerName = Annotated[str, one_of("rollcast.control.registry:CONTROLLERS", "mpc")]
+DESIGNED = ("auto", "regulator", "pid")
+ControllerName = Annotated[str, one_of("rollcast.control.registry:CONTROLLERS", *DESIGNED, "mpc")]
 Count = Annotated[int, Field(ge=1, le=100_000)]
 Size = Annotated[int, Field(ge=1, le=1024)]
 Lookahead = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
@@ -19,7 +20,16 @@ class ControlSettings(Seeded):
     """`learn` and `train` each have defaults of their own."""
 
     controller: ControllerName = setting(
-        "rbf", "rbf, mlp, recurrent, or mpc to plan at each step", "rbf; mpc for a discrete action"
+        "auto",
+        "regulator or pid, which are designed; rbf, mlp or recurrent, which are trained; or mpc, to "
+        "plan at each step. auto is a regulator if that does the task",
+        "auto for a process loop, else rbf; mpc for a discrete action",
+    )
+    robustness: float = setting(
+        1.0,
+        "The size of the errors of gain and delay, and of the loads, that a controller must bear",
+        ge=0,
+        le=4,
     )
     units: Size = setting(35, "Basis functions, or units in a layer", of=TRAINED)
     memory: Size = setting(16, "Units in the GRU", of="recurrent")
@@ -39,6 +49,17 @@ class ControlSettings(Seeded):
     )
     population: int = setting(128, "Plans in an iteration", of="mpc", ge=4, le=10_000)
     iterations: int = setting(3, "Iterations at each step", of="mpc", ge=1, le=100)
+
+    NETWORK: ClassVar[str] = "rbf"
+
+    @property
+    def network(self) -> str:
+        """The controller, taking auto for that which it falls back on."""
+        return self.NETWORK if self.controller == "auto" else self.controller
+
+    @property
+    def trains(self) -> bool:
+        return self.network not in (*DESIGNED, "mpc")
 
 
 class LearnSettings(ControlSettings, ModelOptions):
@@ -76,7 +97,7 @@ class LearnSettings(ControlSettings, ModelOptions):
 
     @property
     def parts(self) -> list[str]:
-        return [self.model, self.controller, *[TRAINED] * (self.controller != "mpc")]
+        return [self.model, self.network, *[TRAINED] * self.trains]
 
 
 class Evaluating(Settings):
@@ -94,7 +115,9 @@ class Budget(Evaluating):
 
 
 class TrainSettings(ControlSettings):
-    controller: ControllerName = setting("recurrent", "", "recurrent; mpc for a discrete action")
+    NETWORK = "recurrent"
+
+    controller: ControllerName = setting("auto", "", "auto; mpc for a discrete action")
     algorithm: Literal["gradient", "sac"] = setting(
         "gradient", "Backpropagation through the drawn systems, or soft actor-critic (sac)"
     )
@@ -135,7 +158,7 @@ class TrainSettings(ControlSettings):
 
     @property
     def parts(self) -> list[str]:
-        return [self.controller, *[self.algorithm, TRAINED] * (self.controller != "mpc")]
+        return [self.network, *[self.algorithm, TRAINED] * self.trains]
 
 
 class Sampled(Seeded):

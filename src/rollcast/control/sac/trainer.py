@@ -16,7 +16,6 @@ from rollcast.control.sac.replay import Replay, Steps, empty_replay
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
 from rollcast.core.seeds import key_from
 from rollcast.core.trees import cast, zeros_for
-from rollcast.simulation.agent import windows_along
 from rollcast.simulation.simulator import Simulator
 
 FIRST_TEMPERATURE = 0.2
@@ -77,7 +76,17 @@ class Sac(eqx.Module):
         lengths = (sound * (1 + going_on[:, :-1].sum(axis=1))).astype(jnp.int32)
         lengths *= jnp.cumsum(lengths) - lengths < sizes.gather
 
-        seen = windows_along(actor, paths.states, paths.actions), paths.set_points
+        rows = np.arange(horizon + 1)[:, None]
+        ahead = (
+            None
+            if paths.signals is None
+            else paths.signals[:, rows + np.arange(simulator.preview + 1)]
+        )
+        readings = simulator.readings(paths.states, rows)
+        seen = (
+            simulator.agent(actor).windows_along(readings, paths.actions, ahead),
+            paths.set_points,
+        )
         observed = jax.vmap(actor.inputs, (1, 1, 0), 1)(*seen, jnp.arange(horizon + 1))
         actions = actor.normalised(paths.actions)
         last = jnp.pad(actions[:, :-1], ((0, 0), (1, 0), (0, 0)))
@@ -117,6 +126,13 @@ class _Exploring(Controller):
     @property
     def lags(self) -> int:
         return self.actor.lags
+
+    @property
+    def estimator(self) -> Any:
+        return self.actor.estimator
+
+    def with_applied(self, memory: Memory, action: Float[Array, "batch action"]) -> Memory:
+        return self.actor.with_applied(memory, action)
 
     def initial_memory(self, window: Window) -> Memory:
         return self.actor.initial_memory(window)

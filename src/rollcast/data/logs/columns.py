@@ -21,7 +21,9 @@ _MOST_LISTED = 40
 
 
 class MissingColumn(RollcastError):
-    role = ""  # what the column was wanted for
+    def __init__(self, message: str, wanted: str = "", role: str = "", offer: str = "") -> None:
+        super().__init__(message)
+        self.wanted, self.role, self.offer = wanted, role, offer
 
 
 def _tidy(name: str) -> str:
@@ -53,9 +55,10 @@ def find_column(
         return found[0]
     if kind == "column" and wanted.isdecimal() and int(wanted) < len(header):
         return int(wanted)
-    error = MissingColumn(f"{log} has no {kind} '{wanted}' for --{role}; {offer(header, kind)}")
-    error.role = role
-    raise error
+    there = offer(header, kind)
+    raise MissingColumn(
+        f"{log} has no {kind} '{wanted}' for --{role}; {there}", wanted, role, there
+    )
 
 
 def heading(label: str, unit: str = "") -> Heading:

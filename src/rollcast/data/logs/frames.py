@@ -157,8 +157,8 @@ def _find_signals(
                 f"{name}: --{other[0]} '{other[1]}' and --{role} '{signal}' are one {kind}"
             )
         found[column] = position
-    if not found and kind == "column" and any(labels) and len(labels) > 2:
-        raise RollcastError(f"{lacks}. If each row has a tag and its value, give --tag and --value")
+    if lacks and not found and kind == "column" and any(labels) and len(labels) > 2:
+        lacks.args = (f"{lacks}. If each row has a tag and its value, give --tag and --value",)
     if lacks and not (found and spec.time):
         raise lacks
     return found, lacks

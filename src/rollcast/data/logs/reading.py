@@ -1,6 +1,7 @@
 """Logs as episodes at the model's step."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,6 +38,7 @@ class Logs:
     stride: int
     headings: dict[int, Heading]  # of the states, then the actions; the time's is at -1
     notes: list[Note]
+    header: Sequence[str] = ()  # of the first log
 
 
 def read_logs(logs: LogSources, spec: LogSpec, known: Known | None = None) -> Logs:
@@ -104,9 +106,8 @@ def read_logs(logs: LogSources, spec: LogSpec, known: Known | None = None) -> Lo
         warn(doubt)
     rates = sorted(clock.sample_time for _, clock in clocks if clock.sample_time is not None)
     sample_time = rates[len(rates) // 2] if rates else None
-    return Logs(
-        tables[0].layout, episodes, labels, starts, sample_time, spec.stride, headings, notes
-    )
+    found_out = sample_time, spec.stride, headings, notes, tables[0].header
+    return Logs(layout, episodes, labels, starts, *found_out)
 
 
 def _note_breaks(breaks: Breaks, faults: Int[np.ndarray, " faults"], spec: LogSpec) -> None:

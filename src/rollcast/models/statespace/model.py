@@ -19,7 +19,7 @@ from rollcast.core.storable import storable
 from rollcast.data.windows import Windows
 from rollcast.models.ensemble.residuals import ResidualFunctions, ResidualKernel
 from rollcast.models.features import acting
-from rollcast.models.learned import Learned, Linearised, in_units
+from rollcast.models.learned import Affine, Learned, Linearised, in_units
 from rollcast.models.regressor import Marginal
 from rollcast.models.replay import replay
 from rollcast.models.statespace.equations import Belief, Equations, times
@@ -39,6 +39,10 @@ class StateSpace(Learned):
     ranges: Float[Array, "2 state"]  # of the sensors, standardised
     curvature: Float[Array, " state"]  # the size of what the units add to a step, standardised
     kernel: ResidualKernel | None = None  # of the errors, if they are a smooth function
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.members.transition.inner.size
 
     def estimate(self, past: Window) -> Window:
         """NaN is no reading, or an unknown action. Nothing is inferred before the first reading."""
@@ -143,6 +147,29 @@ class StateSpace(Learned):
             a, b = moves[:kept, :kept].T, moves[n:, :kept].T / model.actions.scale
             parts.append((a, b, (reads[:kept] * model.readings.scale).T))
         return Linearised(*map(np.array, zip(*parts, strict=True)))
+
+    def affine(
+        self, state: Float[np.ndarray, " state"], action: Float[np.ndarray, " action"]
+    ) -> Affine:
+        """Of the best fit. Its state ends with the sensors' noise."""
+        model = jax.device_get(self)
+        own, (n, m) = jax.tree.map(itemgetter(0), model.members), (self.members.order, len(state))
+        y, u, x = model.readings.on_host(state), model.actions.on_host(action), np.zeros(n)
+        is_plant = np.arange(n) < self.layout.order
+        for _ in range(20):  # Gauss–Newton, to the state that comes nearest to resting there
+            moves, reads = own.transition.slopes(np.append(x, u)), own.sensors.slopes(x)
+            misfit = np.r_[own.transition(np.append(x, u)) - x, own.sensors(x) - y]
+            slopes = np.c_[moves[:n] - np.eye(n), reads].T * is_plant
+            x = np.clip(x - 0.5 * np.linalg.lstsq(slopes, misfit, 1e-4)[0], -3, 3)
+        moves, reads = own.transition.slopes(np.append(x, u)), own.sensors.slopes(x)
+        return Affine(
+            a=np.pad(np.r_[moves[:n], own.gain].T, ((0, m), (0, 0))),
+            b=np.pad(moves[n:].T / model.actions.scale, ((0, m), (0, 0))),
+            c=(np.r_[reads, np.eye(m)] * model.readings.scale).T,
+            offset=np.pad(own.transition(np.append(x, u)) - x, (0, m)),
+            reading=own.sensors(x) * model.readings.scale + model.readings.mean,
+            noise=np.pad(own.root, ((n, 0), (0, 0))),
+        )
 
     def acting(self, window: Window, action: Float[Array, "batch action"]) -> Array:
         return jnp.asarray(acting(self.layout, jnp.hstack([window.actions, action[:, None]]), 1))[

@@ -11,6 +11,7 @@ from rollcast.core.errors import warn
 from rollcast.core.settings import Placement
 from rollcast.data.alignment import on_alignment
 from rollcast.data.logs.reading import Logs, LogSources, read_logs
+from rollcast.data.logs.signals import other_columns
 from rollcast.data.logs.spec import LogSpec
 from rollcast.models.calibration.fitting import STAGES, Fitted, fit_model
 from rollcast.models.options import AUTO, FitSettings
@@ -66,6 +67,8 @@ def fit(
                 verdict, responses = verdict_of(fitted, run.manifest.step_time)
             advice = fitted.advice + verdict.on_unshown()
             advice += on_alignment(data.layout, data.episodes, spec.action_shift)
+            run.save_data(data.episodes)
+            run.save_signals(other_columns(logs, spec, data))
             _save(run, data, fitted, verdict, responses, advice)
         model = load_model(out)
     for sentence in run.manifest.advice:
@@ -81,7 +84,6 @@ def _save(
     responses: Responses | None,
     advice: list[str],
 ) -> None:
-    run.save_data(data.episodes)
     manifest, validated = run.manifest, fitted.validated
     assessment = validated.assessment if validated else None
     page = forecast_report(

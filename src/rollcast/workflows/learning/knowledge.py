@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from rollcast.control.inputs import new_input
+from rollcast.control.inputs import Network, new_input
 from rollcast.control.mpc import planner_of
 from rollcast.control.optimiser import SEARCH, SHAPED_SEARCH, Optimiser
 from rollcast.control.registry import CONTROLLERS
 from rollcast.control.search import rate, search
+from rollcast.control.tuning import tuner_of
 from rollcast.core.errors import RollcastError
 from rollcast.core.protocols import Controller
 from rollcast.core.seeds import key_from, stream
@@ -27,13 +28,13 @@ from rollcast.simulation.gradients import Propagation
 from rollcast.simulation.registry import NEED_FLOAT64, PROPAGATIONS
 from rollcast.simulation.results import Trial
 from rollcast.simulation.simulator import Simulator
-from rollcast.simulation.starts import resting, with_best_visited, within_start
+from rollcast.simulation.starts import resting, with_any_moment, with_best_visited, within_start
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.objectives import stated_objective
 from rollcast.tasks.scoring import episode_rewards, set_point_of
 from rollcast.workflows.defaults import obstacle
-from rollcast.workflows.settings import LearnSettings
+from rollcast.workflows.settings import DESIGNED, LearnSettings
 
 STARTS = 128  # a fixed number, so that more data compiles nothing
 LONGEST_HOLD = 10  # steps, of a random action
@@ -94,8 +95,17 @@ class Knowledge:
         task, settings, rng = self.task, self.settings, stream(self.settings.seed, "search", trial)
         if self._plans:
             return planner_of(task, settings), None
+        if settings.controller in DESIGNED:
+            moments = with_any_moment(task, self._starts(), self.episodes)
+            tuner = tuner_of(task, self.model, self.simulator(), moments, settings)
+            if (tuned := tuner.chosen(settings.controller)) is not None:
+                simulator = self._for_search(trial)
+                return tuned.controller, rate(
+                    self._propagation(), simulator, key_from(rng), tuned.controller
+                ).value
         inputs = new_input(task, self.episodes, settings.time_input, self.resets, aims=task.tracks)
-        starts, make = [best] if best else [], CONTROLLERS[settings.controller].make
+        best = best if isinstance(best, Network) else None
+        starts, make = [best] if best else [], CONTROLLERS[settings.network].make
         starts += [
             make(inputs, task.bounds, settings, rng) for _ in range(settings.restarts - bool(best))
         ]
@@ -116,7 +126,7 @@ class Knowledge:
 
     def best_of(self, policies: Sequence[Controller]) -> int | None:
         """The trial of the one that this model rates highest."""
-        if self._plans or not policies:
+        if not (policies and isinstance(policies[-1], Network)):  # a design is as good as its model
             return len(policies) or None
         key = key_from(stream(self.settings.seed, "rating", len(self.episodes)))
         simulator = self._for_search(len(policies) + 1)
@@ -134,6 +144,9 @@ class Knowledge:
         key = key_from(stream(self.settings.seed, "review", entry.trial))
         simulator = self.simulator(starts=resting(task, episode.states[:1]), horizon=horizon)
         simulator = scenarios.with_set_point(task, simulator, set_point_of(task, episode))
+        if episode.signals is not None:
+            known = episode.signals.take(np.arange(horizon + task.preview + 1), 0, mode="clip")
+            simulator = replace(simulator, signals=cast(known, np.float32))
         if self._plans:
             paths, rewards = review.replayed(task, simulator, episode, policy.lookahead, key)
         else:
@@ -152,7 +165,7 @@ class Knowledge:
 
     def distributions(self, policy: Controller, trial: int) -> dict[str, np.ndarray | str]:
         """The states under each propagation or, for one that does not apply, why not."""
-        if self._plans:
+        if not isinstance(policy, Network):
             return {}
         plain = self.settings.model_copy(update={"noise": "independent", "exploration": 0.0})
         reasons = {name: obstacle(plain, self.task, name) for name in PROPAGATIONS}

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from rollcast.core.devices import on_device
@@ -18,7 +17,7 @@ from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objectives import stated_objective
 from rollcast.tasks.registry import built_in_as
 from rollcast.workflows.defaults import default_trials
-from rollcast.workflows.episodes import Actor, Recording, evaluate_policy
+from rollcast.workflows.episodes import Actor, Recording, actor_of, evaluate_policy
 from rollcast.workflows.learning.knowledge import horizon_of
 from rollcast.workflows.learning.learner import Learner
 from rollcast.workflows.progress import STDERR, progress_bar
@@ -76,9 +75,10 @@ def _run(
             learner.improve()
         task = learner._task
         if learner._trial_is_due:
-            act = partial(learner._policy(exploring=True).act, target=task.set_point(trial))
-            steps = horizon_of(task, learner._settings, trial)
-            _run_episode(learner, environment, act, f"trial {trial}", steps, task.set_point(trial))
+            steps, set_point = horizon_of(task, learner._settings, trial), task.set_point(trial)
+            signals = task.signals_in(len(learner._episodes), steps)
+            act = actor_of(learner._policy(exploring=True), set_point, signals)
+            _run_episode(learner, environment, act, f"trial {trial}", steps, set_point)
         if evaluations and learner._trials[-1].evaluation is None:
             policy, objective = learner.policy, stated_objective(task, learner._episodes)
             with progress_bar("evaluating", None, learner._progress):
@@ -125,7 +125,9 @@ def _run_episode(
     try:
         with room, progress_bar(f"running {label}", None, learner._progress):
             seed = reset_seed(learner._settings.seed, "episode", number)
-            episode = recording.run(environment, task, act, steps, seed)
+            episode = recording.run(
+                environment, task, act, steps, seed, task.signals_in(number, steps)
+            )
         learner._add(replace(episode, set_point=set_point))
     except (RollcastError, KeyboardInterrupt) as error:
         if len(recording.states) > 1:  # the steps are the user's, though the trial is run again

@@ -20,6 +20,7 @@ from rollcast.data.episode import (
     Episode,
     Given,
     as_columns,
+    as_rows,
     as_vector,
     check_columns,
     checked_episode,
@@ -59,11 +60,14 @@ class Learner:
         self._pictures: list[TrialPicture] = []
         with on_device(self._device), jax.enable_x64(False):
             bound = task if isinstance(task, BoundTask) else bound_task(load_task(task))
-            self._settings = learn_settings(bound, settings)
-            self._bound, run = bound.with_history(self._settings.history), RunStore(out)
+            self._settings = learn_settings(
+                bound, settings, (run := RunStore(out)).controller_so_far()
+            )
+            self._bound = bound.with_history(self._settings.history)
             with run.lock:
                 run.claim(manifest_of("learn", self._bound, self._settings))
                 run.commit()
+                run.save_signals(bound.signals)
                 self._run, self._episodes = run, run.episodes()
         if self._trials and self._trials[-1].episodes_used > len(self._episodes):
             raise RollcastError(f"{run.numbered('episodes', len(self._episodes))} is missing")
@@ -99,12 +103,13 @@ class Learner:
         terminated: bool = False,
         rewards: ArrayLike | None = None,
         target: Given | None = None,
+        signals: Given | None = None,
     ) -> None:
         """Save a run of the real system: T + 1 states, and the T actions applied between them.
 
         The first episode after `improve` counts as the trial of its policy. Set `terminated` if
         the system failed, not if time ran out. Give `rewards` if the task learns them, and
-        `target`, the set point, if it has a range of them.
+        `target`, the set point, if it has a range of them. `signals` are those of each state's row.
         """
         task = self._task
         episode = checked_episode(task.layout, states, actions, terminated, rewards)
@@ -113,6 +118,11 @@ class Learner:
         if target is not None:
             names = tuple(task.layout.state_names[column] for column in task.ranged)
             episode = replace(episode, set_point=as_vector(target, "target", names))
+        if signals is not None:
+            rows = as_rows(signals, "signals", task.signal_names, len(episode) + 1)
+            episode = replace(episode, signals=rows)
+        elif task.signals is not None and self._trial_is_due:
+            raise RollcastError(f"a trial needs signals=, with {', '.join(task.signal_names)}")
         with self._working():
             self._add(episode)
 
@@ -220,7 +230,7 @@ class Learner:
         with on_device(self._device), jax.enable_x64(False):
             known = self._current()
             controller = self._run.load("policy").deployed(lambda: known.simulator(exploring))
-            return Policy(controller, self._task)
+            return Policy(controller, self._task, self._task.rate_limits)
 
     def _write_report(self, distributions: dict[str, np.ndarray | str]) -> Path:
         run, tried = self._run, [entry for entry in self._trials if entry.real_return is not None]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from rollcast.core.devices import on_device
+from rollcast.core.scaling import Frame
 from rollcast.core.trees import cast
 from rollcast.simulation import stepping
 from rollcast.tasks.loading import TaskLike, load_task
@@ -27,8 +28,11 @@ class EpisodeBatch:
         self._running: Any = None
         goal = self.task.goal
         varying = np.flatnonzero(np.ptp(goal.path, axis=0) > 0).tolist() if goal else []
-        self._moving = tuple(sorted([*varying, *self.task.ranged]))
-        self.frame = self.task.frame.of([*range(self.task.layout.n_state), *self._moving])
+        following = [column for column, one in enumerate(goal.moving if goal else ()) if one]
+        self._moving = tuple(sorted([*varying, *following, *self.task.ranged]))
+        frame = self.task.frame.of([*range(self.task.layout.n_state), *self._moving])
+        signals = len(self.task.signal_names) * (self.task.preview + 1)
+        self.frame = Frame(frame.centre + (0.0,) * signals, frame.scale + (1.0,) * signals)
         self.dtype = np.float64 if self.frame.needs_float64 else np.float32
 
     @property

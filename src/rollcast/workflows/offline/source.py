@@ -14,11 +14,10 @@ from rollcast.core.scaling import is_constant
 from rollcast.core.seeds import stream
 from rollcast.core.settings import MAX_HORIZON
 from rollcast.data.episode import Episode
-from rollcast.data.gaps import filled
+from rollcast.data.gaps import filled, periods_of
 from rollcast.data.labels import are_generic
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows, evenly
-from rollcast.models.disturbed import in_the_loop
 from rollcast.models.learned import Learned
 from rollcast.runs.store import RunStore
 from rollcast.simulation.scenarios import cautious, simulator_of
@@ -30,6 +29,7 @@ from rollcast.tasks.environment import Environment
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.objectives import learned_objective
 from rollcast.tasks.on_model import check_pairing, on_model
+from rollcast.tasks.signals import Logged
 from rollcast.tasks.task import Task
 
 
@@ -44,22 +44,33 @@ class Source:
 
     @cached_property
     def episodes(self) -> list[Episode]:
-        """As a controller would have logged them."""
+        """As a controller would have logged them; with the task's signals, if they are theirs."""
+        task, firsts = self.task, np.cumsum([0, *map(len, self.logs)])
+        own = (
+            task.signals
+            if task.written.signals is None and self.run.manifest.kind == "fit"
+            else None
+        )
         return [
-            replace(one, actions=one.actions[:, : self.task.layout.n_action]) for one in self.logs
+            replace(
+                one,
+                actions=one.actions[:, : task.layout.n_action],
+                signals=own and own.stretch(first, len(one) + 1),
+            )
+            for one, first in zip(self.logs, firsts, strict=False)
         ]
 
     def starts(self, seed: int) -> Windows:
         count = self.task.written.resets if self.environment else 0
         resets = self.environment.resets(seed, count) if self.environment and count else None
-        return starts_of(self.task, self.model, resets, self.episodes)
+        return starts_of(self.task, self.model, resets, self.logs)
 
     def simulators(self, settings: Any, seed: int) -> tuple[Simulator, Simulator]:
         """In the model as it is, and with the `penalty` and `drift` of `settings`."""
         task, logs, noise = self.task, self.episodes, settings.noise or self.run.manifest.noise
         objective = self.objective or learned_objective(task, logs, stream(seed, "objective"))
         starts = evenly(self.starts(seed), STARTS)
-        plain = simulator_of(task, in_the_loop(self.model, self.logs), objective, starts, noise)
+        plain = simulator_of(task, self.model, objective, starts, noise)
         return plain, cautious(task, plain, self.model, self.logs, settings.penalty, settings.drift)
 
 
@@ -70,23 +81,26 @@ def opened(folder: str | os.PathLike[str], written: Task | None) -> Iterator[Sou
     model, layout = run.model(), run.manifest.layout.without_disturbances
     if not layout.n_action:
         raise RollcastError(f"{folder} has a model with no action, so there is nothing to control")
-    logs = filled([one for one in run.episodes() if len(one)], layout.turns)
+    logs = [one for one in run.episodes() if len(one)]
+    periods, logs = periods_of(logs), filled(logs, layout.turns)
     states = np.vstack([one.states for one in logs])
     if written is None:
         task, objective = _own_task(run, logs)
-        task = replace(task, frame=run.manifest.frame or layout.frame(states))
+        task = replace(task, frame=run.manifest.frame or layout.frame(states), periods=periods)
         yield Source(run, model, logs, task, objective=objective)
         return
     with closing(Environment(written)) if written.env else nullcontext() as environment:
-        task = task_on(layout, written, environment)
+        task = task_on(layout, written, environment, run.logged())
         # An action that never varied is held there.
         actions = np.vstack([one.actions[:, : layout.n_action] for one in logs])
         bounds = np.where(is_constant(actions), np.clip(actions[0], *task.bounds), task.bounds)
-        frame = task.layout.frame(states)
-        yield Source(run, model, logs, replace(task, bounds=bounds, frame=frame), environment)
+        task = replace(task, bounds=bounds, frame=task.layout.frame(states), periods=periods)
+        yield Source(run, model, logs, task, environment)
 
 
-def task_on(layout: Layout, task: Task, environment: Environment | None) -> BoundTask:
+def task_on(
+    layout: Layout, task: Task, environment: Environment | None, logged: Logged | None = None
+) -> BoundTask:
     spec = environment.spec if environment else _spec_of_logs(layout, task)
     if (len(spec.state_names), len(spec.action_names)) != (layout.n_state, layout.n_action):
         raise RollcastError(
@@ -101,7 +115,7 @@ def task_on(layout: Layout, task: Task, environment: Environment | None) -> Boun
         spec = replace(spec, state_names=task.state or layout.state_names)
     check_pairing(layout.state_names, spec.state_names, "state")
     check_pairing(layout.action_names, spec.action_names, "action")
-    return bind(task, spec).on(layout)
+    return bind(task, replace(spec, logged=logged or Logged())).on(layout)
 
 
 def _spec_of_logs(layout: Layout, task: Task) -> SystemSpec:
@@ -135,12 +149,12 @@ def _own_task(run: RunStore, logs: list[Episode]) -> tuple[BoundTask, Objective 
                 f"{run.path} has a task with functions written in Python, which are not "
                 "saved: give task="
             )
-        fields: dict[str, Any] = manifest.task | {"env": None, "margin": None}
+        fields: dict[str, Any] = manifest.task | {"env": None, "margin": None, "signals": None}
         task = Task(**fields | ({"reward": _no_reward} if fields["reward"] else {}))
     stated = {*layout.angles} - {*stated_angles(task.angles, task.state or layout.state_names)}
     angles = (*task.angles, *(f"{i}:{'deg' if i in layout.degrees else 'rad'}" for i in stated))
     names = task.state or layout.state_names, layout.action_names
-    spec = SystemSpec(*names, bounds, horizon, layout.choices)
+    spec = SystemSpec(*names, bounds, horizon, layout.choices, run.logged())
     bound = bind(task.model_copy(update={"angles": angles}), spec)
     return bound.on(layout), saved
 

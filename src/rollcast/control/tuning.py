@@ -1,0 +1,164 @@
+"""The few numbers of a regulator or a PID, chosen by its score on the bench."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.control.pid import Pid, pid_of
+from rollcast.control.regulator import regulator_of
+from rollcast.control.tangent import Tangent, tangent_of
+from rollcast.core.devices import in_threads
+from rollcast.core.errors import RollcastError
+from rollcast.data.windows import Windows
+from rollcast.models.estimator import Estimator
+from rollcast.models.learned import Learned
+from rollcast.simulation.bench import Bench, Judgement
+from rollcast.simulation.simulator import Simulator
+from rollcast.tasks.binding import BoundTask
+
+QUIET, LOUD = 0.01, 0.015  # a settled move, in ranges: it costs RESTLESS of the score; the most
+RESTLESS = 0.1
+USUAL_SPEED = 0.03  # of an estimator that no regulator has been tuned with
+MISSED = 0.25  # the share of calm episodes, which the target may be out of reach in
+UNSTABLE = (
+    "was found that settles in the model under errors of gain and delay, so none is saved. Log "
+    "more, or at a shorter step; or lower --robustness, where 0 asks for no such test"
+)
+HALVINGS, ROUNDS = 3, 12
+GAIN = 1e-3  # the least that counts, as a share of the score
+
+Point = tuple[float, ...]  # the logarithms of a controller's numbers
+
+
+class Tuned(NamedTuple):
+    controller: Any
+    judgement: Judgement
+    merit: tuple[bool, float]
+    point: Point = ()
+
+    @property
+    def is_sound(self) -> bool:
+        """Stable under the bench's errors, and quiet."""
+        return self.merit[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Tuner:
+    tangent: Tangent | None  # None where no linear model can stand for the model
+    bench: Bench
+    step_time: float
+
+    def chosen(self, controller: str) -> Tuned | None:
+        """Of that name. For auto, the regulator, if it does all that the task asks."""
+        tuned = self.pid if controller == "pid" else self.regulator
+        if controller == "auto":
+            enough = tuned and tuned.is_sound and tuned.judgement.missed <= MISSED
+            return tuned if enough and not self.bench.task.written.is_economic else None
+        if tuned is None:
+            raise RollcastError(
+                f"a {controller} needs a [target]{' or [bands]' * (controller == 'pid')} that the "
+                "actions move, in a model with no angle; use --controller recurrent"
+            )
+        if not tuned.judgement.stable and self.bench.robustness:
+            raise RollcastError(f"no {controller} {UNSTABLE}")
+        return tuned
+
+    def rated(self, controller: Any, point: Point = ()) -> Tuned:
+        judgement, free = self.bench.judged(controller), self.bench.task.of_actions("rate_costs")
+        moves = np.max(judgement.moves * np.equal(free, 0))
+        score = judgement.score - abs(judgement.score) * RESTLESS * (moves / QUIET) ** 2
+        merit = bool(judgement.stable and moves < LOUD), float(np.nan_to_num(score, nan=-np.inf))
+        return Tuned(controller, judgement, merit, point)
+
+    @cached_property
+    def regulator(self) -> Tuned | None:
+        """Its numbers are the estimator's speed, the lead, and each action's effort."""
+        if (tangent := self.tangent) is None or tangent.task.goal is None:
+            return None
+        estimator, delay = cache(tangent.estimator), tangent.lags[1].max()
+
+        def make(point: Point) -> Any:
+            speed, lead, *efforts = np.exp(point)
+            return regulator_of(tangent, estimator(speed), np.array(efforts), lead * delay)
+
+        starts = product([0.003, 0.03, 0.3], [0.3, 2, 15, 100])
+        return self._best(
+            make, [(speed, 0.3, *[effort] * tangent.n_action) for speed, effort in starts], 1.0
+        )
+
+    @cached_property
+    def pid(self) -> Tuned | None:
+        """Its numbers are factors on each loop's first gains."""
+        if self.tangent is None or (first := pid_of(self.tangent)) is None:
+            return None
+        gains: Float[np.ndarray, "3 action"] = np.asarray(first.gains, float)
+        loops = np.flatnonzero(gains[0])
+
+        def make(point: Point) -> Pid:
+            own = gains.copy()
+            own[:, loops] *= np.exp(point).reshape(3, -1)
+            return first.with_gains(self.bench.task, own, self.step_time)
+
+        starts = product([1, 0.4, 0.15, 0.04], [1], [1, 0.1])
+        return self._best(make, [tuple(np.repeat(one, len(loops))) for one in starts], 0.6)
+
+    @property
+    def estimator(self) -> Estimator | None:
+        """For another controller, unless the plant is too far from linear to be regulated."""
+        if self.tangent is not None and self.tangent.task.goal is None:
+            return self.tangent.estimator(USUAL_SPEED)
+        tuned = self.regulator
+        return tuned.controller.estimator if tuned and tuned.judgement.missed < 0.5 else None
+
+    def _best(self, make: Callable[[Point], Any], starts: list[Point], step: float) -> Tuned | None:
+        """A compass search from the best of `starts`."""
+
+        @cache
+        def tried(point: Point) -> Tuned | None:
+            try:
+                controller = make(point)
+            except (np.linalg.LinAlgError, ValueError):  # no Riccati equation has a solution there
+                return None
+            return self.rated(controller, point)
+
+        def best_of(points: Any) -> Tuned | None:
+            found = in_threads(tried, [tuple(np.round(one, 6).tolist()) for one in points])
+            return max(filter(None, found), key=lambda one: one.merit, default=None)
+
+        best_of(np.log(starts[:1]))  # compiles, once
+        if (best := best_of(np.log(starts))) is None:
+            return None
+        if best.judgement.missed == 1 and not best.is_sound:  # no small change will mend that
+            return best
+        halvings, axes = 0, np.eye(len(best.point))
+        for _ in range(ROUNDS):
+            before = best
+            for axis in axes * step / 2**halvings:
+                found = best_of([best.point + axis, best.point - axis])
+                best = max(best, found or best, key=lambda one: one.merit)
+            enough = before.merit[0], before.merit[1] + GAIN * abs(before.merit[1])
+            if (halvings := halvings + (not best.merit > enough)) == HALVINGS:
+                break
+        return best
+
+
+def tuner_of(
+    task: BoundTask,
+    model: Learned,
+    simulator: Simulator,
+    starts: Windows,
+    settings: Any,
+    step_time: float | None = None,
+) -> Tuner:
+    tangent = tangent_of(task, model) if task.written.reward is None else None
+    dead = np.array(model.layout.delays or [0] * model.layout.n_action, float)[
+        : task.layout.n_action
+    ]
+    lags = tangent.lags if tangent else np.stack([dead, dead + 0.5])
+    bench = Bench(task, simulator, starts, lags, settings.robustness, settings.seed)
+    return Tuner(tangent, bench, step_time or 1.0)

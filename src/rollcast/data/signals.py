@@ -1,0 +1,37 @@
+"""Columns that a controller can read and cannot set: weather, prices, references."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.data.episode import Episode
+from rollcast.data.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    names: tuple[str, ...]
+    table: Float[np.ndarray, "rows signal"]  # a row for each model step
+
+    def stretch(self, first: int, rows: int) -> Float[np.ndarray, "_ signal"]:
+        """The last row holds."""
+        return self.table.take(first + np.arange(rows), axis=0, mode="clip")
+
+    def beside(self, other: "Signals") -> "Signals":
+        """The other's rows are cut or repeated to fit."""
+        rows = np.arange(len(self.table)) % len(other.table)
+        return Signals(self.names + other.names, np.hstack([self.table, other.table[rows]]))
+
+    def at(self, columns: Sequence[int]) -> "Signals":
+        return Signals(tuple(self.names[i] for i in columns), self.table[:, list(columns)])
+
+
+NO_SIGNALS = Signals((), np.zeros((1, 0)))
+
+
+def disturbances_in(layout: Layout, episodes: Sequence[Episode]) -> Signals:
+    """Episodes end to end."""
+    first = layout.n_action - layout.disturbances
+    return Signals(layout.disturbance_names, np.vstack([e.actions[:, first:] for e in episodes]))
