@@ -113,7 +113,7 @@ class Plant:
         return pd.DataFrame(np.hstack([readings, valves]), columns=names).round(3)
 
     def test(self, act):
-        """Steps of each set point in turn, and of load: the error, the travel, and if it settles."""
+        """Steps of each set point in turn, and of load: the error, the travel, if it settles."""
         part, rows = self.part, np.arange((self.size + 2) * self.part)[:, None]
         wanted = np.where(rows >= part * np.arange(self.size), 57.0, 50.0)
         loads = LOAD * (rows >= self.size * part)
@@ -127,8 +127,13 @@ def measured(number, folder):
     plant, rng = Plant(number), np.random.default_rng([number, 1])
     states, actions = ([f"{role}{i}" for i in range(plant.size)] for role in "yu")
     rollcast.fit(plant.log(rng), folder / "model", state=states, action=actions)
-    ranges = {"target": dict.fromkeys(states, SET_POINTS), "actions": dict.fromkeys(actions, (0, 100))}
-    result = rollcast.train(folder / "model", rollcast.Task(horizon=150, **ranges), folder / "policy")
+    ranges = {
+        "target": dict.fromkeys(states, SET_POINTS),
+        "actions": dict.fromkeys(actions, (0, 100)),
+    }
+    result = rollcast.train(
+        folder / "model", rollcast.Task(horizon=150, **ranges), folder / "policy"
+    )
     (error, travel, settles), pi = plant.test(result.policy.act), plant.test(plant.simc())
     result.policy.reset()
     wanted = np.tile(rng.uniform(*SET_POINTS, plant.size), (151, 1))

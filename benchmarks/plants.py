@@ -20,7 +20,8 @@ TASKS = {
     "dead_time": "horizon = 300\n[target]\npv = [35.0, 65.0]\n[actions]\nvalve = [0.0, 100.0]",
     "four_tanks": "horizon = 150\n[target]\nh1 = [11.0, 15.0]\nh2 = [11.0, 15.0]\n"
     "[actions]\nv1 = [1.5, 4.5]\nv2 = [1.5, 4.5]",
-    "building": 'horizon = 96\npreview = 48\nsignals = "weather.csv"\ncost = "0.25 * price * heat"\n'
+    "building": 'horizon = 96\npreview = 48\nsignals = "weather.csv"\n'
+    'cost = "0.25 * price * heat"\n'
     '[bands]\nT = ["low", "high"]\n[band_costs]\nT = 1.0\n[actions]\nheat = [0.0, 10.0]',
 }
 COLUMNS = {
@@ -93,7 +94,11 @@ def measured(name, seed, folder, controller):
     result = rollcast.train(folder / "model", folder / "task.toml", out, seed=seed, **chosen)
     seconds = {"fit": round(fitted - began), "train": round(time.perf_counter() - fitted)}
     scores = globals()[name](plant, result.policy)
-    about = {"controller": result.controller, "seconds": seconds, "warnings": result.outlook.warnings}
+    about = {
+        "controller": result.controller,
+        "seconds": seconds,
+        "warnings": result.outlook.warnings,
+    }
     print(name, seed, json.dumps({key: round(one, 3) for key, one in scores.items()} | about))
     return scores
 

@@ -128,7 +128,7 @@ class Network(Controller):
     @property
     def estimator(self) -> Estimator | None:
         forecast = self.inputs.forecast
-        return forecast and jax.tree.map(jax.lax.stop_gradient, forecast.estimator)
+        return forecast and jax.tree.map(jax.lax.stop_gradient, forecast.forecaster.estimator)
 
     def observed(
         self, window: Window, set_point: SetPoint, step: Step
@@ -155,7 +155,7 @@ def new_input(
         time_span=task.horizon * (task.depends_on_time if time_input is None else time_input),
         lookback=_lookback(task, scaled, lags) if lags else None,
         aim=_aim(task, task.goal, states) if aims and task.goal else None,
-        signals=cast(signal_input(task, forecast is not None), np.float32),
+        signals=cast(signal_input(task), np.float32),
         forecast=cast(forecast, np.float32),
     )
 

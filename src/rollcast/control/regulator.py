@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import linalg
 
-from rollcast.control.tangent import Tangent, transition_of
+from rollcast.control.tangent import Tangent
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
-from rollcast.models.estimator import Estimator
+from rollcast.models.estimator import Estimator, transition_of
 from rollcast.models.statespace.equations import times
 from rollcast.simulation.agent import actuate
 from rollcast.tasks.goal import Goal

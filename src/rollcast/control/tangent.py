@@ -78,6 +78,18 @@ class Tangent:
         rows = int(min(3 * self.lags[1].max() + 2, len(self.steps)))
         return np.linalg.norm(self.steps[:rows], axis=2).max(axis=0) + 1e-12
 
+    @cached_property
+    def noise(self) -> Float[np.ndarray, " state"]:
+        """The standard deviation of what is new in each reading."""
+        return np.linalg.norm(self.plant.c @ self.plant.noise, axis=1) + LEAST_NOISE
+
+    def responses(self, count: int) -> Float[np.ndarray, "planned lead state"]:
+        """Of the next `count` readings, to each action of as many steps."""
+        pulses = np.diff(step_responses(self._linear, self.delays, count)[0], axis=0)
+        since = np.arange(count) - np.arange(count)[:, None]
+        table = pulses[np.maximum(since, 0), :, : self.n_action] * (since >= 0)[..., None, None]
+        return table.transpose(0, 3, 1, 2).reshape(count * self.n_action, count, -1)
+
     def estimator(self, speed: float) -> Estimator:
         """Loads wander, each step, by `speed` times what would just show above the noise."""
         plant, (noise, gains), n = self._loaded, self._gains(speed), len(self.plant.a)
@@ -151,8 +163,7 @@ class Tangent:
     def _gains(self, speed: float) -> tuple[Matrix, Matrix]:
         """The covariance before a row of all the readings, and that row's gains."""
         plant, count = self._loaded, len(self.plant.c)
-        noise = np.linalg.norm(plant.c @ plant.noise, axis=1) + LEAST_NOISE
-        wander = speed * np.min(noise / self.authority)
+        wander = speed * np.min(self.noise / self.authority)
         fresh = plant.noise @ plant.noise.T + 1e-12 * np.eye(len(plant.a))
         fresh[-count:, -count:] += wander**2 * np.eye(count)
         floor = LEAST_NOISE**2 * np.eye(count)
@@ -170,18 +181,6 @@ class Tangent:
             gains[sensor] = shared / (reads[sensor] @ shared + LEAST_NOISE**2)
             covariance = covariance - np.outer(gains[sensor], shared)
         return covariance, gains
-
-
-def transition_of(estimator: Estimator) -> tuple[Matrix, Matrix, Matrix]:
-    """s′ = Φ s + Γ u and y = C s, where s is the estimate and then 1. The disturbances hold."""
-    size, m = estimator.size, len(estimator.delays) - estimator.disturbances
-    points = np.eye(size + m + 1, size + m)  # the last is 0
-    held = points[:, size - estimator.disturbances : size]
-    after = np.hstack([*estimator.moved(points[:, :size], points[:, size:]), held])
-    slopes = np.pad((after[:-1] - after[-1]).T, ((0, 1), (0, 0)))
-    reads = np.asarray(estimator.reads).T
-    reads = np.insert(reads, [estimator.order] * (size - estimator.order), 0, axis=1)
-    return np.c_[slopes[:, :size], np.r_[after[-1], 1]], slopes[:, size:], reads
 
 
 def tangent_of(task: BoundTask, model: Learned) -> Tangent | None:

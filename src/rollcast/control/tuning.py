@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.control.pid import Pid, pid_of
+from rollcast.control.planning import MOST_VALUES, Planning, lookahead_of
 from rollcast.control.regulator import regulator_of
 from rollcast.control.tangent import Tangent, tangent_of
 from rollcast.core.devices import in_threads
@@ -21,16 +22,22 @@ from rollcast.simulation.bench import Bench, Judgement
 from rollcast.simulation.simulator import Simulator
 from rollcast.tasks.binding import BoundTask
 
-QUIET, LOUD = 0.01, 0.015  # a settled move, in ranges: it costs RESTLESS of the score; the most
-RESTLESS = 0.1
+WEAR = 0.12  # twice the travel of the actions costs 2^WEAR times the score
+LOUD = 0.015  # the largest mean move once settled, in ranges. Neither counts given a rate cost
 USUAL_SPEED = 0.03  # of an estimator that no regulator has been tuned with
 MISSED = 0.25  # the share of calm episodes, which the target may be out of reach in
 UNSTABLE = (
     "was found that settles in the model under errors of gain and delay, so none is saved. Log "
     "more, or at a shorter step; or lower --robustness, where 0 asks for no such test"
 )
-HALVINGS, ROUNDS = 3, 12
-GAIN = 1e-3  # the least that counts, as a share of the score
+_NEEDS = {
+    "regulator": "a [target] that the actions move, and a model with no angle",
+    "pid": "a [target] or [bands] that the actions move, and a model with no angle",
+    "predictive": "a target, cost or bands, a stable model with no angle, and a plan of at most "
+    f"{MOST_VALUES} values",
+}
+ROUNDS = 12
+GAIN = 3e-3  # the least that counts, as a share of the score
 
 Point = tuple[float, ...]  # the logarithms of a controller's numbers
 
@@ -52,27 +59,41 @@ class Tuner:
     tangent: Tangent | None  # None where no linear model can stand for the model
     bench: Bench
     step_time: float
+    lookahead: int | None = None  # of a plan, if the user says
 
-    def chosen(self, controller: str) -> Tuned | None:
-        """Of that name. For auto, the regulator, if it does all that the task asks."""
-        tuned = self.pid if controller == "pid" else self.regulator
-        if controller == "auto":
-            enough = tuned and tuned.is_sound and tuned.judgement.missed <= MISSED
-            return tuned if enough and not self.bench.task.written.is_economic else None
-        if tuned is None:
-            raise RollcastError(
-                f"a {controller} needs a [target]{' or [bands]' * (controller == 'pid')} that the "
-                "actions move, in a model with no angle; use --controller recurrent"
+    @property
+    def usual(self) -> tuple[str, Tuned | None]:
+        """A cost, or a band, needs a plan."""
+        if self.bench.task.written.is_economic:
+            return "predictive", self.predictive
+        return "regulator", self.regulator
+
+    def chosen(self, controller: str) -> tuple[str, Tuned] | None:
+        """The kind and the controller. auto and mpc have none unless it does all that is asked."""
+        kind = "predictive" if controller == "mpc" else controller
+        kind, tuned = self.usual if kind == "auto" else (kind, getattr(self, kind))
+        if controller in ("auto", "mpc"):
+            return (
+                (kind, tuned)
+                if tuned and tuned.is_sound and tuned.judgement.missed <= MISSED
+                else None
             )
+        if tuned is None:
+            raise RollcastError(f"the controller {kind} needs {_NEEDS[kind]}; use recurrent")
         if not tuned.judgement.stable and self.bench.robustness:
-            raise RollcastError(f"no {controller} {UNSTABLE}")
-        return tuned
+            raise RollcastError(f"no {kind} controller {UNSTABLE}")
+        return kind, tuned
 
     def rated(self, controller: Any, point: Point = ()) -> Tuned:
-        judgement, free = self.bench.judged(controller), self.bench.task.of_actions("rate_costs")
-        moves = np.max(judgement.moves * np.equal(free, 0))
-        score = judgement.score - abs(judgement.score) * RESTLESS * (moves / QUIET) ** 2
-        merit = bool(judgement.stable and moves < LOUD), float(np.nan_to_num(score, nan=-np.inf))
+        judgement = self.bench.judged(controller)
+        free = np.equal(self.bench.task.of_actions("rate_costs"), 0)
+        # Where actions are bought, most of the score is beyond any controller, and travel pays.
+        wear = (1 + np.mean(free * judgement.travel)) ** (
+            WEAR * (not self.bench.task.written.is_economic)
+        )
+        score = judgement.score - abs(judgement.score) * (wear - 1)
+        sound = judgement.stable and np.all(free * judgement.moves < LOUD)
+        merit = bool(sound), float(np.nan_to_num(score, nan=-np.inf))
         return Tuned(controller, judgement, merit, point)
 
     @cached_property
@@ -90,6 +111,29 @@ class Tuner:
         return self._best(
             make, [(speed, 0.3, *[effort] * tangent.n_action) for speed, effort in starts], 1.0
         )
+
+    @cached_property
+    def predictive(self) -> Tuned | None:
+        """Its numbers are the estimator's speed, the effort, and the clearance from each edge."""
+        if (tangent := self.tangent) is None:
+            return None
+        task, layout = tangent.task, tangent.task.layout
+        wanted = lookahead_of(task, 2 * tangent.lags[1].max())
+        count = self.lookahead or int(
+            min(wanted, MOST_VALUES / max(layout.n_action, layout.n_state))
+        )
+        planning, estimator = (
+            Planning(tangent, self.bench.simulator.objective, count),
+            cache(tangent.estimator),
+        )
+        if not planning.is_possible or count < tangent.lags[1].max() + 2:
+            return None
+
+        def make(point: Point) -> Any:
+            speed, effort, clearance = np.exp(point)
+            return planning.controller(estimator(speed), effort, clearance)
+
+        return self._best(make, list(product([0.01, 0.04, 0.15], [0.2, 1.2], [2.0])), 0.8, 2)
 
     @cached_property
     def pid(self) -> Tuned | None:
@@ -110,12 +154,20 @@ class Tuner:
     @property
     def estimator(self) -> Estimator | None:
         """For another controller, unless the plant is too far from linear to be regulated."""
-        if self.tangent is not None and self.tangent.task.goal is None:
-            return self.tangent.estimator(USUAL_SPEED)
+        if (tangent := self.tangent) is None:
+            return None
+        if tangent.task.goal is None:
+            return tangent.estimator(USUAL_SPEED)
         tuned = self.regulator
-        return tuned.controller.estimator if tuned and tuned.judgement.missed < 0.5 else None
+        return (
+            tangent.estimator(np.exp(tuned.point[0]))
+            if tuned and tuned.judgement.missed < 0.5
+            else None
+        )
 
-    def _best(self, make: Callable[[Point], Any], starts: list[Point], step: float) -> Tuned | None:
+    def _best(
+        self, make: Callable[[Point], Any], starts: list[Point], step: float, halvings: int = 3
+    ) -> Tuned | None:
         """A compass search from the best of `starts`."""
 
         @cache
@@ -135,14 +187,16 @@ class Tuner:
             return None
         if best.judgement.missed == 1 and not best.is_sound:  # no small change will mend that
             return best
-        halvings, axes = 0, np.eye(len(best.point))
+        axes = step * np.eye(len(best.point))
         for _ in range(ROUNDS):
             before = best
-            for axis in axes * step / 2**halvings:
+            for axis in axes:
                 found = best_of([best.point + axis, best.point - axis])
                 best = max(best, found or best, key=lambda one: one.merit)
             enough = before.merit[0], before.merit[1] + GAIN * abs(before.merit[1])
-            if (halvings := halvings + (not best.merit > enough)) == HALVINGS:
+            if not best.merit > enough:
+                axes, halvings = axes / 2, halvings - 1
+            if not halvings:
                 break
         return best
 
@@ -161,4 +215,9 @@ def tuner_of(
     ]
     lags = tangent.lags if tangent else np.stack([dead, dead + 0.5])
     bench = Bench(task, simulator, starts, lags, settings.robustness, settings.seed)
-    return Tuner(tangent, bench, step_time or 1.0)
+    return Tuner(
+        tangent,
+        bench,
+        step_time or 1.0,
+        settings.lookahead if settings.controller == "mpc" else None,
+    )

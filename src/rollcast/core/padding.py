@@ -1,5 +1,7 @@
 """Data grows each trial; padding it to a few sizes keeps compilations few."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Shaped
 
@@ -14,3 +16,8 @@ def pad(values: Shaped[np.ndarray, "..."], size: int, axis: int = 0) -> Shaped[n
     widths = [(0, 0)] * values.ndim
     widths[axis] = (0, size - values.shape[axis])
     return np.pad(values, widths)
+
+
+def flat(values: Any) -> Any:
+    """The last two axes as one."""
+    return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])

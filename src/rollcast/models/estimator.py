@@ -8,13 +8,17 @@ standardised there. It computes with NumPy too.
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from rollcast.core.padding import flat
+from rollcast.core.protocols import Window
 from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 from rollcast.models.statespace.equations import times
 
+Matrix = Float[np.ndarray, "_ _"]
 Estimate = Float[Any, "*batch estimate"]
 
 
@@ -97,6 +101,52 @@ class Estimator(eqx.Module):
             error = known[..., own] - _affine(self.reads[:, own], state)
             state = state + xp.where(unread[..., own], 0, error) * gains[sensor]
         return state
+
+
+@storable("forecaster")
+class Forecaster(eqx.Module):
+    """The next readings, if the actions went to some values and stayed there."""
+
+    estimator: Estimator
+    weights: Float[Values, "value lead state"]  # of the estimate, the coming disturbances, and 1
+
+    def __call__(self, window: Window) -> Float[Any, "*batch lead state"]:
+        estimate, leads = window.hidden, np.arange(self.weights.shape[1])
+        values = [estimate, jnp.ones_like(estimate[..., :1])]
+        if self.estimator.disturbances:
+            values.insert(1, flat(self.estimator.measured(window.signals_at(leads), estimate)))
+        states = jnp.concatenate(values, axis=-1) @ flat(self.weights)
+        return states.reshape(*estimate.shape[:-1], *self.weights.shape[1:])
+
+
+def forecaster_of(
+    estimator: Estimator, count: int, action: Float[np.ndarray, " action"]
+) -> Forecaster:
+    (phi, gamma, reads), size, measured = (
+        transition_of(estimator),
+        estimator.size,
+        estimator.disturbances,
+    )
+    # Each column is the part of the estimate that is due to one of the values.
+    state, rows = np.insert(np.eye(size + 1), [size] * count * measured, 0, axis=1), []
+    for lead in range(count):
+        state[size - measured : size] = np.eye(measured, state.shape[1], size + lead * measured)
+        state = phi @ state
+        state[:, -1] += gamma @ estimator.chosen(action)
+        rows.append(reads @ state)
+    return Forecaster(estimator, np.transpose(rows, (2, 0, 1)))
+
+
+def transition_of(estimator: Estimator) -> tuple[Matrix, Matrix, Matrix]:
+    """s′ = Φ s + Γ u and y = C s, where s is the estimate and then 1. The disturbances hold."""
+    size, m = estimator.size, len(estimator.delays) - estimator.disturbances
+    points = np.eye(size + m + 1, size + m)  # the last is 0
+    held = points[:, size - estimator.disturbances : size]
+    after = np.hstack([*estimator.moved(points[:, :size], points[:, size:]), held])
+    slopes = np.pad((after[:-1] - after[-1]).T, ((0, 1), (0, 0)))
+    reads = np.asarray(estimator.reads).T
+    reads = np.insert(reads, [estimator.order] * (size - estimator.order), 0, axis=1)
+    return np.c_[slopes[:, :size], np.r_[after[-1], 1]], slopes[:, size:], reads
 
 
 def _affine(weights: Any, *parts: Any) -> Any:

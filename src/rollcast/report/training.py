@@ -35,7 +35,7 @@ def training_report(
 ) -> str:
     """`rollouts` and `real` are of the saved policy, once training is over."""
     epochs, best = [epoch.model_dump() for epoch in manifest.epochs], manifest.best_epoch or 0
-    if manifest.controller in ("regulator", "pid"):
+    if manifest.controller in ("regulator", "predictive", "pid"):
         epochs, best = epochs[:-1], 0
     axis = _axis(manifest)
     with figures.styled():

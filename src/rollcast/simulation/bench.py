@@ -26,6 +26,7 @@ ROWS = 64
 # Errors at random; none, with no step; and the largest errors, with no noise.
 VARIED, CALM, CORNERS = slice(0, 40), slice(40, 48), slice(48, ROWS)
 DELAYS_IN_A_PART, SHORTEST_PART, LONGEST_PART = 12, 40, 1000
+USUAL = 0.5  # of the largest errors and load: those by which a controller is scored
 HUNTING = 0.02  # of an action's range: a swing that counts
 DYING = 0.6  # a swing has fallen to this share of itself, half a part later
 MOST_GAIN = 8.0  # for which a margin is sought
@@ -35,6 +36,7 @@ SLOPE = 0.5  # of the score, by the error in units of 1/√weight, where the rew
 class Judgement(NamedTuple):
     score: float  # a step's mean reward under the errors, with a slope far from the target
     moves: Float[np.ndarray, " action"]  # the mean, once settled, in ranges
+    travel: Float[np.ndarray, " action"]  # in an episode under the errors, in ranges
     stable: bool
     missed: float  # the share of calm episodes that end early, or off their target
 
@@ -68,13 +70,18 @@ class Bench:
     def judged(self, controller: Controller) -> Judgement:
         runs, last = self._run(self._trial, controller), slice(-self.part // 2, None)
         distance = np.linalg.norm(self._errors(runs)[:, 1:], axis=2)
-        score = np.mean((runs.rewards - SLOPE * np.maximum(distance - 1, 0))[VARIED])
-        moves = np.abs(np.diff(runs.actions[CALM, -self.part :], axis=1)).mean(axis=(0, 1))
+        # Unless the task trades errors against other costs, a small one counts in proportion too.
+        written = self.task.written
+        trades = written.is_economic or bool(written.rate_costs or written.action_costs)
+        score = np.mean((runs.rewards - SLOPE * np.maximum(distance - trades, 0))[VARIED])
+        moves = np.abs(np.diff(runs.actions, axis=1)) / self._ranges
         off = np.linalg.norm(self._errors(runs)[CALM, last].mean(axis=1), axis=1) > 0.5
-        missed = np.mean(off | ~runs.alive[CALM, -1])
-        stable = bool(self._settles(runs)[CORNERS].all())
         return Judgement(
-            float(np.nan_to_num(score, nan=-np.inf)), moves / self._ranges, stable, missed
+            score=float(np.nan_to_num(score, nan=-np.inf)),
+            moves=moves[CALM, -self.part :].mean(axis=(0, 1)),
+            travel=moves[VARIED].sum(axis=1).mean(axis=0),
+            stable=bool(self._settles(runs)[CORNERS].all()),
+            missed=float(np.mean(off | ~runs.alive[CALM, -1])),
         )
 
     def margins(self, controller: Controller) -> tuple[float, float]:
@@ -101,7 +108,7 @@ class Bench:
     @cached_property
     def _trial(self) -> Simulator:
         rng, (plain, script), size = stream(self.seed, "bench"), self._plain, self.robustness
-        upsets = random_upsets(rng, plain.pivot, self.task.bounds, self.lags, 0, size)
+        upsets = random_upsets(rng, plain.pivot, self.task.bounds, self.lags, 0, USUAL * size)
         rows = np.arange(ROWS)[:, None]
         varied, corner = rows < VARIED.stop, rows >= CORNERS.start
         gains = np.resize([1, 1, 1, -1], (ROWS, 1)) * size
@@ -113,7 +120,7 @@ class Bench:
             gain=np.where(varied, upsets.gain, GAIN ** (gains * corner)),
             pivot=plain.pivot,
             delay=np.where(varied, upsets.delay, delays * corner),
-            load=loads * (varied + corner / 2) * (plain.load != 0),
+            load=loads * USUAL * (varied | corner) * (plain.load != 0),
             load_at=np.where(varied, 2, 1.5) * self.part,
             applied=np.where(rows % 2 > 0, plain.applied, np.nan),
         )

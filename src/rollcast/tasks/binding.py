@@ -196,7 +196,7 @@ def _check_ranges(task: Task, layout: Layout, signals: Signals | None) -> None:
         for name, (low, high) in getattr(task, title).items():
             for row in np.flatnonzero(values_of(low, signals) > values_of(high, signals)):
                 raise RollcastError(
-                    f"[{title}] {name}: the lowest is above the highest at step {row} of the signals"
+                    f"[{title}] {name}: the lowest is above the highest at the signals' step {row}"
                 )
     bands = by_position(task.bands, layout.state_names, "bands")
     for column in by_position(task.band_costs, layout.state_names, "band_costs").keys() - bands:

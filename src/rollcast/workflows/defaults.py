@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.control.planning import lookahead_of
 from rollcast.control.registry import CONTROLLERS
 from rollcast.core.errors import RollcastError
 from rollcast.core.settings import Noise, noted
@@ -49,7 +50,7 @@ def learn_settings(
     """`so_far` is the controller of a run that is resumed."""
     given = {**task.written.settings, **given}
     # With no more targets than actions it is a process loop, which can be held with no error.
-    is_loop = 0 < len(task.weights) <= task.layout.n_action
+    is_loop = 0 < len(task.weights) <= task.layout.n_action or task.written.is_economic
     controller = _controller(task, LearnSettings, given, so_far, is_loop)
     implied: dict[str, Any] = {"controller": controller}
     if controller == "mpc":
@@ -123,9 +124,7 @@ def train_settings(
     implied["controller"] = _controller(task, TrainSettings, given, so_far, True)
     if implied["controller"] == "mpc":
         implied |= {"episodes": 40, "particles": 5}
-        implied["lookahead"] = TrainSettings.model_fields["lookahead"].default + max(
-            layout.delays, default=0
-        )
+        implied["lookahead"] = lookahead_of(task, max(layout.delays, default=0))
     elif paper:
         epochs = task.written.paper.get("epochs", PAPER_SAC["epochs"])
         implied |= PAPER_SAC | {"algorithm": "sac", "epochs": epochs}

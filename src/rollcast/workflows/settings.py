@@ -9,7 +9,7 @@ from rollcast.models.options import ModelOptions
 
 TRAINED = "a trained controller"
 Commas = BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)
-DESIGNED = ("auto", "regulator", "pid")
+DESIGNED = ("auto", "regulator", "predictive", "pid")
 ControllerName = Annotated[str, one_of("rollcast.control.registry:CONTROLLERS", *DESIGNED, "mpc")]
 Count = Annotated[int, Field(ge=1, le=100_000)]
 Size = Annotated[int, Field(ge=1, le=1024)]
@@ -21,8 +21,8 @@ class ControlSettings(Seeded):
 
     controller: ControllerName = setting(
         "auto",
-        "regulator or pid, which are designed; rbf, mlp or recurrent, which are trained; or mpc, to "
-        "plan at each step. auto is a regulator if that does the task",
+        "regulator, predictive or pid, which are designed; rbf, mlp or recurrent, which are "
+        "trained; or mpc. auto is a designed one if that does the task",
         "auto for a process loop, else rbf; mpc for a discrete action",
     )
     robustness: float = setting(
@@ -144,7 +144,10 @@ class TrainSettings(ControlSettings):
     memory: Size = setting(16, "", "16; 32 for sac", "recurrent")
     particles: Size = setting(20, "", "20; 5 for mpc", "gradient, mpc")
     lookahead: Lookahead = setting(
-        20, "Steps in a plan; it should outlast the lag", "20, and the dead time", "mpc"
+        20,
+        "Steps in a plan; it should outlast the lag",
+        "20 and the dead time; for a cost or bands, the horizon, up to 128; at least the preview",
+        "mpc",
     )
     batch: Size = setting(16, "Sequences in an update", of="sac")
     lookback: Size = setting(16, "Steps in a sequence", of="sac")

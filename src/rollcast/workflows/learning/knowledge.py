@@ -98,11 +98,9 @@ class Knowledge:
         if settings.controller in DESIGNED:
             moments = with_any_moment(task, self._starts(), self.episodes)
             tuner = tuner_of(task, self.model, self.simulator(), moments, settings)
-            if (tuned := tuner.chosen(settings.controller)) is not None:
-                simulator = self._for_search(trial)
-                return tuned.controller, rate(
-                    self._propagation(), simulator, key_from(rng), tuned.controller
-                ).value
+            if (found := tuner.chosen(settings.controller)) is not None:
+                parts = self._for_search(trial), key_from(rng), found[1].controller
+                return rate(self._propagation(), *parts)[::-1]
         inputs = new_input(task, self.episodes, settings.time_input, self.resets, aims=task.tracks)
         best = best if isinstance(best, Network) else None
         starts, make = [best] if best else [], CONTROLLERS[settings.network].make

@@ -1,7 +1,7 @@
 """A controller designed or trained in a model, saved as it goes, and then put to the test."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 from rollcast.control.foresight import forecast_input
 from rollcast.control.imitation import best_start
 from rollcast.control.inputs import PolicyInput, new_input
-from rollcast.control.mpc import planner_of
+from rollcast.control.mpc import Mpc, planner_of
 from rollcast.control.offline import GradientTrainer, rating
 from rollcast.control.optimiser import OFFLINE, SHAPING, Optimiser
+from rollcast.control.predictive import Predictive
 from rollcast.control.registry import CONTROLLERS
 from rollcast.control.sac.trainer import Sac
 from rollcast.control.tuning import UNSTABLE, Tuned, Tuner, tuner_of
@@ -56,16 +57,17 @@ class Trainer:
         yield from run.manifest.epochs
         if run.manifest.controller or run.manifest.outlook:
             return
-        if name == "mpc":
+        samples = name == "mpc" and {"population", "iterations"} & settings.model_fields_set
+        found = self._tuner.chosen(name) if name in (*DESIGNED, "mpc") and not samples else None
+        if found is None and name == "mpc":
             planner = planner_of(self.source.task, settings, SHAPING[1])
             run.commit({"policy": ("planner.safetensors", planner)}, controller=name)
             return
-        tuned = self._tuner.chosen(name) if name in DESIGNED else None
-        if tuned is None:
+        if found is None:
             yield from self._trained()
-            tuned = self._regulator_if_better() if name == "auto" else None
-        if tuned is not None:
-            yield self._designed(tuned, name.replace("auto", "regulator"))
+            found = self._designed_if_better() if name == "auto" else None
+        if found is not None:
+            yield from self._designed(*found)
         elif run.manifest.policy is None:
             raise RollcastError(f"no {settings.network} policy {UNSTABLE}")
         else:
@@ -75,11 +77,12 @@ class Trainer:
         """Work out what to expect of the saved policy, and write the last report."""
         source, task, manifest = self.source, self.source.task, self.run.manifest
         policy = self.run.load("policy").deployed(lambda: self.plain)
+        if isinstance(policy, Predictive):  # the same plans, from the solver that can be batched
+            policy = replace(policy, exact=False)
         rollouts = scenarios.rollouts_of(task, self.simulator, policy, self.settings.episodes)
         if not np.isfinite(rollouts.rewards).all():
             raise RollcastError(f"the policy's episodes gave {_NOT_FINITE}")
-        # Planning at every set point would take minutes.
-        quick = policy if manifest.best_epoch else None
+        quick = None if isinstance(policy, Mpc) else policy  # sampled plans would take minutes
         outlook = outlook_of(task, self.simulator, source.model, source.episodes, rollouts, quick)
         best = manifest.epochs[manifest.best_epoch - 1] if manifest.best_epoch else None
         outlook.real = best.real if best else self.evaluator.returns(policy)
@@ -107,19 +110,25 @@ class Trainer:
         parts = self.source.task, self.source.model, self.simulator, self._starts, self.settings
         return tuner_of(*parts, self.run.manifest.step_time)
 
-    def _designed(self, tuned: Tuned, kind: str) -> Epoch:
+    def _designed(self, kind: str, tuned: Tuned) -> Iterator[Epoch]:
         run, policy = self.run, tuned.controller
+        if self.settings.controller == "mpc":
+            run.commit(
+                {"policy": ("planner.safetensors", replace(policy, exact=True))}, controller="mpc"
+            )
+            return
         epoch = self._epoch(policy, self.source.task.horizon * tuned.judgement.score, {}, True)
         files = {"policy": (f"policy-{epoch.epoch:04d}.safetensors", policy)}
         epochs = [*run.manifest.epochs, epoch]
         run.commit(files, epochs=epochs, best_epoch=epoch.epoch, controller=kind)
-        return epoch
+        yield epoch
 
-    def _regulator_if_better(self) -> Tuned | None:
-        tuned = self._tuner.regulator
-        if tuned is None or not tuned.is_sound or self.run.manifest.policy is None:
-            return tuned if tuned and tuned.is_sound else None
-        return tuned if tuned.merit > self._tuner.rated(self.run.load("policy")).merit else None
+    def _designed_if_better(self) -> tuple[str, Tuned] | None:
+        kind, tuned = self._tuner.usual
+        if tuned is None or not tuned.is_sound:
+            return None
+        trained = self.run.manifest.policy and self._tuner.rated(self.run.load("policy"))
+        return None if trained and trained.merit > tuned.merit else (kind, tuned)
 
     def _trained(self) -> Iterator[Epoch]:
         run, settings, task, seed = self.run, self.settings, self.source.task, self.settings.seed
