@@ -2,6 +2,8 @@ import os
 
 import jax
 import pytest
+import rooms
+from filelock import FileLock
 from hypothesis import settings
 from systems import QUICK, TANK, Tank
 
@@ -53,3 +55,23 @@ def tank_run(tmp_path_factory):
     learner = rollcast.learn(rollcast.Task(**TANK), folder, trials=4, **QUICK)
     Tank.steps = 0
     return folder, learner
+
+
+@pytest.fixture(scope="session")
+def room(tmp_path_factory):
+    """Gives the run of the room's model, or of a controller for it. Each is made once."""
+    base = tmp_path_factory.getbasetemp()
+    base = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "room"
+    tasks = {"regulator": rooms.HOLD, "predictive": rooms.SAVE, "mpc": rooms.SAVE}
+    tasks["pid"] = rooms.HOLD | {"rate_limits": {"u": "20 + d"}}
+
+    def run(name):
+        with FileLock(base.with_name(f"room-{name}.lock")):
+            if name == "model" and not (base / name).exists():
+                rooms.fit_room(base / name)
+            elif not (base / name).exists():
+                chosen = {"controller": name} if name in ("pid", "mpc") else {}
+                rollcast.train(run("model"), rollcast.Task(**tasks[name]), base / name, **chosen)
+        return base / name
+
+    return run

@@ -15,6 +15,7 @@ from rollcast.control.search import search
 from rollcast.core.protocols import Controller, window_of
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
+from rollcast.runs.arrays import save_episodes
 from rollcast.runs.manifest import Manifest, save_manifest
 from rollcast.runs.weights import save_weights
 from rollcast.simulation.gradients import Relaxation
@@ -72,7 +73,8 @@ def step_rewards(task, episode):
     return terms_along(task, stated_objective(task), episode).reward
 
 
-def save_run(folder, policy, task, controller="mlp"):
+def save_run(folder, policy, task, episode, controller="mlp"):
+    save_episodes(folder / "data.npz", [episode])
     save_weights(folder / "policy", policy)
     fields = {"kind": "train", "seed": 0, "noise": "smooth", "policy": "policy"}
     fields |= {"settings": {"controller": controller}, "frame": task.frame}

@@ -78,7 +78,7 @@ def test_a_policy_acts_the_same_live_and_exported(tmp_path, lowest):
         bound = replace(bound, frame=bound.layout.frame(episode.states))
         inputs, rng = new_input(bound, [episode], False), np.random.default_rng(1)
         policy = CONTROLLERS["mlp"].make(inputs, bound.bounds, SimpleNamespace(units=8), rng)
-        save_run(folder, policy, bound)
+        save_run(folder, policy, bound, episode)
         live, ports = rollcast.load_policy(folder), rollcast.export(folder, folder / "p.onnx")
         session = onnxruntime.InferenceSession(folder / "p.onnx")
         memory, target = np.zeros((1, ports.inputs["memory"].size)), [185 * degree]

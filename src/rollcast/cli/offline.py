@@ -68,20 +68,27 @@ def train(
 
 
 def export(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A run saved by train or learn.")],
-    out: Annotated[Path, Option(help="The .onnx file to write.")],
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A run of train or learn; or, for an FMU, of fit.")
+    ],
+    out: Annotated[Path, Option(help="The .onnx, .c or .fmu file to write.")],
     as_json: AsJson = False,
 ) -> None:
-    """Write a policy as an ONNX file, to run without rollcast."""
+    """Write a policy as ONNX, C or an FMU, to run without rollcast."""
     with session():
         result = rollcast.export(folder, out)
     if as_json:
         print_json({"out": str(out), **result.model_dump()})
         return
-    print(f"Saved {out}. Each input and output has a row for each system.")
-    for title, ports in (("input", result.inputs), ("output", result.outputs)):
+    more = {
+        ".onnx": ". Each input and output has a row for each system",
+        ".c": f", with {out.stem}.h and the self-test {out.stem}_test.c beside it",
+    }
+    print(f"Saved {out}{more.get(out.suffix.lower(), '')}.")
+    kinds = {"input": result.inputs, "optional": result.optional, "output": result.outputs}
+    for title, ports in kinds.items():
         for name, port in ports.items():
-            print(f"  {title:6} {name} [batch, {port.size}], {port.dtype}: {port.holds}")
+            print(visible(f"  {title:8} {name} {list(port.shape)}, {port.dtype}: {port.holds}"))
     if result.step_time is not None:
         units = "in the units of the logs' time column, or seconds if it held dates"
         print(f"Call it every {result.step_time:g}, {units}.")

@@ -11,6 +11,7 @@ from scipy import optimize
 
 from rollcast.control.tangent import Tangent
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
+from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 from rollcast.models.estimator import Rest
@@ -39,9 +40,9 @@ class Pid(Controller):
 
     aim: Goal | None
     bands: Limits | None  # a state with no target is held in the middle of its band
-    middles: Float[Array, "side state"] | None
+    middles: Float[Values, "side state"] | None
     paired: tuple[int, ...] = eqx.field(static=True)  # each action's state
-    gains: Float[Array, "3 action"]  # Kp for scaled states; Ti and Td in steps
+    gains: Float[Values, "3 action"]  # Kp for scaled states; Ti and Td in steps
     rest: Rest
 
     @property

@@ -39,7 +39,7 @@ class Planning:
         """Over a whole plan, an unstable plant's responses would swamp each other."""
         layout = self.tangent.task.layout
         fits = self.lookahead * max(layout.n_action, layout.n_state) <= MOST_VALUES
-        return fits and self.lookahead * np.log(max(self.tangent.radius, 1)) < 3
+        return bool(fits and self.lookahead * np.log(max(self.tangent.radius, 1)) < 3)
 
     def controller(self, estimator: Estimator, effort: float, clearance: float) -> Predictive:
         """`effort` is as for a regulator, and `clearance` in standard deviations of the noise."""
@@ -103,7 +103,7 @@ class Planning:
 
     @cached_property
     def _cost(self) -> tuple[float, Float[np.ndarray, "planned planned"]]:
-        """The usual size of its slope by an action, and a curvature that is nowhere less than its."""
+        """The usual size of its slope by an action, and a bound on its curvature."""
         tangent, task, count = self.tangent, self.tangent.task, self.lookahead
         (n, m), rng = (task.layout.n_state, tangent.n_action), np.random.default_rng(0)
         if self.objective.step_cost is None:

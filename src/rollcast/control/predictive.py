@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from rollcast.control.programme import HARD, Programme
 from rollcast.core.padding import flat
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
+from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 from rollcast.models.estimator import Estimator, Forecaster
 from rollcast.simulation.agent import actuate
@@ -31,15 +32,15 @@ class Predictive(Controller):
     forecaster: Forecaster
     objective: Objective
     programme: Programme
-    responses: Float[Array, "planned lead state"]
+    responses: Float[Values, "planned lead state"]
     # The linear term is these times the errors of the free response, the last action, and 1.
-    weights: Float[Array, " state"]
-    efforts: Float[Array, " action"]
-    constant: Float[Array, " planned"]
-    bend: Float[Array, "planned planned"] | None  # the part of the curvature that is the cost's
+    weights: Float[Values, " state"]
+    efforts: Float[Values, " action"]
+    constant: Float[Values, " planned"]
+    bend: Float[Values, "planned planned"] | None  # the part of the curvature that is the cost's
     # Each zone is a state, and the places of its lowest and highest among the objective's sides.
     zones: tuple[tuple[int, int, int], ...] = eqx.field(static=True)
-    clearance: Float[Array, " zone"]  # which is kept from a zone's edges
+    clearance: Float[Values, " zone"]  # which is kept from a zone's edges
     exact: bool = eqx.field(static=True, default=False)
 
     @property

@@ -14,6 +14,7 @@ from scipy import linalg
 
 from rollcast.control.tangent import Tangent
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
+from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 from rollcast.models.estimator import Estimator, transition_of
@@ -30,9 +31,9 @@ class Regulator(Controller):
     filter: Estimator
     aim: Goal
     aimed: tuple[int, ...] = eqx.field(static=True)
-    feedback: Float[Array, "estimate action"]
-    preview: Float[Array, "lead known action"]  # of the disturbances, then the targets
-    constant: Float[Array, " action"]
+    feedback: Float[Values, "estimate action"]
+    preview: Float[Values, "lead known action"]  # of the disturbances, then the targets
+    constant: Float[Values, " action"]
 
     @property
     def goal(self) -> Goal:

@@ -166,7 +166,7 @@ class Tuner:
         )
 
     def _best(
-        self, make: Callable[[Point], Any], starts: list[Point], step: float, halvings: int = 3
+        self, make: Callable[[Point], Any], starts: list[Any], step: float, halvings: int = 3
     ) -> Tuned | None:
         """A compass search from the best of `starts`."""
 

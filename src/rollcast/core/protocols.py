@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from rollcast.core.scaling import Frame
+from rollcast.core.scaling import Frame, Values
 from rollcast.core.settings import Noise
 
 Step = Int[Array, ""]
@@ -102,7 +102,7 @@ class Controller(eqx.Module):
     """States come in scaled, and actions go out in physical units. Its arrays are what is trained,
     but for those that it reads through `stop_gradient`."""
 
-    bounds: Float[Array, "2 action"] = eqx.field(kw_only=True)
+    bounds: Float[Values, "2 action"] = eqx.field(kw_only=True)
 
     @abstractmethod
     def act(

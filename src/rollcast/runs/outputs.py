@@ -23,6 +23,7 @@ _DATA_SET_ARRAYS = {
     *("observations", "actions", "next_observations", "rewards", "terminals", "timeouts"),
     *("state_names", "action_names", "poor_return", "expert_return"),
 }
+_C_MARK = b"/* Written by rollcast export."
 _PAGE_END = 2**16  # bytes, which hold a report's settings
 
 
@@ -80,7 +81,20 @@ def _is_evaluation(path: Path) -> bool:
     return " · rollcast</title>".encode() in start and names >= _EVALUATION_SETTINGS
 
 
-def _is_exported_policy(path: Path) -> bool:
+def _is_c(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_C_MARK)) == _C_MARK
+
+
+def _is_fmu(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open("modelDescription.xml") as file:
+            return b'generationTool="rollcast"' in file.read(_PAGE_END)
+    except (zipfile.BadZipFile, KeyError):
+        return False
+
+
+def _is_onnx(path: Path) -> bool:
     """An ONNX file opens with the version of its format and the name of its producer."""
     with path.open("rb") as file:
         return bool(re.match(rb"\x08.\x12\x08rollcast", file.read(12), re.DOTALL))
@@ -96,5 +110,9 @@ def _is_data_set(path: Path) -> bool:
 
 FORECAST = Output("a forecast that predict wrote", _is_forecast)
 EVALUATION = Output("a report that evaluate wrote", _is_evaluation)
-EXPORTED_POLICY = Output("a policy that export wrote", _is_exported_policy)
+EXPORTED = {
+    ".onnx": Output("a policy that export wrote", _is_onnx),
+    ".c": Output("C that export wrote", _is_c),
+    ".fmu": Output("an FMU that export wrote", _is_fmu),
+}
 DATA_SET = Output("a data set that collect wrote", _is_data_set)

@@ -1,6 +1,7 @@
 """A learned controller as a rig or an environment calls it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +14,10 @@ from rollcast.control.mpc import Planner
 from rollcast.core.devices import chosen_device, on_device
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import Controller
-from rollcast.core.trees import cast, zeros_for
-from rollcast.data.episode import Given, as_rows, as_vector
+from rollcast.core.trees import cast
+from rollcast.data.episode import Episode, Given, as_rows, as_vector
 from rollcast.runs.store import RunStore
-from rollcast.simulation.agent import Agent
+from rollcast.simulation.deployment import FLAGS, Deployment, deployment_of
 from rollcast.simulation.simulator import Simulator
 from rollcast.tasks.binding import BoundTask, SystemSpec, bind
 from rollcast.tasks.loading import TaskLike, load_task
@@ -26,10 +27,7 @@ from rollcast.tasks.on_model import on_model
 from rollcast.tasks.scoring import probe_reward, same_reward
 from rollcast.tasks.task import task_as_data
 
-LARGEST_OBSERVATION = 1e25  # scaled; larger ones would overflow float32 and give NaN
-INSIDE = 1 - 1e-6  # of a rate limit, which is saved in float32
-
-_cycle = eqx.filter_jit(Agent.cycle)
+_step = eqx.filter_jit(Deployment.__call__)
 
 
 class Policy:
@@ -40,27 +38,30 @@ class Policy:
     target_names: tuple[str, ...]  # the states whose set points `act` takes
     signal_names: tuple[str, ...]  # those that `act` needs
     preview: int  # the steps ahead for which it reads them
+    flags: int  # of the last action: 1 if a value was impossible, plus 2 if the action was held
 
-    def __init__(self, controller: Controller, about: Any, rate_limits: Any = None) -> None:
+    def __init__(
+        self,
+        controller: Controller,
+        about: Any,
+        rate_limits: Any = None,
+        episodes: Sequence[Episode] = (),
+    ) -> None:
         """`about` is a manifest or a bound task, with the layout, the frame and the bounds."""
         layout, self._device = about.layout.without_disturbances, chosen_device()
-        self._agent = Agent(controller, cast(rate_limits, np.float32), bool(about.periods))
+        self._deployment = deployment_of(controller, about, rate_limits, episodes)
         self._frame, self._bounds = about.frame, np.array(about.bounds)
         self._labels, self._choices = about.labels.without_disturbances, layout.choices
-        self._sparse = np.array(about.periods or [1] * layout.n_state) > 1
-        self._rate_limits = jax.device_get(rate_limits)
+        self._sparse = np.array(self._deployment.periods) > 1
         self.state_names, self.action_names = layout.state_names, layout.action_names
         self.signal_names, self.preview = about.signal_names, about.preview
-        self._ranged = controller.goal.ranged if controller.goal else ()
-        self.target_names = tuple(layout.state_names[column] for column in self._ranged)
-        self._state: Any = None
+        self.target_names = tuple(layout.state_names[column] for column in self._deployment.ranged)
+        self._blank: Any = None
         self.reset()
 
     def reset(self) -> None:
         """Call at the start of each episode."""
-        self._step = 0
-        self._set_point: Any = None
-        self._last: Any = None
+        self._memory, self._set_point, self.flags = self._blank, np.zeros(0), 0
 
     def act(
         self,
@@ -76,29 +77,25 @@ class Policy:
         `applied` is where the actuators really stand. Given on the first call, it starts there.
         `signals` maps each of `signal_names` to its value now, or to its values now and ahead.
         """
-        reading, ahead, last = self._reading(observation), self._preview(signals), self._last
+        reading, ahead = self._reading(observation), self._preview(signals)
         told = np.full(len(self.action_names), np.nan)
         if applied is not None:
-            given = as_vector(applied, "applied", self._labels.action_names)
-            told = last = np.clip(given, *self._bounds) if self._step or not self._choices else told
+            told = np.clip(as_vector(applied, "applied", self._labels.action_names), *self._bounds)
+            if self._choices and self._memory is self._blank:  # a choice cannot fade in
+                told *= np.nan
         self._take(target)
-        with on_device(self._device), jax.enable_x64(False):
-            now = cast((np.int32(self._step), reading, self._set_point, ahead, told), np.float32)
-            if self._state is None:
-                self._state = zeros_for(self._agent.start, now[1], now[4], now[3])
-            state = _cycle(self._agent, self._state, *now)
-        action = np.asarray(state.action, np.float64)
-        if not np.isfinite(action).all():
-            raise RollcastError("the task's expressions are NaN or infinite at these signals")
-        if self._choices:
-            self._step, self._state = self._step + 1, state
-            return np.int64(action[0])
-        if last is not None and (not self._step or self._rate_limits is not None):
-            # Again in float64, so that no rounding passes a limit.
-            most = self._step and self._rate_limits.at(None if ahead is None else ahead[0])
-            action = np.clip(action, last - most * INSIDE, last + most * INSIDE)
-        self._step, self._state, self._last = self._step + 1, state, np.clip(action, *self._bounds)
-        return self._last.copy()
+        with on_device(self._device), jax.enable_x64(False), np.errstate(over="ignore"):
+            if self._memory is None:
+                self._memory = self._blank = self._deployment.blank()
+            given = cast((reading, self._set_point, ahead, told), np.float32)
+            self._memory = _step(self._deployment, self._memory, *given)
+        flags = int(self._memory.flags)
+        raised, self.flags = flags & ~self.flags, flags
+        for flag, why in FLAGS.items():
+            if raised & flag:
+                warn(why)
+        action = np.clip(np.asarray(self._memory.agent.action, np.float64), *self._bounds)
+        return np.int64(action[0]) if self._choices else action
 
     def _reading(self, observation: Given) -> Float[np.ndarray, " state"]:
         given, names = flattened(observation, self.state_names), self._labels.state_names
@@ -107,13 +104,14 @@ class Policy:
             raise RollcastError(
                 f"observation has no '{names[column]}', which the logs had at every step"
             )
-        return np.clip(self._frame.scaled(reading), -LARGEST_OBSERVATION, LARGEST_OBSERVATION)
+        with np.errstate(over="ignore"):
+            return self._frame.scaled(reading)
 
-    def _preview(self, signals: Given | None) -> Float[np.ndarray, "ahead signal"] | None:
+    def _preview(self, signals: Given | None) -> Float[np.ndarray, "ahead signal"]:
         if not self.signal_names:
             if signals is not None and np.size(list(signals)):  # type: ignore[arg-type]
                 raise RollcastError("this policy was trained with no signals")
-            return None
+            return np.zeros((self.preview + 1, 0))
         if signals is None:
             raise RollcastError(f"this policy needs signals=, with {', '.join(self.signal_names)}")
         return as_rows(signals, "signals", self.signal_names, self.preview + 1)
@@ -121,14 +119,15 @@ class Policy:
     def _take(self, target: Given | None) -> None:
         names = self.target_names
         if target is None:
-            if names and self._set_point is None:
+            if names and not self._set_point.size:
                 raise RollcastError(
                     f"this policy needs target=, the set point of {', '.join(names)}"
                 )
             return
         if not names:
             raise RollcastError("this policy was trained for a fixed task; it takes no target")
-        frame, ranges = self._frame.of(self._ranged), np.asarray(self._agent.controller.goal.ranges)
+        goal = self._deployment.agent.controller.goal
+        frame, ranges = self._frame.of(goal.ranged), np.asarray(goal.ranges)
         asked = frame.scaled(as_vector(target, "target", names))
         self._set_point = np.clip(asked, *ranges).astype(np.float32)
         for index in np.flatnonzero(~np.isclose(asked, self._set_point, atol=1e-6)):
@@ -162,7 +161,7 @@ def load_policy(
 
     with on_device(device), jax.enable_x64(False):
         controller = run.load("policy", Controller | Planner).deployed(simulator)
-        return Policy(controller, manifest, run.rate_limits())
+        return Policy(controller, manifest, run.rate_limits(), run.episodes())
 
 
 def _own_task(run: RunStore, task: TaskLike | None) -> BoundTask:

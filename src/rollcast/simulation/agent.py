@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
 from rollcast.tasks.limits import RateLimits
@@ -68,40 +68,24 @@ class Agent(eqx.Module):
         set_point: SetPoint,
         step: Step,
         signals: Preview = None,
+        running: Bool[Array, ""] | None = None,
     ) -> AgentState:
+        """It is not `running` at step 0, or on a new `start`."""
         controller, offset = self.controller, state.offset
+        running = step > 0 if running is None else running
         window = self.sensed(state.window, state.action, reading, signals)
         seen = replace(window, signals=signals, unread=jnp.isnan(reading) if self.sparse else None)
         action, memory = controller.act(state.memory, seen, set_point, step)
         if offset is not None:
             gap = jnp.where(jnp.isnan(offset), 0, state.action - action)
-            offset = jnp.where(step > 0, FADE * offset, gap)
+            offset = jnp.where(running, FADE * offset, gap)
             action = actuate(action + offset, jax.lax.stop_gradient(controller.bounds))
         if self.rate_limits is not None:
             now = None if signals is None else signals[..., 0, :]
-            action = jnp.where(step > 0, self.rate_limits(action, state.action, now), action)
+            action = jnp.where(running, self.rate_limits(action, state.action, now), action)
         if offset is not None or self.rate_limits is not None:
             memory = controller.with_applied(memory, action)
         return AgentState(action, window, memory, offset)
-
-    def cycle(
-        self,
-        state: AgentState,
-        step: Step,
-        reading: Reading,
-        set_point: SetPoint,
-        signals: Preview,
-        applied: Action | None,
-    ) -> AgentState:
-        """One call on a rig. At step 0, `state` may be any of the right shape."""
-        last = state.action
-        if applied is not None:
-            last = jnp.where(jnp.isnan(applied), last, applied)
-        last = actuate(last, self.controller.bounds)
-        state = state._replace(action=last, memory=self.controller.with_applied(state.memory, last))
-        first = self.start(reading, applied, signals)
-        state = jax.tree.map(lambda old, new: jnp.where(step > 0, old, new), state, first)
-        return self.step(state, reading, set_point, step, signals)
 
     def windows_along(
         self,

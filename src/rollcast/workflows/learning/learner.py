@@ -230,7 +230,7 @@ class Learner:
         with on_device(self._device), jax.enable_x64(False):
             known = self._current()
             controller = self._run.load("policy").deployed(lambda: known.simulator(exploring))
-            return Policy(controller, self._task, self._task.rate_limits)
+            return Policy(controller, self._task, self._task.rate_limits, self._episodes)
 
     def _write_report(self, distributions: dict[str, np.ndarray | str]) -> Path:
         run, tried = self._run, [entry for entry in self._trials if entry.real_return is not None]

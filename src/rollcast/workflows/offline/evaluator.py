@@ -37,7 +37,7 @@ class Evaluator:
         if self._true:
             result = rollouts_of(task, self._true, policy).returns()
         else:
-            live = Policy(policy, task, task.rate_limits)
+            live = Policy(policy, task, task.rate_limits, self._source.episodes)
             scored = scored_episodes(
                 environment, task, self._objective, live, task.horizon, self._count
             )

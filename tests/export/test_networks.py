@@ -1,4 +1,4 @@
-"""Exported policies under onnxruntime, against the live ones."""
+"""Exported networks, against the live ones."""
 
 import json
 import sys
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
+from exported import C
 from parts import save_run, simulator_in
 from systems import Integrator
 
@@ -22,8 +23,9 @@ from rollcast.control.registry import CONTROLLERS
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
-from rollcast.simulation.agent import windows_along
-from rollcast.simulation.simulator import Stress, run
+from rollcast.simulation.agent import Agent
+from rollcast.simulation.simulator import run
+from rollcast.simulation.stress import Stress
 from rollcast.workflows.offline.source import task_on
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -52,7 +54,7 @@ def save(folder, controller, task):
         policy = new_recurrent(inputs, bound.bounds, sizes, rng, controller == "sac")
         stirred = jax.tree.map(lambda leaf: leaf + 0.2 * rng.normal(size=leaf.shape), policy.head)
         policy = replace(policy, head=cast(stirred, np.float32))
-    save_run(folder, policy, bound)
+    save_run(folder, policy, bound, Episode(STATES, ACTIONS))
     return policy, bound
 
 
@@ -62,7 +64,9 @@ def test_it_equals_the_live_policy_over_a_whole_episode(tmp_path, controller, ta
     save(tmp_path, controller, task)
     live, ports = rollcast.load_policy(tmp_path), rollcast.export(tmp_path, tmp_path / "p.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "p.onnx")
-    assert json.loads(session.get_modelmeta().custom_metadata_map["rollcast"]) == ports.model_dump()
+    assert json.loads(session.get_modelmeta().custom_metadata_map["rollcast"]) == ports.model_dump(
+        mode="json"
+    )
     sizes = {one.name: one.shape[1] for one in session.get_inputs()}
     assert sizes == {name: port.size for name, port in ports.inputs.items()}
     assert ("memory" in sizes) == (task != "bare" or controller in ("recurrent", "sac"))
@@ -82,6 +86,29 @@ def test_it_equals_the_live_policy_over_a_whole_episode(tmp_path, controller, ta
     assert np.all(np.ptp(own, axis=0)[:2] > [5, 0.1])
 
 
+@pytest.mark.parametrize(
+    ("controller", "task"), [("rbf", "set points"), ("recurrent", "reference")]
+)
+def test_the_c_equals_it_too(tmp_path, controller, task):
+    save(tmp_path, controller, task)
+    compiled = C(tmp_path, tmp_path)
+    target = [295.0, 2.5] if compiled.live.target_names else None
+    own, live = ([one.act(x, target) for x in STATES] for one in (compiled, compiled.live))
+    assert np.all(np.abs(np.subtract(own, live)) <= 1e-5 * np.array([100, 2, 0]))
+
+
+def test_each_row_of_a_batch_is_a_system_of_its_own(tmp_path):
+    save(tmp_path, "rbf", "bare")
+    live, ports = rollcast.load_policy(tmp_path), rollcast.export(tmp_path, tmp_path / "p.onnx")
+    assert list(ports.optional) == ["memory", "applied"]
+    readings = np.float32([STATES[0], [np.nan, 0, 0], STATES[99]])
+    session = onnxruntime.InferenceSession(tmp_path / "p.onnx")
+    actions, memory = session.run(None, {"observation": readings})
+    wanted = [live.act(STATES[0]), [0, -1, 7], live.act(STATES[99])]
+    assert actions == pytest.approx(np.array(wanted), abs=5e-3)
+    assert memory[:, -1].tolist() == [0, 3, 0]
+
+
 def test_a_policy_sees_the_same_in_a_rollout_in_replay_and_live(tmp_path):
     class Creeping(Integrator):
         def step(self, window, action, white):
@@ -91,7 +118,7 @@ def test_a_policy_sees_the_same_in_a_rollout_in_replay_and_live(tmp_path):
     starts = bound.frame.scaled(STATES[:1])
     simulator = simulator_in(bound, starts, Creeping(), horizon=8, stress=Stress(2.0))
     paths = run(simulator, policy, jax.random.key(0), 1)
-    windows = windows_along(policy, paths.states, paths.actions)
+    windows = Agent(policy).windows_along(paths.states, paths.actions)
     again, _ = jax.vmap(policy.act, (None, 1, 1, 0), 1)(
         None, windows, paths.set_points, jnp.arange(9)
     )
@@ -122,10 +149,10 @@ def test_what_cannot_be_exported_is_refused(tmp_path, monkeypatch):
     with pytest.raises(RollcastError, match=r"must end in \.onnx"):
         rollcast.export(tmp_path, tmp_path / "manifest.json")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "rollcast.export.onnx_graph", raising=False)
+    monkeypatch.delitem(sys.modules, "rollcast.export.onnx_file", raising=False)
     with pytest.raises(RollcastError, match="`pip install onnx onnxruntime`"):
         rollcast.export(tmp_path, tmp_path / "p.onnx")
-    save_run(tmp_path, Planner(5, 8, 1, 1, "smooth", 0), bound, "mpc")
+    save_run(tmp_path, Planner(5, 8, 1, 1, "smooth", 0), bound, Episode(STATES, ACTIONS), "mpc")
     with pytest.raises(RollcastError, match="holds MPC"):
         rollcast.export(tmp_path, tmp_path / "p.onnx")
     assert not (tmp_path / "p.onnx").exists()

@@ -1,0 +1,109 @@
+"""A program as C statements on one array, `w`, whose places are used again once they are free."""
+
+from typing import Any
+
+import numpy as np
+
+from rollcast.export.program import Cells, Node, Program, is_number, sources
+
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
+# As in JAX, and unlike fmax, a NaN passes through max and min.
+_EXPRESSIONS = {
+    **{kind: f"{{0}} {sign} {{1}}" for kind, sign in _OPERATORS.items()},
+    "max": "{0} > {1} || isnan({0}) ? {0} : {1}",
+    "min": "{0} < {1} || isnan({0}) ? {0} : {1}",
+    "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
+    "select": "{0} > 0 ? {1} : {2}",
+    "copy": "{0}",
+    "neg": "-{0}",
+}
+_FUNCTIONS = {"abs": "fabs", "round": "rint"}
+
+
+class Code:
+    def __init__(self, program: Program, dtype: type) -> None:
+        self.real = "float" if dtype is np.float32 else "double"
+        self.tables: dict[tuple[str, bytes], tuple[str, list[str]]] = {}  # name and entries
+        self._program = program
+        self.starts, self.size = _places(program)
+        self.statements = [
+            line
+            for number, node in program.nodes.items()
+            if node.kind != "input"
+            for line in self._computed(node, self.starts[number])
+        ]
+
+    def element(self, cells: Cells, index: str = "i") -> str:
+        if is_number(cells := cells.ravel()):
+            numbers = cells["number"]
+            if len(np.unique(numbers)) == 1:
+                return f"({literal(numbers[0], self.real)})"
+            return f"{self.table(numbers, self.real)}[{index}]"
+        places = self.starts[cells["node"]] + cells["index"]
+        if len(strides := np.unique(np.diff(places))) > 1:
+            kind = "uint16_t" if self.size <= 2**16 else "uint32_t"
+            return f"w[{self.table(places, kind)}[{index}]]"
+        stride = int(strides.sum())
+        moved = {0: "", 1: f" + {index}"}.get(stride, f" + {stride} * ({index})")
+        return f"w[{places[0]}{moved}]"
+
+    def table(self, values: Any, kind: str) -> str:
+        values = np.ravel(values)
+        if (key := (kind, values.tobytes())) not in self.tables:
+            self.tables[key] = f"k{len(self.tables)}", [literal(one, kind) for one in values]
+        return self.tables[key][0]
+
+    def _computed(self, node: Node, start: int) -> list[str]:
+        size, first = node.size, node.operands[0]
+        each, result = f"for (i = 0; i < {size}; i++) ", f"w[{start} + i]"
+        if node.kind in ("product", "sum"):
+            count = first.shape[-1]
+            if node.kind == "sum":
+                term = self.element(first, f"{count} * i + j")
+            else:
+                weights = self.table(node.table, self.real)
+                term = f"{self.element(first, 'j')} * {weights}[{size} * j + i]"
+            return [
+                f"{each}{result} = 0;",
+                f"for (j = 0; j < {count}; j++) {each}{result} += {term};",
+            ]
+        if size == 1:
+            each, result = "", f"w[{start}]"
+        operands = [self.element(one) for one in node.operands]
+        if node.kind == "lookup":
+            index = "{0} > 0 ? (long){0} : 0".format(*operands)
+            value = f"{self.table(node.table, self.real)}[{index}]"
+        elif node.kind in _EXPRESSIONS:
+            value = _EXPRESSIONS[node.kind].format(*operands)
+        else:
+            name = _FUNCTIONS.get(node.kind, node.kind) + "f" * (self.real == "float")
+            value = f"{name}({', '.join(operands)})"
+        return [f"{each}{result} = {value};"]
+
+
+def literal(value: Any, kind: str = "double") -> str:
+    if kind not in ("float", "double"):
+        return str(value)
+    number = np.float32(value) if kind == "float" else np.float64(value)
+    if not np.isfinite(number):
+        return "NAN" if np.isnan(number) else "-" * bool(number < 0) + "INFINITY"
+    return str(number) + "f" * (kind == "float")
+
+
+def _places(program: Program) -> tuple[np.ndarray, int]:
+    """Where each node's result starts, and the array's length. The first gap that fits is taken."""
+    end = max(program.nodes) + 1
+    last = {one: number for number, node in program.nodes.items() for one in sources(node.operands)}
+    last |= dict.fromkeys(sources(program.outputs), end)
+    inputs = sum(node.kind == "input" for node in program.nodes.values())
+    starts, size = np.zeros(end, int), 0
+    taken: list[tuple[int, int, int]] = []  # start, stop, and the last node to read it
+    for number, node in program.nodes.items():
+        taken, start = sorted(one for one in taken if one[2] >= number), 0
+        for first, stop, _ in taken:
+            if first - start >= node.size:
+                break
+            start = max(start, stop)
+        taken.append((start, start + node.size, last.get(number, inputs)))
+        starts[number], size = start, max(size, start + node.size)
+    return starts, size
