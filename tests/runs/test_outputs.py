@@ -16,7 +16,6 @@ import rollcast
 from rollcast import RollcastError, Task
 from rollcast.data.logs.writing import table_bytes
 from rollcast.experiments.collecting import datasets
-from rollcast.export import onnx_policy
 from rollcast.report.forecasts import forecast_report
 from rollcast.runs import outputs
 from rollcast.runs.files import write_atomically
@@ -36,7 +35,7 @@ COMMANDS = {
 KINDS = {
     ".csv": outputs.FORECAST,
     ".html": outputs.EVALUATION,
-    ".onnx": outputs.EXPORTED_POLICY,
+    ".onnx": outputs.EXPORTED[".onnx"],
     ".npz": outputs.DATA_SET,
 }
 D4RL = ["observations", "actions", "next_observations", "rewards", "terminals", "timeouts"]
@@ -95,9 +94,9 @@ def no_work(monkeypatch):
         "workflows.forecasting.predict.load_model",
         "workflows.forecasting.evaluate.read_logs",
         "experiments.collecting.collect.episodes_of",
+        "export.exporting.controller_in",
     ):
         monkeypatch.setattr(f"rollcast.{step}", lambda *_: pytest.fail("the work began"))
-    monkeypatch.setattr(onnx_policy, "policy_step", lambda *_: pytest.fail("the work began"))
 
 
 @pytest.mark.parametrize("suffix", COMMANDS)

@@ -36,6 +36,10 @@ def model(tmp_path_factory):
     return fit_tank(tmp_path_factory.mktemp("model"), history=1)
 
 
+def earned(state, action, after, step):
+    return after[0]
+
+
 def fit_linear(folder, logs, **options):
     rollcast.fit(logs, folder, model="linear", validation=False, **options)
     return RunStore.saved(folder)
@@ -63,7 +67,7 @@ def test_chances_returns_and_distances_are_those_of_a_known_system(model):
     assert found.predicted.interval[0] == pytest.approx(np.expm1(-0.5 * 1.96**2), abs=0.02)
     assert found.logged.mean == pytest.approx(np.expm1(-0.5) / 2)
     assert found.final_error == pytest.approx({"x": 0.674}, abs=0.04)
-    assert [note.split("% ")[-1] for note in cautions.on_outlook(bound, found)] == [
+    assert [note.split("% ")[-1] for note in cautions.on_outlook(bound, found, rollouts, logs)] == [
         "of episodes end with x below -1",
         "of episodes end with x over 1.5 above its target",
         f"in the model, 'x' ends {found.final_error['x']:.3g} away from its target",
@@ -88,7 +92,7 @@ def test_chances_returns_and_distances_are_those_of_a_known_system(model):
         (lambda rng, level: rng.uniform(0, 100), {"target": [(5, 40)]}, "s0 = 5 is outside"),
         (lambda rng, level: rng.uniform(0, 100), {"reference": [[30, 70]]}, "s0 = 70 is outside"),
         (lambda rng, level: 50, {"target": [30]}, "never varied.* holds it at 50"),
-        (lambda rng, level: rng.uniform(40, 60), {"target": [30]}, "log the whole range"),
+        (lambda rng, level: rng.uniform(40, 60), {"reward": earned}, "log the whole range"),
         (lambda rng, level: 170 - 3.5 * level[0], {"target": [30]}, "follows from the states"),
     ],
 )

@@ -104,7 +104,7 @@ def test_a_task_survives_its_own_data(tmp_path):
         ({"target": {"x": [5, 1]}}, "target.x: .* must be \\[lowest, highest\\]"),
         ({"target": {"x": [1, 2, 3]}}, "goes under \\[reference\\]"),
         ({"target": {"x": [1, np.inf]}}, "finite"),
-        ({"target": {"x": "warm"}}, "target.x = 'warm': input should be a valid number"),
+        ({"target": {"x": "warm"}}, "'warm' is none of x, u"),
         ({"target": {"x": [1, 9]}, "limits": {"x": [0, 5]}}, "outside its limits"),
         ({"reference": {"x": [1, 9]}, "limits": {"x": [0, 5]}}, "outside its limits"),
         ({"reference": {"x": [[3, 1], [2, 1]]}}, "steps that rise"),

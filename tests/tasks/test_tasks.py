@@ -53,7 +53,7 @@ def test_the_distance_to_an_angles_target_goes_the_short_way():
         (TOP + "action_repeat = 4\n" + TABLES, "outlasts the environment's 200 steps"),
         (TOP + "[target]\n3 = 1\n", "positions 0 to 2"),
         (TOP + "[target]\n0 = nan\n", "finite"),
-        (TOP + '[target]\n0 = "up"\n', "target.0 = 'up'"),
+        (TOP + '[target]\n0 = "up"\n', "'up' is none of s0"),
         (TOP + "[target]\n0 = 1\n[weights]\n0 = -1\n", "weights.0 = -1"),
         (TOP + "[target]\n0 = 1\n[weights]\n0 = 0\n", "every weight is 0"),
         (TOP + "[target]\n0 = 1\n[weights]\n0 = 1\n1 = 1\n", "has a weight but no target"),

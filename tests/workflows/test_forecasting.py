@@ -281,11 +281,12 @@ def test_a_new_process_gives_the_same_forecasts(fitted, tmp_path):
 
 def test_a_folder_is_reused_only_for_the_same_fit(fitted, tmp_path):
     folder, logs = shutil.copytree(fitted[0], tmp_path / "run"), [swinging(n) for n in range(3)]
-    assert rollcast.fit(logs, folder, **COLUMNS).validation == fitted[1].validation
+    same = COLUMNS | {"model": "ensemble"}
+    assert rollcast.fit(logs, folder, **same).validation == fitted[1].validation
     with pytest.raises(RollcastError, match="seed was 0, now 1"):
-        rollcast.fit(logs, folder, seed=1, **COLUMNS)
+        rollcast.fit(logs, folder, seed=1, **same)
     with pytest.raises(RollcastError, match="checksum"):
-        rollcast.fit(logs[:2], folder, **COLUMNS)
+        rollcast.fit(logs[:2], folder, **same)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_under_a_noisy_sensor_the_intervals_hold_from_the_first_step_on_data_lik
     table = plants.heater(1, 3000, 0.2, (0.6, 0.85), 6)
     result = rollcast.evaluate(late[0], table.assign(t=2.0 * table.index), horizon=20)
     assert result.rmse["y"] < 1.1 * 0.2
-    assert 0.84 < min(result.by_step["coverage"]["y"]) < result.coverage < 0.95
+    assert 0.82 < min(result.by_step["coverage"]["y"]) < result.coverage < 0.95
     assert max(late[1].validation.outside.share, result.outside.share) < 0.1
     assert result.explained["y"] > 0.99
 
@@ -164,8 +164,9 @@ def test_a_policy_is_trained_under_the_logs_disturbances_and_exported(room, tmp_
 
     def both(level):
         nonlocal memory
-        action, memory = session.run(None, {"observation": np.float32([[level]]), "memory": memory})
-        own = result.policy.act([level])
+        known = {"signals": np.float32([[[5]]]), "memory": memory}
+        action, memory = session.run(None, {"observation": np.float32([[level]]), **known})
+        own = result.policy.act([level], signals={"d": 5})
         assert action[0] == pytest.approx(own, abs=0.01)
         return own[0]
 

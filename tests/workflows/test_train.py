@@ -31,6 +31,7 @@ from rollcast.runs import files
 from rollcast.runs.arrays import load_episodes
 from rollcast.runs.weights import load_weights
 from rollcast.simulation.scenarios import rollouts_of, stressed
+from rollcast.simulation.starts import resting
 from rollcast.tasks.environment import bound_task
 from rollcast.tasks.loading import load_task
 from rollcast.workflows.defaults import train_settings
@@ -39,6 +40,7 @@ from rollcast.workflows.settings import EnvironmentSettings
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY = key_from(stream(0, "test"))
+RNG = np.random.default_rng(0)
 SMALL = {"memory": 4, "units": 8, "epochs": 3}
 SIZES = {"gradient": SMALL | {"particles": 5}, "sac": SMALL | {"updates": 20, "gather": 100}}
 
@@ -94,7 +96,7 @@ def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
 @pytest.mark.parametrize("algorithm", [pytest.param("gradient", marks=pytest.mark.slow), "sac"])
 def test_a_run_killed_at_any_write_ends_as_an_unbroken_one(model, tmp_path, monkeypatch, algorithm):
     monkeypatch.setattr(
-        "rollcast.workflows.offline.train.training_report", lambda *parts: str(parts[3])
+        "rollcast.workflows.offline.trainer.training_report", lambda *parts: str(parts[3])
     )
     options = {"algorithm": algorithm, **SIZES[algorithm], "updates": 2}
     rollcast.train(model, Task(**RIG), tmp_path / "whole", **options)
@@ -279,7 +281,11 @@ def test_practice_pushes_each_episode_steadily_and_predictions_do_not():
 
     bound = bound_task(Task(state=["x"], actions={"u": (-1, 1)}, horizon=8, target=[4]))
     simulator, idle = simulator_in(bound, [[0]], Drifting()), OpenLoop(jnp.zeros((400, 8, 1)))
-    changes = np.diff(stressed(bound, simulator, None).run(idle, KEY, 400).states, axis=1)
+    paid = replace(bound, written=Task(env=Tank, reward="learned"))
+    practice = stressed(
+        paid, simulator, resting(bound, np.zeros((1, 1))), np.ones((2, 1)), 1.0, RNG
+    )
+    changes = np.diff(practice.run(idle, KEY, 400).states, axis=1)
     assert np.ptp(changes, axis=1).max() < 1e-5
     assert changes.std() == pytest.approx(0.2, rel=0.15)
     assert not simulator.run(idle, KEY, 400).states.any()

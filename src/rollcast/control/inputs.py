@@ -1,6 +1,7 @@
 """What a network sees: the state and, as the task needs, its history, targets and the time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -127,7 +128,7 @@ class Network(Controller):
 
     @property
     def estimator(self) -> Estimator | None:
-        forecast = self.inputs.forecast
+        forecast: Any = self.inputs.forecast
         return forecast and jax.tree.map(jax.lax.stop_gradient, forecast.forecaster.estimator)
 
     def observed(

@@ -65,7 +65,7 @@ class Pid(Controller):
     ) -> tuple[Float[Array, "*batch action"], Terms]:
         (gain, reset, rate), paired = self.gains, np.array(self.paired)
         wanted: Any = 0 if self.aim is None else self.aim.ahead(window, set_point, step, [0])
-        if self.bands is not None:
+        if self.bands is not None and self.middles is not None:
             wanted += self.bands.at(window.signals_at(np.zeros(1, int))) @ self.middles
         error = gain * (wanted - window.states[..., -1:, :])[..., 0, paired]
         change = gain * (window.state - window.states[..., 0, :])[..., paired]

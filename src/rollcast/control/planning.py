@@ -115,9 +115,8 @@ class Planning:
         ]
         units = np.r_[np.ones(n), np.ptp(task.bounds, axis=0)]
         nudged = points + NUDGE * np.stack([np.diag(units), -np.diag(units)])[:, :, None]
-        slopes = units * np.nan_to_num(
-            _slopes(self.objective, *cast((nudged, signals), np.float32), n), posinf=0, neginf=0
-        )
+        slopes = _slopes(self.objective, n, *cast((nudged, signals), np.float32))
+        slopes = units * np.nan_to_num(slopes, posinf=0, neginf=0)
         bends = np.abs(slopes[0] - slopes[1]).sum(axis=0).max(axis=0) / (2 * NUDGE)
         sizes = np.abs(slopes).mean(axis=(0, 1, 2))
         size = sizes[n:].max() + sizes[:n] @ np.abs(tangent.slow_gains).max(axis=1)
@@ -163,7 +162,7 @@ def lookahead_of(task: BoundTask, delay: float) -> int:
 
 
 @eqx.filter_jit
-def _slopes(objective: Objective, points: Array, signals: Any, n_state: int) -> Array:
+def _slopes(objective: Objective, n_state: int, points: Array, signals: Any) -> Array:
     def total(points: Array) -> Array:
         each = (
             None

@@ -11,12 +11,13 @@ from jaxtyping import Array, Float
 
 from rollcast.control.inputs import Network, PolicyInput
 from rollcast.core.protocols import SetPoint, Step, Window
+from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 
 
 def squash(
-    raw: Float[Array, "*batch action"], bounds: Float[Array, "2 action"]
+    raw: Float[Array, "*batch action"], bounds: Float[Values, "2 action"]
 ) -> Float[Array, "*batch action"]:
     """PILCO's trapezoid wave (9 sin u + sin 3u) / 8, scaled to the bounds."""
     sine, bounds = jnp.sin(raw), jax.lax.stop_gradient(bounds)

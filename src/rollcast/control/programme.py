@@ -100,4 +100,4 @@ def _by_osqp(*arrays: Any) -> np.ndarray:
     )
     solver.warm_start(x=np.r_[guess, 0 * slopes])
     result = solver.solve(raise_error=False)
-    return np.float32(result.x[: len(guess)] if result.info.status == "solved" else guess)
+    return np.array(result.x[: len(guess)] if result.info.status == "solved" else guess, np.float32)

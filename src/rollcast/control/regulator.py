@@ -98,5 +98,5 @@ def regulator_of(
     levels = -np.diff([*changes, 0 * changes[0]], axis=0).swapaxes(1, 2)
     gain[:, known] = 0
     parts: Any = (gain[:, :size] + last[:, :size]).T, levels, gain[:, size]
-    own = goal and goal.rescaled(task.frame)
+    own: Any = goal and goal.rescaled(task.frame)
     return cast(Regulator(estimator, own, tuple(aimed), *parts, bounds=task.bounds), np.float32)

@@ -134,9 +134,9 @@ class Expression:
             case ast.Compare(ops=kinds):
                 holds = (_OPERATORS[type(one)](*parts[i : i + 2]) for i, one in enumerate(kinds))
                 return xp.asarray(reduce(operator.and_, holds), dtype=values.dtype)
-            case ast.Call(func=function) if (name := self._word(function)) in _OF_ONE:
-                return getattr(xp, name)(*parts)
-            case ast.Call():
+            case ast.Call(func=function):
+                if (name := self._word(function)) in _OF_ONE:
+                    return getattr(xp, name)(*parts)
                 return reduce(getattr(xp, _OF_SEVERAL[name]), parts)
         return xp.asarray(float(ast.literal_eval(node)), dtype=values.dtype)
 

@@ -42,7 +42,8 @@ def source_and_header(unit: Unit, stem: str) -> dict[str, str]:
 
 def self_test(unit: Unit, stem: str) -> dict[str, str]:
     """Made-up waves about the usual values, so that it gives away no log. Then a sensor fails."""
-    steps, inputs = np.arange(RECORDED)[:, None], {}
+    steps = np.arange(RECORDED)[:, None]
+    inputs: dict[str, Any] = {}
     for name, socket in unit.inputs.items():
         usual = np.tile([one.usual for one in socket.columns], socket.rows)
         spans = [np.ptp(one.range or 0) for one in socket.columns] * socket.rows
@@ -63,6 +64,7 @@ def self_test(unit: Unit, stem: str) -> dict[str, str]:
     tolerance = [TOLERANCE * np.ptp(one.range or 0) for one in unit.output[1].columns]
     tables = {name: one for name, one in inputs.items() if one.size}
     tables |= {"action": action, "flags": flags[:, None], "tolerance": np.array([tolerance])}
+    tables = {name: one.tolist() for name, one in tables.items()}
     return {f"{stem}_test.c": rendered("test.c", unit, stem, tables=tables, steps=RECORDED)}
 
 

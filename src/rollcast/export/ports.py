@@ -42,7 +42,8 @@ def ports_of(unit: Unit, onnx: bool = False) -> Exported:
         return Port(size=socket.size, holds=holds, dtype=dtype, shape=shape)
 
     inputs = {name: port(name, one) for name, one in unit.inputs.items() if one.size}
-    outputs, optional = {unit.output[0]: port(*unit.output)}, {}
+    outputs = {unit.output[0]: port(*unit.output)}
+    optional: dict[str, Port] = {}
     flags = "the sum of " + "; and ".join(f"{flag} if {why}" for flag, why in FLAGS.items())
     if onnx:
         # The flags have no output of their own, as callers unpack exactly these two.

@@ -134,6 +134,8 @@ class _Tracer:
             return [np.zeros(shape) for shape in shapes]
         if name == "scan":
             return self._unrolled(params, operands)
+        if name == "cond" and operands[0].dtype != CELL:
+            return self.run(params["branches"][int(operands[0])], operands[1:])
         if name in ("jit", "custom_jvp_call", "custom_vjp_call"):
             return self.run(params.get("jaxpr") or params["call_jaxpr"], operands)
         if all(one.dtype != CELL for one in operands):
@@ -168,7 +170,7 @@ class _Tracer:
         if name == "dot_general":
             return self._dot(a, *rest, *params["dimension_numbers"])
         if name == "gather" and is_number(a):
-            return self._rows(a["number"], *rest, params)
+            return self._rows(a["number"], rest[0], params)
         if name in ("reduce_sum", "reduce_or", "reduce_and", *_FOLDS):
             rows = _grouped(a, np.delete(np.arange(a.ndim), params["axes"]), params["axes"])
             if name in _FOLDS:

@@ -1,6 +1,7 @@
 """A folder that is ours: told from other people's, and locked."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
@@ -61,9 +62,11 @@ class Lock:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._file = folder, filelock.FileLock(folder / LOCK, timeout=0)
+        self._made: list[Path] = []
 
     def __enter__(self) -> None:
         with writing(self._folder):
+            self._made = [one for one in (self._folder, *self._folder.parents) if not one.exists()]
             self._folder.mkdir(parents=True, exist_ok=True)
             try:
                 self._file.acquire()
@@ -71,4 +74,10 @@ class Lock:
                 raise RollcastError(f"another run is using {self._folder}") from None
 
     def __exit__(self, *error: object) -> None:
+        if error[0] and self._made:  # work that was refused leaves no folder behind
+            with suppress(OSError):
+                if {entry.name for entry in self._folder.iterdir()} == {LOCK}:
+                    (self._folder / LOCK).unlink()
+                    for folder in self._made:
+                        folder.rmdir()
         self._file.release()

@@ -135,6 +135,7 @@ class Manifest(BaseModel):
 
 
 def manifest_of(kind: Literal["learn", "train"], task: BoundTask, settings: Any) -> Manifest:
+    signals = task.signals
     return Manifest(
         kind=kind,
         seed=settings.seed,
@@ -146,8 +147,9 @@ def manifest_of(kind: Literal["learn", "train"], task: BoundTask, settings: Any)
         horizon=task.horizon,
         signal_names=task.signal_names,
         periods=task.periods,
-        signals_digest=task.signals
-        and hashlib.sha256(task.signals.table.tobytes()).hexdigest()[:12],
+        signals_digest=hashlib.sha256(signals.table.tobytes()).hexdigest()[:12]
+        if signals
+        else None,
         reward_probe=probe_reward(task),
     )
 

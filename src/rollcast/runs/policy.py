@@ -99,7 +99,7 @@ class Policy:
 
     def _reading(self, observation: Given) -> Float[np.ndarray, " state"]:
         given, names = flattened(observation, self.state_names), self._labels.state_names
-        reading = as_vector(given, "observation", names, gaps=self._sparse.any())
+        reading = as_vector(given, "observation", names, gaps=any(self._sparse))
         for column in np.flatnonzero(np.isnan(reading) & ~self._sparse):
             raise RollcastError(
                 f"observation has no '{names[column]}', which the logs had at every step"

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from rollcast.core.protocols import Controller, SetPoint, Step, Window
+from rollcast.core.scaling import Values
 from rollcast.tasks.limits import RateLimits
 
 FADE = 0.8  # a step, of the gap between where the actuators stood and the first demand
@@ -105,7 +106,7 @@ class Agent(eqx.Module):
         return _swapped(windows)
 
 
-def actuate(action: Action, bounds: Float[Array, "2 action"]) -> Action:
+def actuate(action: Action, bounds: Float[Values, "2 action"]) -> Action:
     """Within the bounds. An action that is just on one keeps its whole gradient."""
     return jnp.where(
         action < bounds[0], bounds[0], jnp.where(action > bounds[1], bounds[1], action)

@@ -156,9 +156,8 @@ class Bench:
         goal, bands = self.task.goal, self.task.sides("bands")
         asked = [one(table) for one in (*(goal.moving if goal else ()), *bands.moving) if one]
         order = np.argsort(asked[0] if asked else table[:, 0], kind="stable")
-        return np.int32(
-            order[[len(order) // 8, -1 - len(order) // 8] if asked else [len(order) // 2] * 2]
-        )
+        rows = [len(order) // 8, -1 - len(order) // 8] if asked else [len(order) // 2] * 2
+        return order[rows].astype(np.int32)
 
     @cached_property
     def _starts(self) -> Windows:

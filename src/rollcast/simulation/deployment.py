@@ -128,7 +128,7 @@ def deployment_of(
 ) -> Deployment:
     """`about` is a manifest or a bound task. `episodes` show what a reading can be."""
     layout, bounds = about.layout.without_disturbances, np.array(about.bounds, float)
-    n, goal, rounded = layout.n_state, controller.goal, np.float32(bounds)
+    n, goal, rounded = layout.n_state, controller.goal, bounds.astype(np.float32)
     count = n + len(goal.ranged if goal else ()) + len(about.signal_names)
     middle, reach = np.zeros(count), np.full(count, LARGEST)
     if episodes := [one for one in episodes if len(one)]:
@@ -143,8 +143,8 @@ def deployment_of(
     outside = (bounds[0] < bounds[1]) & ((rounded - bounds) * [[1], [-1]] < 0)
     inside = np.where(outside, np.nextafter(rounded, rounded[::-1]), rounded)
     agent = Agent(controller, cast(rate_limits, np.float32), sparse=True)
-    arrays = cast((inside, middle, reach), np.float32)
-    return Deployment(agent, *arrays, periods=about.periods or (1,) * n, ahead=about.preview + 1)
+    inside, middle, reach = cast((inside, middle, reach), np.float32)
+    return Deployment(agent, inside, middle, reach, about.periods or (1,) * n, about.preview + 1)
 
 
 def _is_possible(

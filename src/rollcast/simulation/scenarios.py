@@ -88,7 +88,7 @@ def simulator_of(
         horizon=task.horizon,
         noise=noise,
         caps=caps if task.written.caps else None,
-        signals=task.signals and cast(task.signals.table, np.float32),
+        signals=cast(task.signals.table, np.float32) if task.signals else None,
         preview=task.preview,
         disturbances=task.disturbances,
         periods=task.periods,

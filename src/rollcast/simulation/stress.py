@@ -85,7 +85,8 @@ class Stress(eqx.Module):
     ) -> Float[Array, " batch"]:
         """The cost of `moves`, in ranges. It fades away from the target, where moves are needed."""
         settled = jax.lax.stop_gradient(jnp.exp(-shaping))
-        return settled * ((jnp.hypot(moves, KNEE) - KNEE) @ self.quiet)
+        quiet: Any = self.quiet
+        return settled * ((jnp.hypot(moves, KNEE) - KNEE) @ quiet)
 
 
 def random_upsets(

@@ -124,7 +124,7 @@ def train_settings(
     implied["controller"] = _controller(task, TrainSettings, given, so_far, True)
     if implied["controller"] == "mpc":
         implied |= {"episodes": 40, "particles": 5}
-        implied["lookahead"] = lookahead_of(task, max(layout.delays, default=0))
+        implied["lookahead"] = lookahead_of(task, 1.0 * max(layout.delays, default=0))
     elif paper:
         epochs = task.written.paper.get("epochs", PAPER_SAC["epochs"])
         implied |= PAPER_SAC | {"algorithm": "sac", "epochs": epochs}

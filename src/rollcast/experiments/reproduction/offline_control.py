@@ -14,7 +14,7 @@ from rollcast.experiments.sweeps.cell import RUN, Cell, Tables
 from rollcast.experiments.sweeps.jobs import training
 from rollcast.experiments.systems.catalogue import SIMULATED
 from rollcast.experiments.tables.published import DATA_SETS, PENALTY, PICTURED, TABLE_5
-from rollcast.runs.policy import load_policy
+from rollcast.runs.store import RunStore
 from rollcast.simulation.scenarios import rollouts_of, true_simulator
 
 PATHS, PATH_STRIDE, BINS = 100, 4, np.linspace(-6, 5, 45)
@@ -63,11 +63,11 @@ def controlling(cell: Cell, scratch: Path) -> Tables:
 
 def _for_figure_21(seed: int, run: Path) -> Tables:
     """The saved policy's mean path, where a fallen craft stays put; and the data's y."""
-    policy, name = load_policy(run), PICTURED[0]
-    task = replace(true_task(name), frame=policy._frame)
+    saved, name = RunStore.saved(run), PICTURED[0]
+    task = replace(true_task(name), frame=saved.manifest.frame or true_task(name).frame)
     simulator = true_simulator(task, SIMULATED[name][1], stream(seed, "paths"), PATHS)
     steps = np.arange(0, task.horizon + 1, PATH_STRIDE)
-    episodes = rollouts_of(task, simulator, policy._controller).episodes()
+    episodes = rollouts_of(task, simulator, saved.load("policy")).episodes()
     mean = np.mean([one.states.take(steps, axis=0, mode="clip") for one in episodes], axis=0)
     logged = np.concatenate([one.states[:, 2] for one in episodes_of(*PICTURED, seed)])
     return {

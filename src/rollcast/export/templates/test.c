@@ -6,7 +6,7 @@
 #include "{{ stem }}.h"
 
 {% for table, rows in tables.items() %}
-static const double {{ table }}[][{{ rows.shape[1] }}] = {
+static const double {{ table }}[][{{ rows[0] | length }}] = {
 {% for row in rows %}
     { {{- row | map("literal") | listed -}} },
 {% endfor %}

@@ -103,7 +103,8 @@ class Knowledge:
                 return rate(self._propagation(), *parts)[::-1]
         inputs = new_input(task, self.episodes, settings.time_input, self.resets, aims=task.tracks)
         best = best if isinstance(best, Network) else None
-        starts, make = [best] if best else [], CONTROLLERS[settings.network].make
+        starts: list[Controller] = [best] if best else []
+        make = CONTROLLERS[settings.network].make
         starts += [
             make(inputs, task.bounds, settings, rng) for _ in range(settings.restarts - bool(best))
         ]

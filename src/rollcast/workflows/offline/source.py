@@ -55,7 +55,7 @@ class Source:
             replace(
                 one,
                 actions=one.actions[:, : task.layout.n_action],
-                signals=own and own.stretch(first, len(one) + 1),
+                signals=own.stretch(first, len(one) + 1) if own else None,
             )
             for one, first in zip(self.logs, firsts, strict=False)
         ]

@@ -175,7 +175,8 @@ class Trainer:
 
     def _inputs(self) -> PolicyInput:
         task, estimator = self.source.task, self._tuner.estimator
-        forecast = estimator and forecast_input(task, estimator, self._tuner.bench.lags[1].max())
+        delay = self._tuner.bench.lags[1].max()
+        forecast = forecast_input(task, estimator, delay) if estimator else None
         return new_input(task, self.source.episodes, self.settings.time_input, forecast=forecast)
 
     def _epoch(
