@@ -9,12 +9,17 @@ from systems import QUICK, TANK, Tank
 
 import rollcast
 
-# The older emitters compile in half the time. Later versions of JAX abort on the flag.
-if jax.__version_info__[:2] == (0, 10):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """The older emitters compile in half the time, but crash LLVM on one of the slow tests.
+
+    Later versions of JAX abort on the flag.
+    """
+    if jax.__version_info__[:2] == (0, 10) and config.option.markexpr == "not slow":
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(scope="session", autouse=True)
