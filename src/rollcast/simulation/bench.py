@@ -73,13 +73,15 @@ class Bench:
         # Unless the task trades errors against other costs, a small one counts in proportion too.
         written = self.task.written
         trades = written.is_economic or bool(written.rate_costs or written.action_costs)
-        score = np.mean((runs.rewards - SLOPE * np.maximum(distance - trades, 0))[VARIED])
+        # A start comes once and from anywhere, and would outweigh the steps, which come daily.
+        counted = VARIED, slice(self.part * self.has_step, None)
+        score = np.mean((runs.rewards - SLOPE * np.maximum(distance - trades, 0))[counted])
         moves = np.abs(np.diff(runs.actions, axis=1)) / self._ranges
         off = np.linalg.norm(self._errors(runs)[CALM, last].mean(axis=1), axis=1) > 0.5
         return Judgement(
             score=float(np.nan_to_num(score, nan=-np.inf)),
             moves=moves[CALM, -self.part :].mean(axis=(0, 1)),
-            travel=moves[VARIED].sum(axis=1).mean(axis=0),
+            travel=moves[counted].sum(axis=1).mean(axis=0),
             stable=bool(self._settles(runs)[CORNERS].all()),
             missed=float(np.mean(off | ~runs.alive[CALM, -1])),
         )
