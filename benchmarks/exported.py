@@ -39,7 +39,7 @@ class Onnx(Exported):
 
     def open(self):
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
         self.session = onnxruntime.InferenceSession(self.file, options)
 
     def reset(self):

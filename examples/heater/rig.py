@@ -43,6 +43,7 @@ def exploring(seed):
 def exported(path, target):
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(3)  # or it remarks on the optional input
     session = onnxruntime.InferenceSession(path)
     sizes = {one.name: one.shape[1] for one in session.get_inputs()}
     memory = np.zeros((1, sizes["memory"]), np.float32)  # zeros start an episode

@@ -29,6 +29,7 @@ DELAYS_IN_A_PART, SHORTEST_PART, LONGEST_PART = 12, 40, 1000
 USUAL = 0.5  # of the largest errors and load: those by which a controller is scored
 HUNTING = 0.02  # of an action's range: a swing that counts
 DYING = 0.6  # a swing has fallen to this share of itself, half a part later
+CROSSING = 5  # a step past a limit costs as much as this many that are lost
 MOST_GAIN = 8.0  # for which a margin is sought
 SLOPE = 0.5  # of the score, by the error in units of 1/√weight, where the reward is flat
 
@@ -75,7 +76,7 @@ class Bench:
         trades = written.is_economic or bool(written.rate_costs or written.action_costs)
         # A start comes once and from anywhere, and would outweigh the steps, which come daily.
         counted = VARIED, slice(self.part * self.has_step, None)
-        score = np.mean((runs.rewards - SLOPE * np.maximum(distance - trades, 0))[counted])
+        score = np.mean((self._rewards(runs) - SLOPE * np.maximum(distance - trades, 0))[counted])
         moves = np.abs(np.diff(runs.actions, axis=1)) / self._ranges
         off = np.linalg.norm(self._errors(runs)[CALM, last].mean(axis=1), axis=1) > 0.5
         return Judgement(
@@ -185,6 +186,12 @@ class Bench:
     def _run(self, simulator: Simulator, controller: Controller) -> Rollouts:
         key = key_from(stream(self.seed, "bench systems"))
         return scenarios.rollouts_of(self.task, simulator, controller, key=key)
+
+    def _rewards(self, runs: Rollouts) -> Float[np.ndarray, "batch horizon"]:
+        """A limit costs only while it is crossed, or a few hopeless starts would decide it all."""
+        outside, lost = (runs.margins < 0).any(axis=2), self.simulator.objective.terminal_reward
+        charged = runs.earned - CROSSING * outside * (abs(float(lost)) + np.abs(runs.earned))
+        return np.where(outside.any(axis=1, keepdims=True), charged, runs.rewards)
 
     def _errors(self, runs: Rollouts) -> Float[np.ndarray, "batch rows aimed"]:
         """In units of 1/√weight."""

@@ -46,6 +46,7 @@ class Rollouts:
     states: Float[np.ndarray, "batch rows state"]
     actions: Float[np.ndarray, "batch horizon action"]
     rewards: Float[np.ndarray, "batch horizon"]
+    earned: Float[np.ndarray, "batch horizon"]  # as if no episode ended
     margins: Float[np.ndarray, "batch horizon margin"]
     targets: Float[np.ndarray, "batch rows state"]  # NaN where there is none
     alive: Bool[np.ndarray, "batch rows"]
@@ -219,8 +220,8 @@ def rollouts_of(
     key = key_from(stream(0, "episodes")) if key is None else key
     plain, noise = replace(simulator, cost=None), cast(action_noise, np.float32)
     paths = run(plain, policy, key, count or simulator.n_starts, 0.0, noise)
-    parts = paths.actions, paths.terms.reward, paths.terms.margins
-    actions, rewards, margins = (np.asarray(part, np.float64) for part in parts)
+    parts = paths.actions, paths.terms.reward, paths.terms.earned, paths.terms.margins
+    actions, rewards, earned, margins = (np.asarray(part, np.float64) for part in parts)
     states = task.frame.physical(paths.states)
     targets = np.full(states.shape, np.nan)
     if task.goal is not None:
@@ -232,7 +233,7 @@ def rollouts_of(
         signals = np.asarray(paths.signals, np.float64)[:, : states.shape[1]]
         targets = in_place_of(targets, task.goal.moving if task.goal else (), signals)
     alive = np.insert(np.asarray(paths.terms.alive) > 0.5, 0, True, axis=1)
-    return Rollouts(states, actions, rewards, margins, targets, alive, signals)
+    return Rollouts(states, actions, rewards, earned, margins, targets, alive, signals)
 
 
 def last_actions(task: BoundTask, starts: Windows) -> Float[np.ndarray, "rows action"]:
