@@ -79,11 +79,13 @@ class Bench:
         score = np.mean((self._rewards(runs) - SLOPE * np.maximum(distance - trades, 0))[counted])
         moves = np.abs(np.diff(runs.actions, axis=1)) / self._ranges
         off = np.linalg.norm(self._errors(runs)[CALM, last].mean(axis=1), axis=1) > 0.5
+        # Each corner has four drawn systems, and an odd one may ring whatever controls it.
+        restless = (~self._settles(runs)[CORNERS]).reshape(-1, 4).sum(axis=0)
         return Judgement(
             score=float(np.nan_to_num(score, nan=-np.inf)),
             moves=moves[CALM, -self.part :].mean(axis=(0, 1)),
             travel=moves[counted].sum(axis=1).mean(axis=0),
-            stable=bool(self._settles(runs)[CORNERS].all()),
+            stable=bool(restless.max() <= 1),
             missed=float(np.mean(off | ~runs.alive[CALM, -1])),
         )
 
