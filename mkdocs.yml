@@ -31,12 +31,13 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Tutorials: [tutorials/trials.md, tutorials/logs.md]
+  - Tutorials: [tutorials/trials.md, tutorials/logs.md, tutorials/building.md]
   - Guides:
       - choosing.md
       - learning.md
       - forecasting.md
       - training.md
+      - controllers.md
       - deploying.md
       - environments.md
       - sweeps.md

@@ -57,6 +57,14 @@ def test_the_tutorial_on_logs_and_the_pages_that_use_its_runs():
     assert len(pd.read_csv("forecast.csv")) == 3
 
 
+def test_the_building_is_kept_warm_for_less():
+    follow("docs/tutorials/building.md", flags={})
+    logs = [pd.read_csv(f"{name}.csv") for name in ("policy", "thermostat")]
+    own, usual = ((log.price * log.heat).sum() for log in logs)
+    assert own < 0.9 * usual
+    assert (logs[0].lowest - logs[0].room).clip(0).sum() < 2
+
+
 def test_forecasting():
     follow("docs/forecasting.md", flags=LINEAR)
     assert len(pd.read_csv("forecast.csv")) == 30

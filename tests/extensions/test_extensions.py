@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from exported import Onnx
 from systems import RIG, TANK, fit_tank, run_tank
 
 import rollcast
@@ -83,3 +84,6 @@ def test_a_new_controller_works_under_fit_and_train(tmp_path):
     trained = rollcast.train(model, rollcast.Task(**RIG), out, controller="pi", **TRAIN)
     assert_holds_the_tank_and_loads(trained.policy, out)
     assert_remembers(rollcast.load_policy(out))
+    exported = Onnx(out, tmp_path)
+    own, live = (run_tank(one.act)[1] for one in (exported, exported.live))
+    assert own == pytest.approx(live, abs=0.01)
