@@ -137,7 +137,8 @@ def measured(number, folder):
     (error, travel, settles), pi = plant.test(result.policy.act), plant.test(plant.simc())
     result.policy.reset()
     wanted = np.tile(rng.uniform(*SET_POINTS, plant.size), (151, 1))
-    readings = plant.run(result.policy.act, wanted, np.zeros(151), rng)[1]
+    # As in the task's own episodes, it is not told where the valves stand.
+    readings = plant.run(lambda y, r, _: result.policy.act(y, r), wanted, np.zeros(151), rng)[1]
     real = np.expm1(-0.5 * ((readings - wanted)[1:] ** 2).sum(axis=1)).sum()
     low, high = result.outlook.predicted.interval
     return {

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import plants
 import pytest
 from parts import OpenLoop, simulator_in
 from scipy import special, stats
@@ -117,6 +118,16 @@ def test_a_log_that_began_at_rest_starts_episodes_at_its_first_row(tmp_path, war
     assert starts.states[:, -1] == pytest.approx(states[row])
     starts = on(run, horizon=9, actions=[(0, 1)], target=[5], start=[(9, 10)]).starts(0)
     assert len(starts) == np.sum((states >= 9) & (states <= 10))
+
+
+@pytest.mark.parametrize("first", [50.0, 80.0])
+def test_a_log_that_began_at_rest_under_some_action_starts_episodes_so(tmp_path, first):
+    u = np.r_[50, first, plants.levels(np.random.default_rng(0), 400, 0, 100)]
+    y = 20 + plants.lagging(u, (0.9, 0.5), 0.3) + np.random.default_rng(1).normal(0, 0.005, 402)
+    run = fit_linear(tmp_path, [(y[1:], u[1:-1])], history=3)
+    starts = on(run, horizon=9, actions=[(0, 100)], target=[30]).starts(0)
+    assert starts.states.ravel() == pytest.approx(y[1])
+    assert starts.actions.ravel() == pytest.approx(50, abs=1)
 
 
 def test_episodes_start_where_runs_begin_and_not_where_a_fault_splits_one(tmp_path):

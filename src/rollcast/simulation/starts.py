@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.core.errors import RollcastError
+from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
 from rollcast.data.windows import Windows, cut_windows, evenly, some_windows, thinned
 from rollcast.models.calibration.replays import one_step_residuals
@@ -16,8 +17,9 @@ from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.scoring import episode_rewards
 
-STARTS = 256
+STARTS, NOISY_STARTS = 256, 32
 BEST_SHARE = 0.3
+TELLING = 8  # steps, past the dead time, that show whether a log began at rest
 AT_REST = 2.5  # the RMS error, in standard deviations, with which a log may have begun at rest
 
 
@@ -132,13 +134,40 @@ def _beginnings(task: BoundTask, dynamics: Learned, episodes: Sequence[Episode])
     if not history or dynamics.layout.disturbances:  # with those, nothing rests
         return logged
     logged = thinned(logged, STARTS // (1 + history // 8))
-    rest = resting(task, logged.states[:, 0])
-    states = np.concatenate([rest.states, logged.states[:, 1:]], axis=1)
-    actions = np.concatenate([rest.actions, logged.actions], axis=1)
-    supposed = cut_windows(list(map(Episode, states, actions)), history + 1)
+    rest, rows = resting(task, logged.states[:, 0]), np.arange(len(logged))
+    held = [rest.actions[:, 0], logged.actions[:, 0]]
+    if not task.layout.choices:
+        held.append(np.clip(_holding(dynamics, logged.states[:, 0]), *task.bounds))
+    rests = np.repeat(np.array(held)[:, :, None], history, axis=2)
+    first = min(history, dynamics.layout.span + TELLING)
+    states, misfits = np.hstack([rest.states, logged.states[:, 1 : first + 1]]), []
+    for before in rests:
+        actions = np.hstack([before, logged.actions[:, :first]])
+        supposed = cut_windows(list(map(Episode, states, actions)), history + 1)
+        with jax.enable_x64(True):
+            errors, deviations = one_step_residuals(dynamics, supposed)
+        scores = (errors / (deviations + 1e-150)).reshape(len(logged), -1)
+        misfits.append(np.ma.masked_invalid(scores**2).mean(axis=1).filled(np.inf))
+    rested = (np.min(misfits, axis=0) < AT_REST**2)[:, None, None]
+    actions = np.where(rested, rests[np.argmin(misfits, axis=0), rows], logged.actions)
+    starts = Windows(np.where(rested, rest.states, logged.states), actions, logged.episode)
+    if not task.layout.order:
+        return starts
+    # A controller's first reading of a system at rest is as noisy as any other.
+    each = np.resize(rows, max(len(rows), NOISY_STARTS))
+    noise = stream(0, "starts").normal(size=(len(each), task.layout.n_state))
+    starts = starts[each]
+    starts.states[:, -1] += (
+        rested[each, 0] * deviations.reshape(len(rows), first, -1)[each, 0] * noise
+    )
+    return starts
+
+
+def _holding(model: Learned, states: Float[np.ndarray, "rows state"]) -> np.ndarray:
+    """The actions under which the model, made linear, comes nearest to resting at each."""
+    (state, _), (action, _) = model.usual
     with jax.enable_x64(True):
-        errors, deviations = one_step_residuals(dynamics, supposed)
-    scores = (errors / (deviations + 1e-150)).reshape(len(logged), -1)
-    rested = (np.mean(scores**2, axis=1) < AT_REST**2)[:, None, None]
-    states = np.where(rested, rest.states, logged.states)
-    return Windows(states, np.where(rested, rest.actions, logged.actions), logged.episode)
+        a, b, c, offset, reading, _ = model.affine(state, action)
+    left = np.block([[np.eye(len(a)) - a, -b], [c, 0 * c @ b]])
+    right = np.c_[np.tile(offset, (len(states), 1)), np.nan_to_num(states - reading)]
+    return action + (right @ np.linalg.pinv(np.nan_to_num(left)).T)[:, len(a) :]
