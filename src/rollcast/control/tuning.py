@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from threadpoolctl import ThreadpoolController
 
 from rollcast.control.pid import Pid, pid_of
 from rollcast.control.planning import MOST_VALUES, Planning, lookahead_of
@@ -170,6 +171,8 @@ class Tuner:
     ) -> Tuned | None:
         """A compass search from the best of `starts`."""
 
+        blas = ThreadpoolController().select(user_api="blas")
+
         @cache
         def tried(point: Point) -> Tuned | None:
             try:
@@ -179,7 +182,8 @@ class Tuner:
             return self.rated(controller, point)
 
         def best_of(points: Any) -> Tuned | None:
-            found = in_threads(tried, [tuple(np.round(one, 6).tolist()) for one in points])
+            with blas.limit(limits=1):  # on such small matrices its threads only wait
+                found = in_threads(tried, [tuple(np.round(one, 6).tolist()) for one in points])
             return max(filter(None, found), key=lambda one: one.merit, default=None)
 
         best_of(np.log(starts[:1]))  # compiles, once
