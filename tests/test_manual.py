@@ -57,7 +57,8 @@ def test_the_tutorial_on_logs_and_the_pages_that_use_its_runs():
     assert len(pd.read_csv("forecast.csv")) == 3
 
 
-def test_the_building_is_kept_warm_for_less():
+def test_the_building_is_kept_warm_for_less(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/building")
     follow("docs/tutorials/building.md", flags={})
     logs = [pd.read_csv(f"{name}.csv") for name in ("policy", "thermostat")]
     own, usual = ((log.price * log.heat).sum() for log in logs)

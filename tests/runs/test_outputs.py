@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -96,7 +97,8 @@ def no_work(monkeypatch):
         "experiments.collecting.collect.episodes_of",
         "export.exporting.controller_in",
     ):
-        monkeypatch.setattr(f"rollcast.{step}", lambda *_: pytest.fail("the work began"))
+        module, name = f"rollcast.{step}".rsplit(".", 1)
+        monkeypatch.setattr(import_module(module), name, lambda *_: pytest.fail("the work began"))
 
 
 @pytest.mark.parametrize("suffix", COMMANDS)

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import gymnasium as gym
@@ -68,7 +69,7 @@ def test_a_bad_task_file_gets_one_message_and_no_run(tmp_path, text, message):
     (tmp_path / "task.toml").write_text(text)
     with pytest.raises(RollcastError, match=message) as caught:
         rollcast.learn(tmp_path / "task.toml", tmp_path / "run")
-    assert "\n" not in str(caught.value)
+    assert not re.search(r"\n(?!    )", str(caught.value))  # an expression is shown, indented
     assert not (tmp_path / "run").exists()
 
 

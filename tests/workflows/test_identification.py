@@ -156,6 +156,7 @@ def test_mpc_plans_from_the_estimator_through_the_dead_time(late, tmp_path):
     assert levels[-12:] == pytest.approx(40, abs=0.7)
 
 
+@pytest.mark.slow
 def test_a_policy_is_trained_under_the_logs_disturbances_and_exported(room, tmp_path):
     result = rollcast.train(room[0], Task(**TASK), tmp_path / "run", epochs=2, episodes=20)
     rollcast.export(tmp_path / "run", tmp_path / "policy.onnx")

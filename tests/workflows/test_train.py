@@ -63,6 +63,7 @@ def test_a_policy_from_logs_alone_holds_the_real_tank(model, tmp_path):
         best.predicted.mean, abs=0.5
     )
     assert best.real is None
+    assert policy._deployment.agent.controller.bounds.tolist() == [[0], [100]]  # never trained
     assert result.outlook.predicted.mean == pytest.approx(best.predicted.mean, abs=0.05)
     assert best.value == max(epoch.value for epoch in result.epochs)
 
@@ -77,7 +78,7 @@ def test_a_policy_from_logs_alone_holds_the_real_tank(model, tmp_path):
 
     assert rollcast.load_model(tmp_path).state_names == ("level",)
     page = (tmp_path / "report.html").read_text()
-    assert page.count("<img") == 2
+    assert page.count("<img") == 3
     assert "<b>" not in page
 
 
@@ -93,7 +94,7 @@ def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
     assert 40 < states[10:].min() <= states.max() < 45
 
 
-@pytest.mark.parametrize("algorithm", [pytest.param("gradient", marks=pytest.mark.slow), "sac"])
+@pytest.mark.parametrize("algorithm", ["gradient", "sac"])
 def test_a_run_killed_at_any_write_ends_as_an_unbroken_one(model, tmp_path, monkeypatch, algorithm):
     monkeypatch.setattr(
         "rollcast.workflows.offline.trainer.training_report", lambda *parts: str(parts[3])

@@ -151,7 +151,7 @@ class Recurrent(Network):
 
     def normalised(self, action: Float[Array, "*batch action"]) -> Float[Array, "*batch action"]:
         """0 for an action that is held at one value."""
-        low, high = self.bounds
+        low, high = jax.lax.stop_gradient(self.bounds)
         return (2 * action - low - high) / jnp.where(high > low, high - low, 1)
 
 

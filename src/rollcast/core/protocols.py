@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -131,7 +132,7 @@ class Controller(eqx.Module):
         """Where it takes the actuators to have stood before it starts, if it is not told."""
         if self.estimator is not None:
             return self.estimator.rest(reading, signals)
-        idle = jnp.clip(0, *self.bounds).astype(reading.dtype)
+        idle = jnp.clip(0, *jax.lax.stop_gradient(self.bounds)).astype(reading.dtype)
         return jnp.broadcast_to(idle, (*reading.shape[:-1], len(idle)))
 
     def initial_memory(self, window: Window) -> Any:

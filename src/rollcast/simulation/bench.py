@@ -191,7 +191,8 @@ class Bench:
 
     def _rewards(self, runs: Rollouts) -> Float[np.ndarray, "batch horizon"]:
         """A limit costs only while it is crossed, or a few hopeless starts would decide it all."""
-        outside, lost = (runs.margins < 0).any(axis=2), self.simulator.objective.terminal_reward
+        outside = np.min(runs.margins, axis=2, initial=0) < 0
+        lost = self.simulator.objective.terminal_reward
         charged = runs.earned - CROSSING * outside * (abs(float(lost)) + np.abs(runs.earned))
         return np.where(outside.any(axis=1, keepdims=True), charged, runs.rewards)
 
