@@ -22,7 +22,7 @@ import rig  # noqa: E402
 
 HORIZON, LONG, SETTLED = 60, 180, 30  # steps: the task's; a longer run; from when it must hold
 SET_POINTS = (35.0, 40.0, 45.0, 50.0)
-FIT = "--time time --state T1,T2 --action Q1 --stride 10 --history 7"
+FIT = "--time time --state T1,T2 --action Q1 --stride 10"
 
 
 def rollcast(line):

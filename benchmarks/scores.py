@@ -34,7 +34,7 @@ def offline(task, dataset, seed, folder):
 
 
 def heater_return(seed, folder):
-    heater.make_policy(folder, seed, heater.FIT, "")
+    heater.make_policy(folder, seed, heater.FIT + " --history 7", "")  # which 0.1.0 needs
     rows = heater.tracking(partial(heater.rig.exported, folder / "policy.onnx"), 1000 + seed)
     return sum(row["return"] for row in rows) / len(rows)
 

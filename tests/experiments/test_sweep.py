@@ -112,6 +112,7 @@ def test_a_local_cluster_listens_only_for_its_work_and_opens_no_gpu_for_the_cpu(
         assert client.run(os.getenv, "JAX_PLATFORMS") == {address: "cpu"}
 
 
+@pytest.mark.slow
 def test_the_cell_of_a_killed_worker_goes_to_the_other(tmp_path):
     """The first worker to load the task hangs there, and leaves its process id."""
     pid, address = tmp_path / "pid", tmp_path / "scheduler.json"

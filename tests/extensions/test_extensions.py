@@ -64,6 +64,7 @@ def test_a_new_model_works_under_learn(tmp_path):
 
 
 @pytest.mark.usefixtures("nearest_model")
+@pytest.mark.slow
 def test_a_new_model_works_under_fit_and_train(tmp_path):
     model, out = fit_tank(tmp_path / "model", **NEAREST), tmp_path / "policy"
     trained = rollcast.train(model, rollcast.Task(**RIG), out, controller="rbf", units=8, **TRAIN)
@@ -79,6 +80,7 @@ def test_a_new_controller_works_under_learn(tmp_path):
 
 
 @pytest.mark.usefixtures("pi_controller")
+@pytest.mark.slow
 def test_a_new_controller_works_under_fit_and_train(tmp_path):
     model, out = fit_tank(tmp_path / "model"), tmp_path / "policy"
     trained = rollcast.train(model, rollcast.Task(**RIG), out, controller="pi", **TRAIN)

@@ -221,6 +221,7 @@ def test_a_wheel_is_turned_across_the_seam_from_logs_of_its_angle_alone(tmp_path
     assert np.abs(angles).min() > 2.3
 
 
+@pytest.mark.slow
 def test_a_rough_residual_does_not_blow_up_the_gradient(tmp_path):
     source = on(RunStore.saved(fit_tank(tmp_path, model="ensemble")), **RIG)
     kernel = ResidualKernel(jnp.full((1, 2), 1e-3), jnp.zeros(1))

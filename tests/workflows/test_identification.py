@@ -217,6 +217,7 @@ def test_inputs_that_moved_together_or_did_nothing_are_named(tmp_path):
     assert together.std() < 0.1 < 3 < alone.std()
 
 
+@pytest.mark.slow
 def test_a_nonlinear_plant_with_a_hidden_state_runs_free_near_its_noise(tmp_path):
     model, test = (
         rollcast.fit(plants.spring(), tmp_path, model="state-space", **COLUMNS),

@@ -95,6 +95,7 @@ def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
 
 
 @pytest.mark.parametrize("algorithm", ["gradient", "sac"])
+@pytest.mark.slow
 def test_a_run_killed_at_any_write_ends_as_an_unbroken_one(model, tmp_path, monkeypatch, algorithm):
     monkeypatch.setattr(
         "rollcast.workflows.offline.trainer.training_report", lambda *parts: str(parts[3])
@@ -123,6 +124,7 @@ def test_a_run_killed_at_any_write_ends_as_an_unbroken_one(model, tmp_path, monk
     assert stops > 12
 
 
+@pytest.mark.slow
 def test_real_episodes_are_run_only_when_asked_for_and_change_nothing(model, tmp_path):
     plain = rollcast.train(model, Task(**TANK), tmp_path / "a", **SIZES["gradient"])
     assert Tank.steps == 0
