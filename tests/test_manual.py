@@ -33,6 +33,7 @@ def test_no_page_with_a_snippet_is_left_out():
     assert [page for page in pages if blocks(page) and f'follow("{page}"' not in tests] == []
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_trials():
     follow("docs/tutorials/trials.md")
     assert rollcast.load_policy("runs/beam").action_names == ("tilt_rate",)
@@ -72,11 +73,13 @@ def test_forecasting():
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_training():
     follow("docs/training.md", flags=LINEAR)
     assert "On the true system it returns" in Path("runs/policy/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_sweeps(monkeypatch):
     def one_brief_cell(runner, cells, *rest):
         assert len(cells) == 24
@@ -94,6 +97,7 @@ def test_sweeps(monkeypatch):
     assert list(here.status) == list(there.status) == ["finished"]
 
 
+@pytest.mark.slow
 def test_the_committed_tables_are_those_of_the_committed_cells():
     shutil.copytree(ROOT / "results", "results", ignore=shutil.ignore_patterns("*.csv"))
     follow("docs/reproducing.md")
@@ -102,6 +106,7 @@ def test_the_committed_tables_are_those_of_the_committed_cells():
         assert path.read_text() == (ROOT / path).read_text()
 
 
+@pytest.mark.slow
 def test_a_new_regressor_is_sampled_calibrated_planned_in_and_saved():
     try:
         follow("docs/architecture.md")

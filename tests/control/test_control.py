@@ -166,6 +166,7 @@ def test_planning_noise_has_unit_variance_and_runs_from_white_to_smooth():
     assert abs(white) < 0.1 < 0.9 < smooth
 
 
+@pytest.mark.slow
 def test_a_saved_planner_acts_as_the_live_one_and_resumes(tmp_path):
     task = Task(**TANK, limits=[(0, 90)])
     rollcast.learn(task, tmp_path / "a", trials=1, **PLANNING)
@@ -234,6 +235,7 @@ def test_gradient_search_learns_from_survival_alone(tmp_path):
     assert learner.trials[-1].predicted_return == pytest.approx(40, abs=0.5)
 
 
+@pytest.mark.slow
 def test_discrete_choices_have_no_order_and_an_end_that_pays_is_sought(tmp_path):
     task = Task(env="Corridor-v0", reward="learned", initial_steps=200)
     learner = rollcast.learn(
@@ -318,6 +320,7 @@ def test_exploration_changes_the_trial_but_not_the_saved_planner(tmp_path):
     assert abs(run_tank(rollcast.load_policy(tmp_path).act, 38.0)[0][-1] - 40) < 5
 
 
+@pytest.mark.slow
 def test_the_report_shows_each_propagation_that_applies(tank_run):
     page = (tank_run[0] / "report.html").read_text()
     assert "distribution under each propagation" in page

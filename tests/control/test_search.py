@@ -79,8 +79,8 @@ def test_truncation_is_not_charged():
     [
         ("gp", "independent", "mlp", 1),
         ("gp", "smooth", "rbf", 7),
-        ("dgcn", "independent", "rbf", 101),
-        ("dgcn", "smooth", "mlp", 7),
+        pytest.param("dgcn", "independent", "rbf", 101, marks=pytest.mark.slow),
+        pytest.param("dgcn", "smooth", "mlp", 7, marks=pytest.mark.slow),
     ],
 )
 @pytest.mark.usefixtures("unoptimised")
@@ -126,6 +126,7 @@ def test_search_finds_the_known_optimum(controller):
     assert optimum - 0.02 < best.value <= optimum + 1e-5
 
 
+@pytest.mark.slow
 def test_search_keeps_clear_of_a_limit_that_only_survival_tells_of():
     task = Task(**LINE, reward=lambda state, action, after, step: after[0], limits=[(-2, 2)])
     bound = bound_task(task)
@@ -136,6 +137,7 @@ def test_search_keeps_clear_of_a_limit_that_only_survival_tells_of():
 
 
 @pytest.mark.parametrize(("spread", "felt"), [(0.4, True), (0.0, False)])
+@pytest.mark.slow
 def test_a_limit_is_felt_from_as_far_as_the_particles_spread(spread, felt):
     task = Task(**LINE, reward=lambda state, action, after, step: 1.0, limits=[(-2, 2)])
     bound = bound_task(task)

@@ -136,7 +136,7 @@ def test_an_fmu_is_valid_and_samples_on_its_own_clock(policy):
     "options",
     [
         {"model": "linear", "history": 2},
-        {"model": "state-space", "order": 2},
+        pytest.param({"model": "state-space", "order": 2}, marks=pytest.mark.slow),
         pytest.param({"model": "ensemble", "history": 2}, marks=pytest.mark.slow),
         pytest.param({"model": "dgcn", "history": 2}, marks=pytest.mark.slow),
     ],

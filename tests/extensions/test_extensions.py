@@ -58,6 +58,7 @@ def assert_remembers(policy):
 
 
 @pytest.mark.usefixtures("nearest_model")
+@pytest.mark.slow
 def test_a_new_model_works_under_learn(tmp_path):
     learner = rollcast.learn(rollcast.Task(**TANK), tmp_path, units=8, **NEAREST, **LEARN)
     assert_holds_the_tank_and_loads(learner.policy, tmp_path)

@@ -121,6 +121,7 @@ def nonlinear():
         return simulator_in(bound, x[:8] / 4, model), policy
 
 
+@pytest.mark.slow
 def test_moment_matching_agrees_with_monte_carlo_cross_covariances_included(nonlinear):
     """PILCO takes each stage's output as Gaussian, so each stage is sampled from its own input."""
     (simulator, policy), rng, count = nonlinear, np.random.default_rng(0), 100_000

@@ -73,6 +73,7 @@ def test_a_cost_reads_the_actions_row_and_a_band_the_readings(room, tmp_path):
         assert shown == [5, table.low[step + 1], table.price[step + 1]]
 
 
+@pytest.mark.slow
 def test_a_target_that_follows_a_signal_is_seen_coming(room, tmp_path):
     task = Task(**HOLD | {"target": {"y": "low + 1"}, "preview": 6})
     policy = rollcast.train(room("model"), task, tmp_path).policy

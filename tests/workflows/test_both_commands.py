@@ -52,6 +52,7 @@ def last_trial(folder):
 
 
 @pytest.mark.parametrize("controller", ["mlp", "recurrent", "mpc"])
+@pytest.mark.slow
 def test_learn_holds_a_plant_with_dead_time_given_history(tmp_path, controller):
     sizes = PLANNING | {"model": "linear"} if controller == "mpc" else LINEAR
     task = Task(**TANK | {"env": LateTank, "horizon": 30})
@@ -85,6 +86,7 @@ def test_learn_follows_a_reference(tmp_path):
 
 
 @pytest.mark.parametrize(("env", "sizes"), [(PaidTank, TRAINING), (PaidValve, CHOOSING)])
+@pytest.mark.slow
 def test_train_takes_a_learned_reward_and_a_discrete_action(tmp_path, env, sizes):
     task = Task(env=env, horizon=20, reward="learned", initial_steps=80)
     rollcast.learn(task, tmp_path / "tried", trials=1, model="linear", **PLANNING)

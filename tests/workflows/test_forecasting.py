@@ -190,6 +190,7 @@ def test_smooth_noise_is_calibrated_at_step_10_where_independent_noise_is_overco
     assert (smooth.trusted_steps, fresh.trusted_steps <= 2) == (10, True)
 
 
+@pytest.mark.slow
 def test_recalibration_mends_a_model_whose_errors_persist(tmp_path):
     def drifting(seed):
         states, actions = first_order(seed, 40, keep=0.0)

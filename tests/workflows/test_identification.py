@@ -96,7 +96,10 @@ def test_linearize_is_a_python_control_system_in_the_logs_units(late):
     np.testing.assert_allclose(steps, truth, atol=0.005)
 
 
-@pytest.mark.parametrize("options", [{"history": 2, "model": "linear"}, {"order": 3}])
+@pytest.mark.parametrize(
+    "options",
+    [{"history": 2, "model": "linear"}, pytest.param({"order": 3}, marks=pytest.mark.slow)],
+)
 def test_what_a_user_gives_holds(tmp_path, options):
     model = rollcast.fit(plants.heater(noise=1e-3), tmp_path, horizon=7, **COLUMNS, **options)
     assert model.verdict.chosen.split(",")[0].endswith("of order 3") or model.history == 2
@@ -146,6 +149,7 @@ def closed_loop(act, outside=None):
     return np.array(levels)
 
 
+@pytest.mark.slow
 def test_mpc_plans_from_the_estimator_through_the_dead_time(late, tmp_path):
     task = Task(**TASK | {"target": [40.0]})
     policy = rollcast.train(
@@ -182,6 +186,7 @@ def test_model_env_draws_whole_systems_with_their_hidden_state(late):
     assert readings[-1].std() == pytest.approx(0.2, rel=0.4)
 
 
+@pytest.mark.slow
 def test_a_log_under_a_fixed_controller_cannot_show_the_gain(tmp_path):
     model, said = fit_and_hear(table := plants.regulated(), tmp_path / "model")
     assert any("cannot show the effect of 'u'" in one and "set point" in one for one in said)
@@ -192,6 +197,7 @@ def test_a_log_under_a_fixed_controller_cannot_show_the_gain(tmp_path):
         rollcast.train(tmp_path / "model", Task(**TASK), tmp_path / "policy")
 
 
+@pytest.mark.slow
 def test_with_no_input_there_is_a_forecast_and_nothing_to_control(tmp_path):
     noise = pd.DataFrame({"y": np.random.default_rng(0).normal(size=400)})
     noise.to_csv(log := tmp_path / "log.csv", index=False)

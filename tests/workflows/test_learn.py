@@ -61,7 +61,10 @@ def raising():
 
 @pytest.mark.parametrize(
     ("failure", "message"),
-    [(raising, "the pump tripped"), (lambda: ([np.nan], 0.0, False, False, {}), "NaN")],
+    [
+        (raising, "the pump tripped"),
+        pytest.param(lambda: ([np.nan], 0.0, False, False, {}), "NaN", marks=pytest.mark.slow),
+    ],
 )
 def test_a_failure_in_trial_4_loses_nothing_and_resumes(tank_run, tmp_path, failure, message):
     jax.clear_caches()  # as for the unbroken run
@@ -82,7 +85,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("after_write", [False, True])
+@pytest.mark.parametrize("after_write", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_run_killed_at_every_write_ends_as_an_unbroken_one(tmp_path, monkeypatch, after_write):
     rollcast.learn(Task(**TANK), tmp_path / "whole", trials=2, evaluation_episodes=1, **QUICK)
     replace, fatal, episodes = Path.replace, set(), []
@@ -187,6 +190,7 @@ def test_a_reward_that_depends_on_time_is_followed(tmp_path):
     assert (run_tank(policy.act)[0] == states).all()
 
 
+@pytest.mark.slow
 def test_a_real_trial_stops_at_a_limit_and_the_policy_learns_to_stay_inside(tmp_path):
     task = Task(**TANK | {"target": [29.0]}, limits=[(0, 31)])
     learner = rollcast.learn(task, tmp_path, trials=2, **QUICK)

@@ -82,7 +82,8 @@ def test_a_policy_from_logs_alone_holds_the_real_tank(model, tmp_path):
     assert "<b>" not in page
 
 
-@pytest.mark.parametrize("controller", ["recurrent", pytest.param("rbf", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("controller", ["recurrent", "rbf"])
+@pytest.mark.slow
 def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
     def reward(state, action, after, step):
         return after[0] / 40
@@ -189,6 +190,7 @@ def test_misfits_are_refused_before_anything_is_written(model, tmp_path, task, s
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_columns_in_another_order_are_refused_and_other_names_are_flagged(model, tmp_path):
     rollcast.collect("fusion", "train", data := tmp_path / "data.npz")
     options = {"state": "power,beta_rate,beta", "model": "linear", "validation": False}
