@@ -40,7 +40,7 @@ def heater_return(seed, folder):
 
 
 def miscalibration(name, seed, folder):
-    return measure(SETS[name], "ensemble", seed)[0]
+    return measure(name, "ensemble", seed)[0]
 
 
 SCORES = {
