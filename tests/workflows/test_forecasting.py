@@ -98,10 +98,11 @@ def test_the_papers_preset_has_its_architecture_and_kernel(tmp_path):
 
 
 @pytest.mark.slow
-def test_on_a_linear_system_the_default_is_no_worse_than_the_linear_model(tmp_path):
+@pytest.mark.parametrize("model", ["auto", "ensemble"])
+def test_on_a_linear_system_a_model_is_no_worse_than_the_linear_one(tmp_path, model):
     system = {"keep": 0.9, "noise": 0.3}
-    said = warnings_of(rollcast.fit, first_order(0, **system), tmp_path)
-    assert "no better than a linear model" in said
+    said = warnings_of(rollcast.fit, first_order(0, **system), tmp_path, model=model)
+    assert ("no better than a linear model" in said) == (model == "ensemble")
     assert "--history" not in said
     result = rollcast.evaluate(tmp_path, first_order(1, 2000, **system), samples=50)
     assert result.rmse["s0"] < 1.01 * result.linear_rmse["s0"]
@@ -175,8 +176,9 @@ def test_smooth_noise_is_calibrated_at_step_10_where_independent_noise_is_overco
         residuals = np.linalg.cholesky(kernel) @ rng.normal(size=steps)
         return 100 * rng.normal() + np.r_[0, np.cumsum(u + 0.1 * residuals)], u
 
-    model = rollcast.fit([episode(seed) for seed in range(150)], tmp_path, recalibration=False)
-    kernel, scale = model._model.regressor.kernel, model._dynamics.inputs.scale
+    logs = [episode(seed) for seed in range(150)]
+    model = rollcast.fit(logs, tmp_path, model="ensemble", recalibration=False)
+    kernel, scale = model._model.regressor.kernel, model._model.inputs.scale
     assert kernel.white_share.item() < 0.02
     assert np.asarray(kernel.lengths)[0, 1] * np.asarray(scale)[1] == pytest.approx(1, rel=0.3)
     test = [episode(seed, 10) for seed in range(200, 1200)]

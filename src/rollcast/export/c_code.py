@@ -6,6 +6,8 @@ import numpy as np
 
 from rollcast.export.program import Cells, Node, Program, is_number, sources
 
+BLOCK = 16  # terms
+
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
 # As in JAX, and unlike fmax, a NaN passes through max and min.
 _EXPRESSIONS = {
@@ -54,19 +56,10 @@ class Code:
         return self.tables[key][0]
 
     def _computed(self, node: Node, start: int) -> list[str]:
-        size, first = node.size, node.operands[0]
+        size = node.size
         each, result = f"for (i = 0; i < {size}; i++) ", f"w[{start} + i]"
         if node.kind in ("product", "sum"):
-            count = first.shape[-1]
-            if node.kind == "sum":
-                term = self.element(first, f"{count} * i + j")
-            else:
-                weights = self.table(node.table, self.real)
-                term = f"{self.element(first, 'j')} * {weights}[{size} * j + i]"
-            return [
-                f"{each}{result} = 0;",
-                f"for (j = 0; j < {count}; j++) {each}{result} += {term};",
-            ]
+            return [f"{each}{result} = 0;", *self._summed(node, f"{each}{result} += ")]
         if size == 1:
             each, result = "", f"w[{start}]"
         operands = [self.element(one) for one in node.operands]
@@ -79,6 +72,22 @@ class Code:
             name = _FUNCTIONS.get(node.kind, node.kind) + "f" * (self.real == "float")
             value = f"{name}({', '.join(operands)})"
         return [f"{each}{result} = {value};"]
+
+    def _summed(self, node: Node, adding: str) -> list[str]:
+        """A long sum is added up in blocks, which rounds less."""
+        first, count = node.operands[0], node.operands[0].shape[-1]
+
+        def term(j: str) -> str:
+            if node.kind == "sum":
+                return self.element(first, f"{count} * i + {j}")
+            weights = self.table(node.table, self.real)
+            return f"{self.element(first, j)} * {weights}[{node.size} * {j} + i]"
+
+        blocked = count - count % BLOCK if count >= 4 * BLOCK else 0
+        block = " + ".join(term(f"(j + {k})") for k in range(BLOCK))
+        blocks = f"for (j = 0; j < {blocked}; j += {BLOCK}) {adding}{block};"
+        rest = f"for (j = {blocked}; j < {count}; j++) {adding}{term('j')};"
+        return [blocks] * bool(blocked) + [rest] * (blocked < count)
 
 
 def literal(value: Any, kind: str = "double") -> str:
