@@ -49,6 +49,7 @@ def test_the_tutorial_on_logs_at_full_size_holds_the_heater():
         assert errors.max() < 3
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_logs_and_the_pages_that_use_its_runs():
     follow("docs/tutorials/logs.md", flags=LINEAR)
     assert pd.read_csv("log3.csv").T1.iloc[-1] > 30

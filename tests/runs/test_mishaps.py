@@ -91,7 +91,11 @@ def test_a_busy_folder_is_refused(saved, kind):
 
 @pytest.mark.parametrize(
     ("kind", "writes"),
-    [("fit-linear", 2), ("learn-rbf", 5), pytest.param("train-mlp", 7, marks=pytest.mark.slow)],
+    [
+        ("fit-linear", 2),
+        pytest.param("learn-rbf", 5, marks=pytest.mark.slow),
+        pytest.param("train-mlp", 7, marks=pytest.mark.slow),
+    ],
 )
 def test_a_run_that_filled_the_disk_resumes(saved, monkeypatch, kind, writes):
     whole, broken = saved / f"{kind}-whole", saved / f"{kind}-broken"

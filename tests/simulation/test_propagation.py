@@ -195,6 +195,7 @@ def test_the_rewards_closed_form_agrees_with_monte_carlo(nonlinear):
 
 @pytest.mark.parametrize("name", GAUSSIAN)
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_gradients_agree_with_finite_differences(nonlinear, name):
     (simulator, policy), rng = nonlinear, np.random.default_rng(0)
     propagation = PROPAGATIONS[name](16)

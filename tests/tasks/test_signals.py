@@ -112,6 +112,7 @@ def test_a_curved_cost_is_planned_for(room, tmp_path):
     assert y == pytest.approx(12.5, abs=0.3)  # halfway from the outdoors' 5
 
 
+@pytest.mark.slow
 def test_learn_holds_a_moving_target_under_a_load(tmp_path):
     pd.DataFrame({"ref": 35 + 10 * (np.arange(200) % 30 > 14)}).to_csv(tmp_path / "ref.csv")
     moving = {"target": ["ref"], "weights": [1], "signals": str(tmp_path / "ref.csv")}

@@ -65,6 +65,7 @@ def test_learn_holds_a_plant_with_dead_time_given_history(tmp_path, controller):
 
 
 @pytest.mark.parametrize("sizes", [LINEAR, PLANNING | {"model": "linear"}], ids=["rbf", "mpc"])
+@pytest.mark.slow
 def test_learn_gives_one_policy_for_a_range_of_set_points(tmp_path, sizes):
     tables = {"target": [(25, 45)], "relative_limits": [(-np.inf, 4)], "rate_costs": [1e-6]}
     tables |= {"start": [(15, 22)], "caps": [(0, 90)], "crash_reward": -20}

@@ -113,6 +113,7 @@ def test_a_lag_models_intervals_hold_from_the_first_step_under_a_noisy_sensor(tm
     assert rollcast.evaluate(tmp_path, plants.heater(1, 3000, 0.3)).trusted_steps == 10
 
 
+@pytest.mark.slow
 def test_disturbances_go_through_forecast_predict_and_evaluate(room):
     folder, model = room
     assert any("lag model" in name for name in model.verdict.tried)

@@ -77,7 +77,7 @@ def live_and_exported(folder, name):
 @pytest.mark.parametrize(
     ("make", "task_in", "names", "tolerance"),
     [
-        (trained, by_target, UNITS, 0.001),
+        pytest.param(trained, by_target, UNITS, 0.001, marks=pytest.mark.slow),
         (learned, by_target, UNITS, 0.5),  # a GP's fit and search amplify rounding
         pytest.param(trained, by_functions, ["plain", "counts"], 0.05, marks=pytest.mark.slow),
     ],
