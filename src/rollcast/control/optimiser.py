@@ -29,6 +29,7 @@ class Recipe:
     jitter: optax.Schedule
     softness: optax.Schedule
     shaping: optax.Schedule | None = None
+    far_sighted: bool = False  # every restart's gradient passes back through the whole rollout
 
 
 def scale_by_usual_norm(memory: float) -> optax.GradientTransformation:
@@ -61,6 +62,8 @@ SEARCH = Recipe(
     softness=optax.constant_schedule(SOFTNESS),
 )
 SHAPED_SEARCH = replace(SEARCH, shaping=_easing(*SHAPING))
+# A regulator that is stable already is only refined, to errors that any jitter would swamp.
+REFINEMENT = replace(SEARCH, jitter=_easing(0.0, 0.0), far_sighted=True)
 # Offline, tighter clipping hides the rare crash, and the policy then walks over the limit.
 OFFLINE = Recipe(
     optax.chain(

@@ -48,6 +48,7 @@ def search(
     rated, count = partial(rate, optimiser.propagation, simulator, key_from(rng)), len(starts)
     # No one reach suits both a fast, unstable system and a slow one, so the restarts differ.
     spread = rng.permutation(count) / (count - 1) if count > 1 else rng.uniform(size=1)
+    spread = np.ones(count) if optimiser.recipe.far_sighted else spread
     widest = np.maximum(LONGEST_REACH * simulator.horizon / SHORTEST_REACH, 1)
     reaches = (tuple(SHORTEST_REACH * widest**share) for share in spread)
     states = list(map(optimiser.init, starts, reaches))

@@ -30,6 +30,12 @@ def take(tree: Tree, index: int) -> Tree:
     return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[index]), tree)
 
 
+def is_alike(one: Any, other: Any) -> bool:
+    """In structure and in shapes, so that either can stand in for the other."""
+    (own, kind), (others, other_kind) = jax.tree.flatten(one), jax.tree.flatten(other)
+    return kind == other_kind and list(map(np.shape, own)) == list(map(np.shape, others))
+
+
 def zeros_for(function: Callable[..., Any], *arguments: Any) -> Any:
     """Zeros in the shape of its result, such as an optimiser's first state."""
     shapes = jax.eval_shape(function, *arguments)

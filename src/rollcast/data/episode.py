@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 from rollcast.core.errors import RollcastError
@@ -34,6 +34,11 @@ class Episode:
 
 def rescaled(episodes: Sequence[Episode], frame: Frame) -> list[Episode]:
     return [replace(one, states=frame.scaled(one.states)) for one in episodes]
+
+
+def held_columns(episodes: Sequence[Episode]) -> Bool[np.ndarray, " state"]:
+    """Those that stay as they are all through each episode, as a goal does."""
+    return np.all([np.ptp(one.states, axis=0) == 0 for one in episodes], axis=0)
 
 
 def checked_episode(

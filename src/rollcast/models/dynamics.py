@@ -1,5 +1,6 @@
 """A lag model, which is a regressor on a window: scaling, changes of state, history and angles."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import equinox as eqx
@@ -14,10 +15,11 @@ from rollcast.core.scaling import Frame, Scaler, fit_scaler, is_constant
 from rollcast.core.seeds import key_from
 from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
+from rollcast.core.trees import cast
 from rollcast.data.gaps import walked
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows
-from rollcast.models.features import is_change, regression_pairs
+from rollcast.models.features import feature_names, is_change, regression_pairs
 from rollcast.models.learned import Affine, Learned, Linearised, in_units
 from rollcast.models.linear import Linear, least_squares, whitening
 from rollcast.models.options import ModelOptions
@@ -129,6 +131,14 @@ class Dynamics(Learned):
         a[:, read:, read:], b[:, read:] = np.eye(m * lags, k=-m), np.eye(m * lags, m)
         return Linearised(a, b, np.tile(np.eye(n, size), (len(states), 1, 1)))
 
+    def mean_slopes(
+        self, windows: Windows
+    ) -> tuple[Float[np.ndarray, "state rows state"], Float[np.ndarray, "state rows action"]]:
+        """Of the next state by each row, over windows that end with the coming action."""
+        states, actions = cast((windows.states[:, :-1], windows.actions), np.float32)
+        by_states, by_actions = jax.device_get(_slopes(self, states, actions, False))
+        return by_states.mean(axis=1, dtype=float), by_actions.mean(axis=1, dtype=float)
+
     def affine(
         self, state: Float[np.ndarray, " state"], action: Float[np.ndarray, " action"]
     ) -> Affine:
@@ -202,15 +212,23 @@ def fit_dynamics(
     fitter: Fitter,
     options: ModelOptions,
     rng: np.random.Generator,
+    ignored: Sequence[int] = (),
 ) -> Dynamics:
-    """The result holds float64: use it inside `jax.enable_x64`, or `cast` it."""
+    """The result holds float64: use it inside `jax.enable_x64`, or `cast` it.
+
+    Networks give no weight to the states `ignored`.
+    """
     if len(transitions) < 2:
         raise RollcastError(f"a model needs at least 2 usable transitions, not {len(transitions)}")
-    warn_of_constants(layout, np.hstack([transitions.states[:, -2], transitions.actions[:, -1]]))
+    names = [layout.state_names[column] for column in ignored]
+    warn_of_constants(
+        layout, np.hstack([transitions.states[:, -2], transitions.actions[:, -1]]), names
+    )
     x, y = regression_pairs(layout, transitions)
     with jax.enable_x64(True):
         inputs, base, white = fit_scaler(x), None, None
-        x = inputs.on_host(x)
+        support = find_support(x := inputs.on_host(x))
+        x = x * ~np.isin(feature_names(layout), names + [f"the change of {one}" for one in names])
         smallest = np.where(is_constant(y), 1e-9, 1e-9 * y.std(axis=0))
         if options.linear_base:
             white = whitening(x, y)
@@ -220,11 +238,11 @@ def fit_dynamics(
         samples = Samples(x, outputs.on_host(y), transitions.episode, white)
         regressor = fitter(samples, options, rng)
         parts = regressor, outputs, jax.device_put(base)
-        return Dynamics(*parts, layout=layout, inputs=inputs, support=find_support(x))
+        return Dynamics(*parts, layout=layout, inputs=inputs, support=support)
 
 
-def warn_of_constants(layout: Layout, columns: Float[np.ndarray, "rows column"]) -> None:
+def warn_of_constants(layout: Layout, columns: Float[np.ndarray, "rows column"], but: Sequence[str] = ()) -> None:
     """`columns` are the states, then the actions."""
     names = np.array(layout.state_names + layout.action_names)
-    for name in names[is_constant(columns)]:
+    for name in names[is_constant(columns) & ~np.isin(names, but)]:
         warn(f"'{name}' never varies in the data, so the model cannot know its effect")

@@ -20,9 +20,7 @@ Preset = Literal["default", "compact", "supple", "paper", "pets"]
 class ModelOptions(Seeded):
     """The defaults are those of `learn`. Each regressor reads the options that concern it."""
 
-    model: ModelName = setting(
-        "dgcn", "dgcn, gp, ensemble, point or linear", "dgcn; ensemble for mpc; gp for moments"
-    )
+    model: ModelName = "dgcn"
     noise: Noise = setting(
         "independent", "smooth keeps each path in one drawn system; independent draws at each step"
     )

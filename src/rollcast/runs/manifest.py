@@ -39,6 +39,7 @@ class Manifest(BaseModel):
     model: str | None = None
     objective: str | None = None
     policy: str | None = None
+    practice: str | None = None  # a large system's actor-critic
     task: dict[str, JsonValue] = {}
     bounds: list[list[float]] = []  # of the actions: lowest, then highest
     horizon: int = 0  # of a trial

@@ -30,7 +30,7 @@ from rollcast.tasks.signals import Logged
 
 SIGNALS = "signals.npz"
 OVERHEAD = 2**15  # bytes that a new file and its folder may take, beyond the content
-_NUMBERED = re.compile(r"(model|objective|policy)-\d{4,}\.safetensors|checkpoint-\d{4,}\.npz")
+_NUMBERED = re.compile(r"(model|objective|policy|practice)-\d{4,}\.safetensors|checkpoint-\d{4,}\.npz")
 
 
 class RunStore:
@@ -58,9 +58,9 @@ class RunStore:
             saved.refuse_changes(asked, self.path)
             self.manifest = saved
 
-    def controller_so_far(self) -> Any:
-        """That of the run to be resumed, which holds whatever today's default is."""
-        return (saved := self._on_disk()) and saved.settings.get("controller")
+    def settings_so_far(self) -> dict[str, Any]:
+        """Those of the run to be resumed, which hold whatever today's defaults are."""
+        return saved.settings if (saved := self._on_disk()) else {}
 
     def commit(self, files: dict[str, tuple[str, Any]] | None = None, **changes: Any) -> None:
         """`files` has the name and content of each that a field of the manifest is to name."""
@@ -156,7 +156,7 @@ class RunStore:
 
     def _remove_superseded(self) -> None:
         now = self.manifest
-        current = [now.model, now.objective, now.policy]
+        current = [now.model, now.objective, now.policy, now.practice]
         current += [_checkpoint(len(now.epochs))] * (len(now.epochs) != now.settings.get("epochs"))
         for path in self.path.iterdir():
             if _NUMBERED.fullmatch(path.name) and path.name not in current:

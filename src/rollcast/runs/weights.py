@@ -11,8 +11,10 @@ import safetensors
 import safetensors.numpy
 
 # Importing these registers their classes as storable.
+import rollcast.control.actor
 import rollcast.control.mpc
 import rollcast.control.registry
+import rollcast.control.scheduled
 import rollcast.control.tuning
 import rollcast.models.dynamics
 import rollcast.models.registry

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from rollcast.core.protocols import Controller
 from rollcast.core.scaling import is_constant
 from rollcast.core.trees import cast, zeros_for
-from rollcast.data.episode import Episode
+from rollcast.data.episode import Episode, held_columns
 from rollcast.simulation.agent import Agent, AgentState, actuate
 
 PATIENCE = 10  # readings of a state missed in a row, after which the action is held
@@ -140,6 +140,7 @@ def deployment_of(
             middle[columns] = np.nan_to_num(ends.mean(axis=0))
             span = np.where(is_constant(ends), np.nan, ends[1] - ends[0])
             reach[columns] = np.nan_to_num(factor * REACH * span, nan=LARGEST)
+        reach[:n][held_columns(episodes)] = LARGEST  # a few goals say little of the next
     outside = (bounds[0] < bounds[1]) & ((rounded - bounds) * [[1], [-1]] < 0)
     inside = np.where(outside, np.nextafter(rounded, rounded[::-1]), rounded)
     agent = Agent(controller, cast(rate_limits, np.float32), sparse=True)

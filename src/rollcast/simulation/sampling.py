@@ -72,7 +72,7 @@ class StepwiseSampling(Sampling):
     def gradient(
         self, simulator: Simulator, policy: Controller, key: PRNGKeyArray, relaxation: Relaxation
     ) -> Controller:
-        through = partial(_clip_gradient, relaxation.decay, self.unit)
+        through = partial(clip_gradient, relaxation.decay, self.unit)
 
         def value(policy: Controller) -> Array:
             return self.relaxed(simulator, policy, key, relaxation, through)[0].sum(axis=1).mean()
@@ -115,7 +115,7 @@ class _Each(Controller):
 
 
 @jax.custom_vjp
-def _clip_gradient(
+def clip_gradient(
     decay: Float[Array, ""], unit: Float[Array, " state"], state: Float[Array, "batch whole"]
 ) -> Float[Array, "batch whole"]:
     return state
@@ -129,4 +129,4 @@ def _clipped(kept: Any, slope: Float[Array, "batch whole"]) -> Any:
     return None, None, decay * slope * jnp.minimum(1, LOOSE_CLIP * usual / (sizes + 1e-30))
 
 
-_clip_gradient.defvjp(lambda decay, unit, state: (state, (decay, unit)), _clipped)
+clip_gradient.defvjp(lambda decay, unit, state: (state, (decay, unit)), _clipped)

@@ -36,7 +36,7 @@ SET_POINT_CHANGES = 0.6  # the share of training's episodes
 QUIET = 2.0  # what a settled move of an action's whole range costs, in a step's largest loss
 ECONOMIC_QUIET = 0.1  # with no target nothing settles, and needed moves pay too
 PUSH = 0.1  # of each state's drift
-CAP_RANGES = 20  # a state with no cap of its own stays within this many of its ranges of the data
+CAP_RANGES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,21 +121,29 @@ def cautious(
     unit, layout = typical_change(task, episodes), task.layout
     transitions = some_windows(episodes, layout.span + 1)
     drifting = replace(model, drift=drift_of(model, transitions, drift, unit * task.frame.scale))
+    return replace(
+        capped(task, simulator, episodes, CAP_RANGES),
+        model=cast(drifting.rescaled(task.frame), np.float32),
+        cost=UncertaintyPenalty(*cast((np.float64(penalty), unit), np.float32))
+        if penalty
+        else None,
+    )
+
+
+def capped(
+    task: BoundTask, simulator: Simulator, episodes: Sequence[Episode], ranges: float
+) -> Simulator:
+    """A state with no cap of its own stays within so many of its ranges of the data."""
     starts: Any = task.frame.physical(simulator.starts.state) if simulator.starts else []
-    seen = np.vstack([*(one.states for one in episodes), *starts])
-    reach = CAP_RANGES * np.ptp(seen, axis=0)
+    seen, layout = np.vstack([*(one.states for one in episodes), *starts]), task.layout
+    reach = ranges * np.ptp(seen, axis=0)
     caps = np.stack([seen.min(axis=0) - reach, seen.max(axis=0) + reach])
     # A cap must hide no limit, and an angle may wind up without harm.
     free = np.isin(np.arange(layout.n_state), [*layout.angles, *task.table("relative_limits")])
     free = np.stack([free, free])
     free[(task.limits(True).widths < 0).astype(int), list(task.limits(True).columns)] = True
     return replace(
-        simulator,
-        model=cast(drifting.rescaled(task.frame), np.float32),
-        caps=_with_own_caps(task, np.where(free, [[-np.inf], [np.inf]], caps)),
-        cost=UncertaintyPenalty(*cast((np.float64(penalty), unit), np.float32))
-        if penalty
-        else None,
+        simulator, caps=_with_own_caps(task, np.where(free, [[-np.inf], [np.inf]], caps))
     )
 
 
@@ -255,6 +263,8 @@ def estimates(task: BoundTask, model: Model, starts: Windows) -> Window:
     """`starts` may leave the disturbances out."""
     lacking = task.layout.n_action + task.disturbances - starts.actions.shape[2]
     actions = np.pad(starts.actions, ((0, 0), (0, 0), (0, lacking)), constant_values=np.nan)
+    if not task.layout.order:  # the window is the estimate
+        return Window(*cast((task.frame.scaled(starts.states), actions), np.float32))
     with jax.enable_x64(True):  # a filter's variances are small differences
         past = Window(*jax.device_put((task.frame.scaled(starts.states), actions)))
         return cast(_estimate(cast(model, np.float64), past), np.float32)

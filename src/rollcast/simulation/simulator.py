@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollcast.core.protocols import Controller, Model, SetPoint, Step, System, Window
 from rollcast.core.settings import Noise
 from rollcast.simulation.agent import Agent, AgentState, actuate
+from rollcast.simulation.analogues import Analogues
 from rollcast.simulation.stress import Script, Stress, Upsets
 from rollcast.tasks.goal import spread_out
 from rollcast.tasks.objective import Objective, Softness, Tally, Terms
@@ -33,6 +34,7 @@ class State(NamedTuple):
     window: Window  # the system's, whose actions end with the disturbances
     tally: Tally
     pipe: Any = None  # of the upsets
+    rows: Any = None  # of the analogues
 
 
 class Trajectories(NamedTuple):
@@ -60,6 +62,7 @@ class Simulator(eqx.Module):
     preview: int = eqx.field(static=True, default=0)
     disturbances: int = eqx.field(static=True, default=0)  # the first signals, which a model takes
     periods: tuple[int, ...] = eqx.field(static=True, default=())  # between each state's readings
+    analogues: Analogues | None = None
 
     @property
     def n_starts(self) -> int:
@@ -87,7 +90,9 @@ class Simulator(eqx.Module):
         tally = self.objective.init(
             window.state, self.bounds[0], aim, first, softness, None, signals
         )
-        return draws, State(window, tally, upsets and upsets.pipe(window, stress.longest))
+        pipe = upsets and upsets.pipe(window, stress.longest)
+        rows = self.analogues and self.analogues.nearest(window.state)
+        return draws, State(window, tally, pipe, rows)
 
     def signals_at(self, script: Script, step: Step, rows: int = 0) -> Any:
         """At a step or, with an axis more, in `rows` from it. The last row holds."""
@@ -126,7 +131,7 @@ class Simulator(eqx.Module):
         **ending: Any,
     ) -> tuple[State, Terms]:
         """`through` shapes the gradient at the new state. `ending` is as for `Objective.step`."""
-        (window, tally, pipe), script = state, draws.script
+        (window, tally, pipe, rows), script = state, draws.script
         felt = action = actuate(action, self.bounds)
         if (limited := self.objective.rate_limits) is not None:
             kept = jax.lax.stop_gradient(limited(action, tally.action, tally.signals) - action)
@@ -136,6 +141,8 @@ class Simulator(eqx.Module):
         felt = self.inputs(felt, tally.signals)
         after, hidden = draws.system.step(window, felt, script.noise * white)
         after += draws.push
+        if self.analogues is not None and rows is not None:
+            rows, after = self.analogues.played(rows, window.state, after)
         if self.caps is not None:
             # The gradient passes a cap, or a policy that ran into one would never come back.
             after += jax.lax.stop_gradient(jnp.clip(after, *self.caps) - after)
@@ -150,7 +157,7 @@ class Simulator(eqx.Module):
         tally, terms = self.objective.step(
             tally, window.state, action, after, aim, softness, signals=signals, cost=cost, **ending
         )
-        return State(window.push(felt, after, hidden), tally, pipe), terms
+        return State(window.push(felt, after, hidden), tally, pipe, rows), terms
 
     def play(
         self,

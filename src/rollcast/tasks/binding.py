@@ -19,6 +19,8 @@ from rollcast.tasks.on_model import ACTION_TABLES, STATE_TABLES
 from rollcast.tasks.signals import Logged, signals_of, span_of, values_of
 from rollcast.tasks.task import Task
 
+LARGE = 10  # states and actions
+
 
 @dataclass(frozen=True, eq=False)
 class SystemSpec:
@@ -77,6 +79,17 @@ class BoundTask:
     @property
     def learns_reward(self) -> bool:
         return self.written.reward == "learned"
+
+    @property
+    def is_large(self) -> bool:
+        """Too large for a GP to cover, or for a model to be right about for a whole episode."""
+        return self.layout.n_state + self.layout.n_action >= LARGE
+
+    @property
+    def is_loop(self) -> bool:
+        """With no more targets than actions it is a process loop, which can be held with no error."""
+        aims = 0 < len(self.weights) <= self.layout.n_action or self.written.is_economic
+        return aims and self.written.reward is None
 
     @property
     def evaluation_horizon(self) -> int:

@@ -93,6 +93,12 @@ class Objective(eqx.Module):
         parts = self.limits.columns, self.overshoot_limits.columns, self.margin, self.termination
         return any(parts)
 
+    @property
+    def errors(self) -> Any:
+        """Those that a learned reward falls with, if it does."""
+        terms = getattr(self.reward, "terms", None)
+        return terms and terms.errors
+
     def init(
         self,
         state: States,

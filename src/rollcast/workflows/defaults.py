@@ -35,24 +35,26 @@ NETWORKS = (TRAINED, "recurrent")
 
 
 def _controller(
-    task: BoundTask, kind: Any, given: Mapping[str, Any], so_far: str | None, designs: bool
+    task: BoundTask, kind: Any, given: Mapping[str, Any], so_far: Mapping[str, Any] | None, free: bool
 ) -> str:
     if task.layout.choices or "controller" in given:
         return given.get("controller", "mpc")
     of_network = {name for name, one in kind.model_fields.items() if noted(one, "of") in NETWORKS}
-    designs &= task.written.reward is None and not given.keys() & (of_network | OF_A_SEARCH)
-    return "auto" if designs and so_far != kind.NETWORK else kind.NETWORK
+    free &= not given.keys() & (of_network | OF_A_SEARCH)
+    return "auto" if free and (so_far or {}).get("controller") != kind.NETWORK else kind.NETWORK
 
 
 def learn_settings(
-    task: BoundTask, given: Mapping[str, Any], so_far: str | None = None
+    task: BoundTask, given: Mapping[str, Any], so_far: Mapping[str, Any] | None = None
 ) -> LearnSettings:
-    """`so_far` is the controller of a run that is resumed."""
+    """`so_far` has the settings of a run that is resumed."""
     given = {**task.written.settings, **given}
-    # With no more targets than actions it is a process loop, which can be held with no error.
-    is_loop = 0 < len(task.weights) <= task.layout.n_action or task.written.is_economic
-    controller = _controller(task, LearnSettings, given, so_far, is_loop)
+    free = task.is_loop or task.learns_reward or task.is_large
+    controller = _controller(task, LearnSettings, given, so_far, free)
     implied: dict[str, Any] = {"controller": controller}
+    as_published = given.get("preset") == "paper" or given.get("propagation", "sampling") != "sampling"
+    if as_published or "max_points" in given or (so_far or {}).get("model") == "dgcn":
+        implied["model"] = "dgcn"
     if controller == "mpc":
         # Planning asks the model a thousand times as often as a trial does, and networks are quick.
         model = given.get("model", "ensemble")
@@ -113,15 +115,15 @@ def obstacle(settings: LearnSettings, task: BoundTask, propagation: str) -> str 
 
 
 def train_settings(
-    task: BoundTask, noise: Noise, given: Mapping[str, Any], so_far: str | None = None
+    task: BoundTask, noise: Noise, given: Mapping[str, Any], so_far: Mapping[str, Any] | None = None
 ) -> TrainSettings:
-    """`noise` is the model's own, and `so_far` the controller of a run that is resumed."""
+    """`noise` is the model's own, and `so_far` the settings of a run that is resumed."""
     layout, paper = task.layout, given.get("preset") == "paper"
     values = task.horizon * (layout.span + 1) * (layout.n_state + layout.n_action)
     values += (task.horizon + task.preview) * len(task.signal_names)
     implied: dict[str, Any] = {"noise": noise, "time_input": task.depends_on_time}
     implied["episodes"] = int(np.clip(MAX_PREDICTED_VALUES // values, 20, 1000))  # as many as fit
-    implied["controller"] = _controller(task, TrainSettings, given, so_far, True)
+    implied["controller"] = _controller(task, TrainSettings, given, so_far, task.written.reward is None)
     if implied["controller"] == "mpc":
         implied |= {"episodes": 40, "particles": 5}
         implied["lookahead"] = lookahead_of(task, 1.0 * max(layout.delays, default=0))

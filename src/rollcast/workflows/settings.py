@@ -2,12 +2,13 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from rollcast.core.settings import MAX_HORIZON, Noise, Seeded, Settings, one_of, setting
-from rollcast.models.options import ModelOptions
+from rollcast.models.options import AUTO, ModelOptions
 
 TRAINED = "a trained controller"
+MOST_TRIALS = 1000
 Commas = BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)
 DESIGNED = ("auto", "regulator", "predictive", "pid")
 ControllerName = Annotated[str, one_of("rollcast.control.registry:CONTROLLERS", *DESIGNED, "mpc")]
@@ -23,7 +24,7 @@ class ControlSettings(Seeded):
         "auto",
         "regulator, predictive or pid, which are designed; rbf, mlp or recurrent, which are "
         "trained; or mpc. auto is a designed one if that does the task",
-        "auto for a process loop, else rbf; mpc for a discrete action",
+        "auto for a process loop, a learned reward or a large system, else rbf; mpc for a discrete action",
     )
     robustness: float = setting(
         1.0,
@@ -63,6 +64,11 @@ class ControlSettings(Seeded):
 
 
 class LearnSettings(ControlSettings, ModelOptions):
+    model: Annotated[str, one_of("rollcast.models.registry:FITTERS", AUTO)] = setting(
+        AUTO,
+        "dgcn, gp, ensemble, point or linear. auto follows the system and its data",
+        "auto; ensemble for mpc; gp for moments; dgcn for the other Gaussian propagations",
+    )
     preset: Literal["default", "paper"] = setting(
         "default",
         "paper has the DGCN paper's sizes and trials, the authors' optimiser, 800 points, and for "
@@ -111,7 +117,16 @@ class Evaluating(Settings):
 
 
 class Budget(Evaluating):
-    trials: int | None = setting(None, "Real episodes, each with a new policy", "8", ge=1, le=1000)
+    trials: int | None = setting(None, "Real episodes, each with a new policy", "8", ge=1, le=MOST_TRIALS)
+    steps: int | None = setting(
+        None, "Real steps in all, in place of trials; the last trial stops there", ge=20, le=1_000_000
+    )
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> "Budget":
+        if self.trials and self.steps:
+            raise ValueError("give trials or steps, not both")
+        return self
 
 
 class TrainSettings(ControlSettings):

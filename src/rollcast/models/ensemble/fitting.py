@@ -31,7 +31,17 @@ _members = eqx.filter_jit(Members.__call__)
 
 
 def fit_ensemble(samples: Samples, options: ModelOptions, rng: np.random.Generator) -> Ensemble:
-    networks, held_out = _train(samples, options, rng, probabilistic=True)
+    return calibrated(*_train(samples, options, rng, probabilistic=True), samples, options, rng)
+
+
+def calibrated(
+    networks: Network,
+    held_out: list[Int[np.ndarray, " _"]],
+    samples: Samples,
+    options: ModelOptions,
+    rng: np.random.Generator,
+) -> Ensemble:
+    """With the noise that each member shows on rows that it was not trained on."""
     ones = np.ones((options.members, samples.y.shape[1]))
     rows = np.stack([np.resize(one, RUN * RUNS) for one in held_out])
     members, x = cast((Members(networks, jax.device_put(ones)), samples.x[rows]), np.float32)
@@ -77,7 +87,7 @@ def _train(
     folds, size = min(recipe.folds, rows), padded_size(rows, SMALLEST_PADDING)
     fold = assign_folds(samples.episode, folds, rng)
     held = [fold == member % folds for member in range(options.members)]
-    held_out = [_some_runs(np.flatnonzero(mask), rng) for mask in held]
+    held_out = [some_runs(np.flatnonzero(mask), rng) for mask in held]
     splits = (
         np.stack([pad(rng.permutation(np.flatnonzero(~mask)), size) for mask in held]),
         np.sum(~np.array(held), axis=1),
@@ -104,5 +114,5 @@ def _runs(values: np.ndarray, length: int) -> np.ndarray:
     return values[: len(values) // length * length].reshape(-1, length, *values.shape[1:])
 
 
-def _some_runs(rows: Int[np.ndarray, " rows"], rng: np.random.Generator) -> Int[np.ndarray, " _"]:
+def some_runs(rows: Int[np.ndarray, " rows"], rng: np.random.Generator) -> Int[np.ndarray, " _"]:
     return rows if len(rows) <= RUN * RUNS else rng.permutation(_runs(rows, RUN))[:RUNS].ravel()

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 from rollcast.models.ensemble.recipes import Recipe
 
@@ -24,8 +25,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "swish": s
 
 @storable("layer")
 class Layer(eqx.Module):
-    weight: Float[Array, "*stack input output"]
-    bias: Float[Array, "*stack output"]
+    weight: Float[Values, "*stack input output"]
+    bias: Float[Values, "*stack output"]
 
     def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch output"]:
         return x @ self.weight + self.bias

@@ -88,3 +88,9 @@ def plan_training(preset: Preset, rows: int) -> tuple[Recipe, Schedule]:
     gentler = (fewest / steps) ** 0.5
     checks = steps // CHECKS, CHECKS, CHECKS // 2
     return recipe, Schedule(rate * gentler, 0.02, decay * gentler, *checks)
+
+
+def growing_recipe(inputs: int) -> Recipe:
+    """For `learn`. Where a system makes contact, only the trunk knows how unsure a step is."""
+    hidden = (128, 128, 128) if inputs > 10 else (64, 64)
+    return replace(SUPPLE, hidden=hidden, variance_units=32, variance_apart=False)

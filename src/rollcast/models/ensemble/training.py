@@ -57,33 +57,17 @@ def train(
         return eqx.tree_at(lambda one: one.shortcut, network, whiten @ network.shortcut)
 
     def loss(network: Network, rows: Array) -> Array:
-        mean, log_variance = unwhitened(network)(x[rows])
-        squared = (mean - y[rows]) ** 2
-        if network.variance is None:
-            return squared.mean()
-        fixed, fixed_log = jax.lax.stop_gradient((squared, log_variance))
-        weight = jnp.exp((recipe.beta - 1) * fixed_log)
-        if recipe.beta:
-            weight /= weight.mean(axis=0)
-        fit = weight * squared + fixed * jnp.exp(-log_variance) + log_variance
-        width = network.variance.highest - network.variance.lowest
-        return fit.mean() + BOUND_PENALTY * width.mean()
+        return loss_of(unwhitened(network), x[rows], y[rows], recipe)
 
     def run(network: Network, split: Split) -> Network:
         def step(index: Array, carry: tuple[Network, Any]) -> tuple[Network, Any]:
             network, moments = carry
             rows = split.training[(index * recipe.batch + jnp.arange(recipe.batch)) % split.count]
             gradient = jax.grad(loss)(network, rows)
-            shrink = 1 / jnp.maximum(optax.tree.norm(gradient), 1)
-            moves, moments = adam.update(jax.tree.map(lambda g: shrink * g, gradient), moments)
             done = index / (schedule.steps_per_check * schedule.checks)
             share = 1 - (1 - schedule.final_share) * jnp.sin(jnp.pi / 2 * done) ** 2
-
-            def moved(value: Array, move: Array, decay: float) -> Array:
-                pull = decay * schedule.weight_decay * value
-                return value - schedule.learning_rate * share * (move + pull)
-
-            return jax.tree.map(moved, network, moves, _decay_shares(network)), moments
+            rate = schedule.learning_rate * share
+            return descended(network, moments, gradient, recipe, rate, schedule.weight_decay)
 
         def check(carry: tuple[Array, _Progress]) -> tuple[Array, _Progress]:
             number, now = carry
@@ -115,6 +99,36 @@ def train(
     if in_turn:
         return jax.lax.map(lambda one: run(*one), (networks, splits))
     return jax.vmap(run, axis_name="member")(networks, splits)
+
+
+def loss_of(
+    network: Network, x: Float[Array, "batch input"], y: Float[Array, "batch output"], recipe: Recipe
+) -> Float[Array, ""]:
+    mean, log_variance = network(x)
+    squared = (mean - y) ** 2
+    if network.variance is None:
+        return squared.mean()
+    fixed, fixed_log = jax.lax.stop_gradient((squared, log_variance))
+    weight = jnp.exp((recipe.beta - 1) * fixed_log)
+    if recipe.beta:
+        weight /= weight.mean(axis=0)
+    fit = weight * squared + fixed * jnp.exp(-log_variance) + log_variance
+    width = network.variance.highest - network.variance.lowest
+    return fit.mean() + BOUND_PENALTY * width.mean()
+
+
+def descended(
+    network: Network, moments: Any, gradient: Network, recipe: Recipe, rate: Array, decay: Array
+) -> tuple[Network, Any]:
+    """One step of AdamW, on a clipped gradient."""
+    shrink = 1 / jnp.maximum(optax.tree.norm(gradient), 1)
+    clipped = jax.tree.map(lambda leaf: shrink * leaf, gradient)
+    moves, moments = optax.scale_by_adam(*recipe.momenta).update(clipped, moments)
+
+    def moved(value: Array, move: Array, share: float) -> Array:
+        return value - rate * (move + share * decay * value)
+
+    return jax.tree.map(moved, network, moves, _decay_shares(network)), moments
 
 
 def _decay_shares(network: Network) -> Network:

@@ -2,41 +2,56 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Bool, Float
 
-from rollcast.control.inputs import Network, new_input
+from rollcast.control.actor import Actor, ActorCritic
+from rollcast.control.foresight import forecast_input
+from rollcast.control.inputs import Network, PolicyInput, new_input
 from rollcast.control.mpc import planner_of
-from rollcast.control.optimiser import SEARCH, SHAPED_SEARCH, Optimiser
+from rollcast.control.optimiser import REFINEMENT, SEARCH, SHAPED_SEARCH, Optimiser
 from rollcast.control.registry import CONTROLLERS
-from rollcast.control.search import rate, search
-from rollcast.control.tuning import tuner_of
+from rollcast.control.scheduled import Scheduled, first_schedules
+from rollcast.control.search import Rated, rate, search
+from rollcast.control.tuning import Tuner, tuner_of
 from rollcast.core.errors import RollcastError
 from rollcast.core.protocols import Controller
 from rollcast.core.seeds import key_from, stream
-from rollcast.core.trees import cast
-from rollcast.data.episode import Episode
+from rollcast.core.trees import cast, is_alike
+from rollcast.data.episode import Episode, held_columns, rescaled
 from rollcast.data.windows import Windows, cut_windows, evenly
-from rollcast.models.dynamics import Dynamics, fit_dynamics
-from rollcast.models.registry import FITTERS
-from rollcast.report.figures import QUANTILES
+from rollcast.models.dynamics import Dynamics
+from rollcast.models.learned import Learned
+from rollcast.models.options import AUTO
 from rollcast.simulation import review, scenarios
+from rollcast.simulation.analogues import Analogues, analogues_of
 from rollcast.simulation.gradients import Propagation
 from rollcast.simulation.registry import NEED_FLOAT64, PROPAGATIONS
-from rollcast.simulation.results import Trial
+from rollcast.simulation.sampling import StepwiseSampling
 from rollcast.simulation.simulator import Simulator
-from rollcast.simulation.starts import resting, with_any_moment, with_best_visited, within_start
+from rollcast.simulation.starts import (
+    just_begun,
+    with_any_moment,
+    with_best_visited,
+    within_start,
+)
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.objective import Objective
-from rollcast.tasks.objectives import stated_objective
-from rollcast.tasks.scoring import episode_rewards, set_point_of
+from rollcast.tasks.objectives import signals_in_observation
 from rollcast.workflows.defaults import obstacle
 from rollcast.workflows.settings import DESIGNED, LearnSettings
 
 STARTS = 128  # a fixed number, so that more data compiles nothing
+import json
+import os
+
+X = json.loads(os.environ.get('X', '{}'))
+SCHEDULED_PARTICLES, SCHEDULED_LOOKAHEAD, SCHEDULED_RATE = 20, 200, X.get('slr', 0.04)
+LARGE_REACH = 0.5  # in ranges: how far past its data a large system's model may stray
 LONGEST_HOLD = 10  # steps, of a random action
 
 
@@ -51,22 +66,17 @@ def random_actions(
     return np.repeat(rng.uniform(low, high, (horizon, len(low))), holds, axis=0)[:horizon]
 
 
-def fit_to_trials(
-    task: BoundTask, episodes: Sequence[Episode], settings: LearnSettings, rng: np.random.Generator
-) -> Dynamics:
-    transitions = cut_windows(episodes, task.layout.history + 1)
-    # Past a limit lie stops and collisions, which a smooth model fits at the cost of the rest.
-    before, after = (task.within_limits(transitions.states[:, row], stops=True) for row in (-2, -1))
-    # Here "paper" means the policy-search paper, whose networks are those of PETS.
-    options = settings.model_copy(update={"preset": "pets"} if settings.preset == "paper" else {})
-    return fit_dynamics(
-        task.layout, transitions[before & after], FITTERS[settings.model], options, rng
-    )
-
-
 def horizon_of(task: BoundTask, settings: LearnSettings, trial: int) -> int:
     early = settings.first_horizon if trial <= settings.first_trials else None
     return min(early or task.horizon, task.horizon)
+
+
+class Practice(NamedTuple):
+    """What a large system's actor-critic has come to."""
+
+    learner: ActorCritic
+    best: Actor  # of all its actors so far, by whole episodes in the latest model
+    value: Float[Array, ""]  # the expected return of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +85,13 @@ class Knowledge:
     settings: LearnSettings
     episodes: Sequence[Episode]
     resets: Float[np.ndarray, "rows state"]
-    model: Dynamics
+    model: Learned
     objective: Objective
+    practice: Practice | None = None
+
+    @property
+    def steps(self) -> int:
+        return sum(map(len, self.episodes))
 
     def simulator(
         self, exploring: bool = False, starts: Windows | None = None, horizon: int = 0
@@ -86,7 +101,10 @@ class Knowledge:
             task, self.model, self.objective, starts, self.settings.noise
         )
         bonus = exploring * self.settings.exploration
-        return replace(scenarios.exploring(task, plain, self.episodes, bonus), horizon=horizon)
+        plain = scenarios.exploring(task, plain, self.episodes, bonus)
+        if task.is_large:
+            plain = scenarios.capped(task, plain, self.episodes, LARGE_REACH)
+        return replace(plain, horizon=horizon or task.horizon, analogues=self._analogues)
 
     def improved(
         self, best: Controller | None, trial: int, advance: Callable[[int], None]
@@ -95,19 +113,22 @@ class Knowledge:
         task, settings, rng = self.task, self.settings, stream(self.settings.seed, "search", trial)
         if self._plans:
             return planner_of(task, settings), None
-        if settings.controller in DESIGNED:
-            moments = with_any_moment(task, self._starts(), self.episodes)
+        if self.practice is not None:
+            return self.practice.learner.actor, float(self.practice.value)
+        if self._schedules and (found := self._scheduled(best, trial, rng, advance)):
+            return found[::-1]
+        tuner = None
+        if settings.controller in DESIGNED and (task.is_loop or settings.controller != "auto"):
+            moments = with_any_moment(task, self.starts(), self.episodes)
             tuner = tuner_of(task, self.model, self.simulator(), moments, settings)
-            if (found := tuner.chosen(settings.controller)) is not None:
-                parts = self._for_search(trial), key_from(rng), found[1].controller
+            if (tuned := tuner.chosen(settings.controller)) is not None:
+                parts = self._for_search(trial), key_from(rng), tuned[1].controller
                 return rate(self._propagation(), *parts)[::-1]
-        inputs = new_input(task, self.episodes, settings.time_input, self.resets, aims=task.tracks)
-        best = best if isinstance(best, Network) else None
-        starts: list[Controller] = [best] if best else []
-        make = CONTROLLERS[settings.network].make
-        starts += [
-            make(inputs, task.bounds, settings, rng) for _ in range(settings.restarts - bool(best))
-        ]
+        make, inputs = CONTROLLERS[settings.network].make, self._inputs(tuner)
+        starts = [make(inputs, task.bounds, settings, rng) for _ in range(settings.restarts - bool(best))]
+        if best and not is_alike(best, (starts or [make(inputs, task.bounds, settings, rng)])[0]):
+            best = make(inputs, task.bounds, settings, rng)
+        starts = [best, *starts] if best else starts
         # A target that moves is held closely, so its reward is flat nearly everywhere.
         recipe = SHAPED_SEARCH if task.tracks else SEARCH
         optimiser = Optimiser(self._propagation(), recipe, settings.updates, settings.learning_rate)
@@ -134,45 +155,65 @@ class Knowledge:
             rated = [rate(self._propagation(), simulator, key, one).value for one in policies]
         return int(np.argmax(rated)) + 1
 
-    def reviewed(
-        self, entry: Trial, policy: Any
-    ) -> tuple[Trial, Float[np.ndarray, "5 rows state"]]:
-        """A trial beside what this model, which has not seen it, predicts; and those quantiles."""
-        task, episode = self.task, self.episodes[entry.episodes_used]
-        horizon = self._horizon(entry.trial)
-        key = key_from(stream(self.settings.seed, "review", entry.trial))
-        simulator = self.simulator(starts=resting(task, episode.states[:1]), horizon=horizon)
-        simulator = scenarios.with_set_point(task, simulator, set_point_of(task, episode))
-        if episode.signals is not None:
-            known = episode.signals.take(np.arange(horizon + task.preview + 1), 0, mode="clip")
-            simulator = replace(simulator, signals=cast(known, np.float32))
-        if self._plans:
-            paths, rewards = review.replayed(task, simulator, episode, policy.lookahead, key)
-        else:
-            foreseen = scenarios.rollouts_of(task, simulator, policy, key=key)
-            paths, rewards = foreseen.states, foreseen.rewards
-        real, _ = episode_rewards(task, stated_objective(task, self.episodes), episode, horizon)
-        returns = rewards[:, : len(real)].sum(axis=1) + real[rewards.shape[1] :].sum()
-        steps = sum(map(len, self.episodes[: entry.episodes_used + 1]))
-        findings = {
-            "predicted_return": float(returns.mean()),
-            "predicted_interval": tuple(np.quantile(returns, [0.05, 0.95]).tolist()),
-            "real_return": float(real.sum()),
-            "real_steps": steps * task.written.action_repeat,
-        }
-        return entry.model_copy(update=findings), np.quantile(paths, QUANTILES, axis=0)
-
     def distributions(self, policy: Controller, trial: int) -> dict[str, np.ndarray | str]:
         """The states under each propagation or, for one that does not apply, why not."""
-        if not isinstance(policy, Network):
+        if not isinstance(policy, Network) or isinstance(policy, Actor | Scheduled):
             return {}
         plain = self.settings.model_copy(update={"noise": "independent", "exploration": 0.0})
         reasons = {name: obstacle(plain, self.task, name) for name in PROPAGATIONS}
         usable = {name: self._propagation(name) for name in PROPAGATIONS if not reasons[name]}
-        simulator = self.simulator(starts=self._starts(), horizon=self._lookahead(trial))
+        simulator = self.simulator(starts=self.starts(), horizon=self._lookahead(trial))
         key = key_from(stream(self.settings.seed, "report"))
         paths = review.under_each(self.task, simulator, policy, usable, key)
         return {name: reason or paths[name] for name, reason in reasons.items()}
+
+    @cached_property
+    def _signals(self) -> Bool[np.ndarray, " state"]:
+        return signals_in_observation(self.task, self.episodes)
+
+    @cached_property
+    def _analogues(self) -> Analogues | None:
+        """For short rollouts, the model's own guess will do; and it holds a goal exactly."""
+        moving = np.flatnonzero(self._signals & ~held_columns(self.episodes))
+        is_needed = len(moving) and (self.objective.errors or not self.task.is_large)
+        if not (is_needed and self.settings.model == AUTO):
+            return None
+        return analogues_of(rescaled(self.episodes, self.task.frame), moving.tolist())
+
+    @property
+    def _schedules(self) -> bool:
+        is_free = self.settings.controller == "auto" and isinstance(self.model, Dynamics)
+        return is_free and self.objective.errors is not None
+
+    def _scheduled(
+        self, best: Any, trial: int, rng: np.random.Generator, advance: Callable[[int], None]
+    ) -> Rated | None:
+        """The last policy and the best new design are both refined."""
+        task, simulator = self.task, self._for_search(trial, exploring=True)
+        model: Any = simulator.model
+        recent = cut_windows(rescaled(self.episodes, task.frame), task.layout.history + 1)
+        inputs = new_input(task.with_history(0), self.episodes, False, self.resets, aims=False)
+        change = scenarios.typical_change(task, self.episodes)
+        slopes = model.mean_slopes(evenly(recent, STARTS))
+        designs = first_schedules(inputs, self.objective.errors, slopes, self._signals, change, task.bounds, rng)
+        if not designs:
+            return None
+        sampling = StepwiseSampling(SCHEDULED_PARTICLES, cast(change, np.float32))
+        rated = sorted(map(partial(rate, sampling, simulator, key_from(rng)), designs), key=lambda one: -one.value)
+        starts = [one.policy for one in rated[:2]]
+        starts[1:] = [best] if best and is_alike(best, starts[0]) else starts[1:]
+        optimiser = Optimiser(sampling, REFINEMENT, self.settings.updates, SCHEDULED_RATE)
+        found = search(optimiser, simulator, starts, rng, advance)
+        if X.get("say"): print("   ", task.layout.history, task.layout.delays, self._signals * 1, self.objective.errors.pairs, [round(one.value, 1) for one in rated], round(found.value, 1))
+        return found
+
+    def _inputs(self, tuner: Tuner | None) -> PolicyInput:
+        """A state-space model's estimator sums up the past."""
+        task, forecast = self.task, None
+        if task.layout.order and tuner and tuner.estimator:
+            forecast = forecast_input(task, tuner.estimator, tuner.bench.lags[1].max())
+        parts = self.episodes, self.settings.time_input, self.resets
+        return new_input(task, *parts, aims=task.tracks, forecast=forecast)
 
     @property
     def _plans(self) -> bool:
@@ -192,16 +233,18 @@ class Knowledge:
         return horizon_of(self.task, self.settings, trial)
 
     def _lookahead(self, trial: int) -> int:
+        if self._schedules:  # a slow plant must be seen to settle
+            return min(self._horizon(trial), SCHEDULED_LOOKAHEAD)
         return self.settings.lookahead or self._horizon(trial)
 
-    def _starts(self) -> Windows:
+    def starts(self) -> Windows:
         firsts = np.vstack([self.resets, *(one.states[0] for one in self.episodes)])
         if self.task.written.start:
             return within_start(self.task, self.episodes, otherwise=firsts)
-        return resting(self.task, firsts)
+        return just_begun(self.task, firsts)
 
     def _for_search(self, trial: int, exploring: bool = False) -> Simulator:
-        task, starts, horizon = self.task, self._starts(), self._lookahead(trial)
+        task, starts, horizon = self.task, self.starts(), self._lookahead(trial)
         timed = (
             task.depends_on_time if self.settings.time_input is None else self.settings.time_input
         )

@@ -1,18 +1,23 @@
 """A Learner driven by a Gymnasium environment."""
 
+import math
 import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError
+from rollcast.core.seeds import stream
 from rollcast.core.settings import Placement
 from rollcast.runs.arrays import save_episode
 from rollcast.simulation.results import Trial
 from rollcast.tasks.binding import bind
-from rollcast.tasks.environment import Environment, reset_seed
+from rollcast.tasks.environment import Environment, Observation, reset_seed
 from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objectives import stated_objective
 from rollcast.tasks.registry import built_in_as
@@ -21,11 +26,16 @@ from rollcast.workflows.episodes import Actor, Recording, actor_of, evaluate_pol
 from rollcast.workflows.learning.knowledge import horizon_of
 from rollcast.workflows.learning.learner import Learner
 from rollcast.workflows.progress import STDERR, progress_bar
-from rollcast.workflows.settings import Budget
+from rollcast.workflows.settings import MOST_TRIALS, Budget
 
 BUILT_IN_EVALUATIONS = 20
 MAX_INITIAL_EPISODES = 20
 MAX_INITIAL_STEPS = 200
+REFIT_EVERY = 250  # steps of a large system's trial
+import json
+
+DITHER = json.loads(os.environ.get('X', '{}')).get('dit', 0.2)  # of its recent actions' standard deviation
+REPORTING = 0.05  # the share of a run's time that goes on keeping the report up to date
 
 
 def learn(
@@ -36,7 +46,7 @@ def learn(
     on_trial: Callable[[Trial], None] | None = None,
     **settings: Any,
 ) -> Learner:
-    """Collect random data, then fit, improve and try `trials` times. Resumes a stopped run."""
+    """Collect random data, then fit, improve and try, for `trials` or `steps`. Resumes a stopped run."""
     device, budget = Placement.taken_from(settings).device, Budget.taken_from(settings)
     with on_device(device), closing(Environment(written := load_task(task))) as environment:
         bound, start = bind(written, environment.spec), environment.reset(reset_seed(0, "check", 0))
@@ -47,9 +57,16 @@ def learn(
         learner = Learner(bound, out, progress=progress, **settings)
         if (evaluations := budget.evaluation_episodes) is None:
             evaluations = BUILT_IN_EVALUATIONS if built_in_as(written) else 0
+        steps = budget.steps and budget.steps // written.action_repeat
         trials = budget.trials or default_trials(bound, learner._settings)
+        if steps is not None:
+            if not 4 <= steps <= (trials := MOST_TRIALS) * bound.horizon:
+                raise RollcastError(
+                    f"steps must allow a few of the model's, and at most {trials:,} trials"
+                )
         with learner._working():
-            _run(learner, environment, trials, evaluations, on_trial or (lambda entry: None))
+            report = on_trial or (lambda entry: None)
+            _run(learner, environment, trials, steps or math.inf, evaluations, report)
     return learner
 
 
@@ -57,28 +74,33 @@ def _run(
     learner: Learner,
     environment: Environment,
     trials: int,
+    steps: float,
     evaluations: int,
     on_trial: Callable[[Trial], None],
 ) -> None:
     """What to do next follows from the folder alone, so that resuming needs no special path."""
-    if len(learner._trials) > trials:
+
+    def left() -> float:
+        return steps - sum(map(len, learner._episodes))
+
+    if len(learner._trials) > trials or left() < 0:
         raise RollcastError(
             f"{learner._run.path} already holds {len(learner._trials)} trials; "
-            "trials can only be raised"
+            f"{'trials' if left() >= 0 else 'steps'} can only be raised"
         )
     if not learner._trials:
-        _explore(learner, environment)
+        _explore(learner, environment, steps / 2)
     for entry in learner._trials[:-1]:
         on_trial(entry)
+    report_at = 0.0
     for trial in range(max(1, len(learner._trials)), trials + 1):
         if len(learner._trials) < trial:
+            if not left():
+                break
             learner.improve()
         task = learner._task
-        if learner._trial_is_due:
-            steps, set_point = horizon_of(task, learner._settings, trial), task.set_point(trial)
-            signals = task.signals_in(len(learner._episodes), steps)
-            act = actor_of(learner._policy(exploring=True), set_point, signals)
-            _run_episode(learner, environment, act, f"trial {trial}", steps, set_point)
+        if learner._trial_is_due and left():
+            _run_trial(learner, environment, trial, left())
         if evaluations and learner._trials[-1].evaluation is None:
             policy, objective = learner.policy, stated_objective(task, learner._episodes)
             with progress_bar("evaluating", None, learner._progress):
@@ -86,25 +108,50 @@ def _run(
             *earlier, last = learner._trials
             learner._run.commit(trials=[*earlier, last.model_copy(update={"evaluation": result})])
         learner._catch_up()
-        learner._write_report({})
         on_trial(learner._trials[-1])
+        if (began := time.monotonic()) > report_at:
+            learner._write_report({})
+            report_at = began + (time.monotonic() - began) / REPORTING
     with progress_bar("comparing the propagations", None, learner._progress):
         learner.report()
 
 
-def _explore(learner: Learner, environment: Environment) -> None:
+def _explore(learner: Learner, environment: Environment, most: float) -> None:
     task, episodes, settings = learner._task, learner._episodes, learner._settings
     if task.written.resets and not len(learner._resets):
         learner.add_starts(environment.resets(settings.seed, task.written.resets))
     wanted = task.written.initial_steps
-    usual = min(horizon_of(task, settings, 1), MAX_INITIAL_STEPS)
-    while (missing := (wanted or usual) - sum(map(len, episodes))) > 0 and (
+    steps = int(min(wanted or min(horizon_of(task, settings, 1), MAX_INITIAL_STEPS), most))
+    while (missing := steps - sum(map(len, episodes))) > 0 and (
         wanted or len(episodes) < MAX_INITIAL_EPISODES
     ):
-        act, steps = _playing(learner.random_actions()), min(task.horizon, missing)
-        _run_episode(learner, environment, act, "the random episode", steps)
+        act = _playing(learner.random_actions())
+        _run_episode(learner, environment, act, "the random episode", min(task.horizon, missing))
     if learner._progress:
         STDERR.print("random steps taken; the first trial compiles, so it is the slowest")
+
+
+def _run_trial(learner: Learner, environment: Environment, trial: int, most: float) -> None:
+    task, recording, number = learner._task, Recording(), len(learner._episodes)
+    steps, set_point = int(min(horizon_of(task, learner._settings, trial), most)), task.set_point(trial)
+    act = actor_of(learner._policy(exploring=True), set_point, task.signals_in(number, steps))
+    if learner._run.manifest.practice:
+        act = _practising(learner, act, recording)
+    _run_episode(learner, environment, act, f"trial {trial}", steps, set_point, recording)
+
+
+def _practising(learner: Learner, act: Actor, recording: Recording) -> Actor:
+    """It learns as the trial goes. Dither lets the model tell an action's effect from the state's."""
+    rng = stream(learner._settings.seed, "dither", len(learner._episodes))
+    dither = DITHER * np.vstack([one.actions for one in learner._episodes[-3:]]).std(axis=0)
+
+    def practising(observation: Observation) -> Any:
+        nonlocal act
+        if recording.actions and len(recording.actions) % REFIT_EVERY == 0:
+            act = actor_of(learner._within(recording.episode()), None, None)
+        return np.clip(act(observation) + rng.normal(0, dither), *learner._task.bounds)
+
+    return practising
 
 
 def _playing(actions: Iterable[Any]) -> Actor:
@@ -119,8 +166,9 @@ def _run_episode(
     label: str,
     steps: int,
     set_point: Any = None,
+    recording: Recording | None = None,
 ) -> None:
-    run, task, number, recording = learner._run, learner._task, len(learner._episodes), Recording()
+    run, task, number, recording = learner._run, learner._task, len(learner._episodes), recording or Recording()
     room = run.room_kept(8 * (steps + 1) * (task.layout.n_state + task.layout.n_action + 1))
     try:
         with room, progress_bar(f"running {label}", None, learner._progress):

@@ -1,12 +1,14 @@
 """Algorithm 1 of the policy-search paper, one call at a time."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -36,10 +38,14 @@ from rollcast.simulation.results import Trial
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.environment import bound_task
 from rollcast.tasks.loading import TaskLike, load_task
-from rollcast.tasks.objectives import learned_objective, stated_objective
+from rollcast.tasks.objectives import stated_objective
 from rollcast.workflows.defaults import learn_settings
-from rollcast.workflows.learning.knowledge import Knowledge, fit_to_trials, random_actions
+from rollcast.workflows.learning.knowledge import Knowledge, Practice, random_actions
+from rollcast.workflows.learning.prediction import reviewed
+from rollcast.workflows.learning.study import studied
 from rollcast.workflows.progress import progress_bar
+
+PICTURES = 20  # the latest trials that the report draws
 
 
 class Learner:
@@ -57,11 +63,12 @@ class Learner:
         **settings: Any,
     ) -> None:
         self._progress, self._device = progress, chosen_device()
-        self._pictures: list[TrialPicture] = []
+        self._pictures: dict[int, TrialPicture] = {}
+        self._ahead: Knowledge | None = None  # of a trial that is under way
         with on_device(self._device), jax.enable_x64(False):
             bound = task if isinstance(task, BoundTask) else bound_task(load_task(task))
             self._settings = learn_settings(
-                bound, settings, (run := RunStore(out)).controller_so_far()
+                bound, settings, (run := RunStore(out)).settings_so_far()
             )
             self._bound = bound.with_history(self._settings.history)
             with run.lock:
@@ -185,9 +192,12 @@ class Learner:
 
     def _known(self) -> Knowledge:
         """As it was last saved."""
-        objective = self._run.objective().with_code(stated_objective(self._task))
-        parts = self._episodes, self._resets, self._run.model(), objective
-        return Knowledge(self._task, self._settings, *parts)
+        run, model = self._run, self._run.model()
+        episodes = self._episodes[: int(re.findall(r"\d+", str(run.manifest.model))[0])]
+        objective = run.objective().with_code(stated_objective(self._task))
+        practice = Practice(*run.load("practice")) if run.manifest.practice else None
+        parts = episodes, self._resets, model, objective, practice
+        return Knowledge(self._task.on(model.layout), self._settings, *parts)
 
     def _current(self) -> Knowledge:
         if not self._episodes:
@@ -197,31 +207,43 @@ class Learner:
 
     def _catch_up(self) -> None:
         """Take in the episodes added since the last fit."""
-        episodes, trials, settings = self._episodes, self._trials, self._settings
-        names = {part: f"{part}-{len(episodes):04d}.safetensors" for part in ("model", "objective")}
-        if not episodes or self._run.manifest.model == names["model"]:
+        run, episodes, trials = self._run, self._episodes, self._trials
+        if not episodes or run.manifest.model == self._numbered("model"):
             return
         with self._working(), progress_bar("fitting the model", None, self._progress):
             seen = np.vstack([self._resets, *(one.states for one in episodes)])
-            task = replace(
-                self._task, frame=self._run.manifest.frame or self._bound.layout.frame(seen)
-            )
-            rng = stream(settings.seed, "fit", len(episodes))
-            model = fit_to_trials(task, episodes, settings, rng)
-            objective = learned_objective(task, episodes, rng)
-            known = Knowledge(task, settings, episodes, self._resets, model, objective)
-            best = known.best_of([self._saved_policy(entry.trial) for entry in trials])
-            if trials and not self._trial_is_due and trials[-1].real_return is None:
-                entry, quantiles = self._known().reviewed(
-                    trials[-1], self._saved_policy(len(trials))
-                )
-                save_arrays(self._run.numbered("predictions", entry.trial), quantiles=quantiles)
+            task = replace(self._task, frame=run.manifest.frame or self._bound.layout.frame(seen))
+            before = self._known() if run.manifest.model else None
+            known = studied(task, self._settings, episodes, self._resets, self._ahead or before)
+            parts = {"model": known.model, "objective": known.objective.without_code()}
+            if known.practice is None:
+                best = known.best_of([self._saved_policy(entry.trial) for entry in trials])
+                changes: dict[str, Any] = {"policy": best and _policy_name(best), "practice": None}
+            else:
+                parts |= {"practice": known.practice, "policy": known.practice.best}
+                kept = before and before.practice and len(trials) > 1 and trials[-2].best_trial
+                is_old = kept and eqx.tree_equal(known.practice.best, before.practice.best)
+                best, changes = kept if is_old else len(trials), {}
+            if before and trials and not self._trial_is_due and trials[-1].real_return is None:
+                policy, episode = self._saved_policy(len(trials)), episodes[trials[-1].episodes_used]
+                entry, quantiles = reviewed(before, trials, policy, episode)
+                save_arrays(run.numbered("predictions", entry.trial), quantiles=quantiles)
                 trials = [*trials[:-1], entry.model_copy(update={"best_trial": best})]
-            files: dict[str, Any] = {"model": (names["model"], model)}
-            files["objective"] = names["objective"], objective.without_code()
-            self._run.commit(
-                files, trials=trials, frame=task.frame, policy=best and _policy_name(best)
-            )
+            files = {name: (self._numbered(name), part) for name, part in parts.items()}
+            run.commit(files, trials=trials, frame=task.frame, **changes)
+            self._ahead = None
+
+    def _numbered(self, part: str) -> str:
+        return f"{part}-{len(self._episodes):04d}.safetensors"
+
+    def _within(self, episode: Episode) -> Policy:
+        """The policy for the rest of a trial that has come this far. Nothing is saved."""
+        with self._working():
+            parts = self._task, self._settings, [*self._episodes, episode], self._resets
+            known = self._ahead = studied(*parts, self._ahead or self._known())
+            if known.practice is None:
+                return self._policy(exploring=True)
+            return Policy(known.practice.learner.actor, self._task, None, known.episodes)
 
     def _saved_policy(self, trial: int) -> Controller:
         return load_weights(self._run.path / _policy_name(trial))
@@ -232,15 +254,17 @@ class Learner:
             controller = self._run.load("policy").deployed(lambda: known.simulator(exploring))
             return Policy(controller, self._task, self._task.rate_limits, self._episodes)
 
+    def _picture(self, entry: Trial) -> TrialPicture:
+        (quantiles,) = load_arrays(self._run.numbered("predictions", entry.trial), "quantiles")
+        return TrialPicture(self._task, self._episodes[entry.episodes_used], quantiles)
+
     def _write_report(self, distributions: dict[str, np.ndarray | str]) -> Path:
         run, tried = self._run, [entry for entry in self._trials if entry.real_return is not None]
-        for entry in tried[len(self._pictures) :]:
-            (quantiles,) = load_arrays(run.numbered("predictions", entry.trial), "quantiles")
-            episode = self._episodes[entry.episodes_used]
-            self._pictures.append(TrialPicture(self._task, episode, quantiles))
+        shown = tried[-PICTURES:]
+        self._pictures = {one.trial: self._pictures.get(one.trial) or self._picture(one) for one in shown}
         rows, title = [entry.model_dump() for entry in tried], run.path.resolve().name
         return run.write_report(
-            learning_report(title, run.manifest.options, rows, self._pictures, distributions)
+            learning_report(title, run.manifest.options, rows, [*self._pictures.values()], distributions)
         )
 
 

@@ -78,7 +78,7 @@ class Source:
 def opened(folder: str | os.PathLike[str], written: Task | None) -> Iterator[Source]:
     """With no task, it is that of a run of learn or train. A model from fit earns nothing."""
     run = RunStore.saved(folder)
-    model, layout = run.model(), run.manifest.layout.without_disturbances
+    layout = (model := run.model()).layout.without_disturbances
     if not layout.n_action:
         raise RollcastError(f"{folder} has a model with no action, so there is nothing to control")
     logs = [one for one in run.episodes() if len(one)]
@@ -137,7 +137,7 @@ def _spec_of_logs(layout: Layout, task: Task) -> SystemSpec:
 
 
 def _own_task(run: RunStore, logs: list[Episode]) -> tuple[BoundTask, Objective | None]:
-    manifest, layout = run.manifest, run.manifest.layout.without_disturbances
+    manifest, layout = run.manifest, run.model().layout.without_disturbances
     if manifest.objective is None:
         actions = np.vstack([one.actions[:, : layout.n_action] for one in logs])
         bounds = np.stack([actions.min(axis=0), actions.max(axis=0)])

@@ -49,7 +49,7 @@ def train(
     with on_device(device), jax.enable_x64(False), opened(folder, written) as source:
         run, origin = RunStore(out), source.run.manifest
         cautions.refuse_unshown(source.task, source.model, origin.verdict)
-        chosen = train_settings(source.task, origin.noise, settings, run.controller_so_far())
+        chosen = train_settings(source.task, origin.noise, settings, run.settings_so_far())
         run.claim(asked := _manifest(source, chosen))
         frame = run.manifest.frame or source.task.frame
         source = replace(source, task=replace(source.task, frame=frame))
