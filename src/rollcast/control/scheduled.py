@@ -47,7 +47,10 @@ class Scheduled(Network):
     ) -> tuple[Float[Array, "*batch action"], None]:
         errors, sizes, bounds = jax.lax.stop_gradient((self.errors, self.sizes, self.bounds))
         half, last = (bounds[1] - bounds[0]) / 2, window.actions[..., -1, :]
-        error, changes = errors(window.state), wrap(jnp.diff(window.states, axis=-2), self.inputs.turns)
+        error, changes = (
+            errors(window.state),
+            wrap(jnp.diff(window.states, axis=-2), self.inputs.turns),
+        )
         moves = [error, flat(changes), flat(jnp.diff(window.actions, axis=-2))]
         seen = [
             jnp.tanh(self.observed(window, set_point, step) / 2),
@@ -73,7 +76,7 @@ def first_schedules(
 
     `slopes` are those of the next state by each row of a window, the coming action last.
     """
-    (n, rows, m), half = slopes[1].shape, np.ptp(bounds, axis=0) / 2
+    (_, rows, m), half = slopes[1].shape, np.ptp(bounds, axis=0) / 2
     weights = np.asarray(errors.weights, float)
     a, b = _in_changes(weights, *(one * ~signals[:, None, None] for one in slopes))
     count, b = weights.shape[1], b * half

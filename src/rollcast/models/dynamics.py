@@ -241,7 +241,9 @@ def fit_dynamics(
         return Dynamics(*parts, layout=layout, inputs=inputs, support=support)
 
 
-def warn_of_constants(layout: Layout, columns: Float[np.ndarray, "rows column"], but: Sequence[str] = ()) -> None:
+def warn_of_constants(
+    layout: Layout, columns: Float[np.ndarray, "rows column"], but: Sequence[str] = ()
+) -> None:
     """`columns` are the states, then the actions."""
     names = np.array(layout.state_names + layout.action_names)
     for name in names[is_constant(columns) & ~np.isin(names, but)]:

@@ -34,14 +34,19 @@ def earliest(episodes: Sequence[Episode]) -> list[Episode]:
 
 
 def find_signals(layout: Layout, episodes: Sequence[Episode]) -> Bool[np.ndarray, " state"]:
-    """By Granger's test: a state is moved if an action, or a state that is moved, foretells it."""
+    """By Granger's test: a state is moved if an action, or a state that is moved, foretells it.
+
+    It sees only products of two values, so it may miss a link in a very nonlinear system.
+    """
     held, early = held_columns(episodes), earliest(episodes)
     early = [one for one in early if len(one) > 2]
     if sum(len(one) - 2 for one in early) < FEWEST:
         return held
     windows, centre = cut_windows(early, 3), np.vstack([one.actions for one in early]).mean(axis=0)
     changes = np.asarray(wrap(np.diff(windows.states, axis=1), layout.turns))
-    now, last, coming = (_standard(one) for one in (windows.states[:, 2], *changes.swapaxes(0, 1)[1:]))
+    now, last, coming = (
+        _standard(one) for one in (windows.states[:, 2], *changes.swapaxes(0, 1)[1:])
+    )
     felt = [
         np.vstack([signal.lfilter([1], [1, -a], one.actions - centre, axis=0)[2:] for one in early])
         for a in MEMORIES
@@ -55,7 +60,9 @@ def find_signals(layout: Layout, episodes: Sequence[Episode]) -> Bool[np.ndarray
         for column in np.flatnonzero(open_):
             own = np.column_stack([now[:, open_], last[:, column]])
             rest, news = left_by(own, coming[:, column]), left_by(own, causes)
-            shares = (rest @ news) ** 2 / ((rest @ rest + 1e-8 * len(now)) * (np.sum(news**2, 0) + 1e-6))
+            shares = (rest @ news) ** 2 / (
+                (rest @ rest + 1e-8 * len(now)) * (np.sum(news**2, 0) + 1e-6)
+            )
             found[column] = shares.max() > MOVES
         if np.array_equal(found, moved):
             break
@@ -63,19 +70,18 @@ def find_signals(layout: Layout, episodes: Sequence[Episode]) -> Bool[np.ndarray
     return ~moved if moved.any() else held
 
 
-def hides_state(
-    layout: Layout, episodes: Sequence[Episode], moved: Bool[np.ndarray, " state"]
-) -> bool:
+def hides_state(layout: Layout, episodes: Sequence[Episode]) -> bool:
     """Whether earlier steps foretell much that no smooth function of the present does."""
     windows = thinned(cut_windows(earliest(episodes), LAGS + 1), MOST)
     if len(windows) < FEWEST:
         return False
     (now, y), (past, _) = (regression_pairs(replace(layout, history=n), windows) for n in (0, LAGS))
-    now, past, y = _standard(now), _standard(past), _standard(y[:, moved])
+    now, past, y = _standard(now), _standard(past), _standard(y)
     distances = cdist(now, now, "sqeuclidean") / now.shape[1]
     smooth = [1 + now @ now.T + 3 * np.exp(-distances / width) for width in (1, 4, 16)]
     without, with_past = (
-        np.min([_held_out(one + extra, y) for one in smooth], axis=0) for extra in (0, past @ past.T)
+        np.min([_held_out(one + extra, y) for one in smooth], axis=0)
+        for extra in (0, past @ past.T)
     )
     return bool(np.any((without > UNEXPLAINED) & (with_past < HELPS * without)))
 
@@ -88,9 +94,13 @@ def _held_out(
     for index, ridge in enumerate((1e-4, 1e-2, 1.0)):
         precision = np.linalg.inv(kernel + ridge * np.eye(len(y)))
         for held in fold == np.arange(FOLDS)[:, None]:
-            errors[index, held] = np.linalg.solve(precision[np.ix_(held, held)], precision[held] @ y)
+            errors[index, held] = np.linalg.solve(
+                precision[np.ix_(held, held)], precision[held] @ y
+            )
     return np.mean(errors**2, axis=1).min(axis=0)
 
 
 def _standard(values: Float[np.ndarray, "rows column"]) -> Float[np.ndarray, "rows column"]:
-    return (values - values.mean(axis=0)) / np.where(is_constant(values), np.inf, values.std(axis=0))
+    return (values - values.mean(axis=0)) / np.where(
+        is_constant(values), np.inf, values.std(axis=0)
+    )

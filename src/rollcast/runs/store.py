@@ -30,7 +30,9 @@ from rollcast.tasks.signals import Logged
 
 SIGNALS = "signals.npz"
 OVERHEAD = 2**15  # bytes that a new file and its folder may take, beyond the content
-_NUMBERED = re.compile(r"(model|objective|policy|practice)-\d{4,}\.safetensors|checkpoint-\d{4,}\.npz")
+_NUMBERED = re.compile(
+    r"(model|objective|policy|practice)-\d{4,}\.safetensors|checkpoint-\d{4,}\.npz"
+)
 
 
 class RunStore:

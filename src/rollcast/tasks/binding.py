@@ -87,7 +87,7 @@ class BoundTask:
 
     @property
     def is_loop(self) -> bool:
-        """With no more targets than actions it is a process loop, which can be held with no error."""
+        """With no more targets than actions it is a process loop, which can be held exactly."""
         aims = 0 < len(self.weights) <= self.layout.n_action or self.written.is_economic
         return aims and self.written.reward is None
 

@@ -18,7 +18,7 @@ from rollcast.data.windows import thinned
 KNEES = 10.0 ** np.arange(-3, 0.6, 0.5)  # of an error's cost, in standard deviations of its state
 LEAVES = 0.8  # the largest share of the unexplained variance that a new term may leave
 EXPLAINED = 1e-3  # a share of the variance that is left to no other term
-TRACKS = 0.05  # errors are believed only if the terms leave less than this
+TRACKS = 0.1  # errors are believed if they leave this share, at most, of what the others leave
 MOST_TERMS, MOST_ROWS = 12, 2048
 
 
@@ -65,8 +65,12 @@ def fit_terms(steps: Steps, frame: Any, signals: Sequence[int]) -> Terms:
     steps = Steps(*(part[rows] for part in steps))
     moved = np.setdiff1d(np.flatnonzero(~is_constant(steps.after)), signals)
     pairs = [(int(own), int(aim)) for own in moved for aim in signals]
-    terms, left = _selected(steps, frame, pairs)
-    return terms if terms.errors is None or left < TRACKS else _selected(steps, frame, [])[0]
+    (plain, without), (terms, left) = (_selected(steps, frame, some) for some in ([], pairs))
+    if terms.errors is None:
+        return plain
+    # Where they are a small part of the reward, some pair will fit it fairly well by chance.
+    costs = terms(*steps[:3]) - Terms(terms.weights[: len(plain.weights)], None)(*steps[:3])
+    return terms if left < TRACKS * without * min(costs.var() / steps.rewards.var(), 1) else plain
 
 
 def _selected(steps: Steps, frame: Any, pairs: list[tuple[int, int]]) -> tuple[Terms, float]:

@@ -35,7 +35,11 @@ NETWORKS = (TRAINED, "recurrent")
 
 
 def _controller(
-    task: BoundTask, kind: Any, given: Mapping[str, Any], so_far: Mapping[str, Any] | None, free: bool
+    task: BoundTask,
+    kind: Any,
+    given: Mapping[str, Any],
+    so_far: Mapping[str, Any] | None,
+    free: bool,
 ) -> str:
     if task.layout.choices or "controller" in given:
         return given.get("controller", "mpc")
@@ -52,7 +56,9 @@ def learn_settings(
     free = task.is_loop or task.learns_reward or task.is_large
     controller = _controller(task, LearnSettings, given, so_far, free)
     implied: dict[str, Any] = {"controller": controller}
-    as_published = given.get("preset") == "paper" or given.get("propagation", "sampling") != "sampling"
+    as_published = (
+        given.get("preset") == "paper" or given.get("propagation", "sampling") != "sampling"
+    )
     if as_published or "max_points" in given or (so_far or {}).get("model") == "dgcn":
         implied["model"] = "dgcn"
     if controller == "mpc":
@@ -123,7 +129,9 @@ def train_settings(
     values += (task.horizon + task.preview) * len(task.signal_names)
     implied: dict[str, Any] = {"noise": noise, "time_input": task.depends_on_time}
     implied["episodes"] = int(np.clip(MAX_PREDICTED_VALUES // values, 20, 1000))  # as many as fit
-    implied["controller"] = _controller(task, TrainSettings, given, so_far, task.written.reward is None)
+    implied["controller"] = _controller(
+        task, TrainSettings, given, so_far, task.written.reward is None
+    )
     if implied["controller"] == "mpc":
         implied |= {"episodes": 40, "particles": 5}
         implied["lookahead"] = lookahead_of(task, 1.0 * max(layout.delays, default=0))

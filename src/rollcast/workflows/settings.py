@@ -117,9 +117,14 @@ class Evaluating(Settings):
 
 
 class Budget(Evaluating):
-    trials: int | None = setting(None, "Real episodes, each with a new policy", "8", ge=1, le=MOST_TRIALS)
+    trials: int | None = setting(
+        None, "Real episodes, each with a new policy", "8", ge=1, le=MOST_TRIALS
+    )
     steps: int | None = setting(
-        None, "Real steps in all, in place of trials; the last trial stops there", ge=20, le=1_000_000
+        None,
+        "Real steps in all, in place of trials; the last trial stops there",
+        ge=20,
+        le=1_000_000,
     )
 
     @model_validator(mode="after")

@@ -91,6 +91,9 @@ def plan_training(preset: Preset, rows: int) -> tuple[Recipe, Schedule]:
 
 
 def growing_recipe(inputs: int) -> Recipe:
-    """For `learn`. Where a system makes contact, only the trunk knows how unsure a step is."""
+    """For `learn`. Only the trunk knows where a system makes contact, and so how unsure a step is.
+
+    The plain likelihood is the most precise in the calm steps, which a good policy keeps to.
+    """
     hidden = (128, 128, 128) if inputs > 10 else (64, 64)
-    return replace(SUPPLE, hidden=hidden, variance_units=32, variance_apart=False)
+    return replace(SUPPLE, hidden=hidden, variance_units=32, variance_apart=False, beta=0.0)

@@ -3,8 +3,6 @@
 Batches are cut on the host, so no amount of data needs a new compilation.
 """
 
-import json
-import os
 from typing import Any
 
 import equinox as eqx
@@ -24,13 +22,11 @@ from rollcast.models.ensemble.training import descended, loss_of
 from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Regressor, Samples
 
-X = json.loads(os.environ.get("X", "{}"))
-
 FOLDS = 10
 CHUNK = 50  # steps
-FIRST_STEPS, FEWEST_STEPS, MOST_STEPS = 1000, 150, 4000
-STEPS_A_ROW = X.get("spr", 1.5)
-RATE, DECAY = X.get("mlr", 4e-3), X.get("wd", 0.1)
+FIRST_STEPS, FEWEST_STEPS, MOST_STEPS = 1000, 750, 4000
+STEPS_A_ROW = 1.5
+RATE, DECAY = 4e-3, 0.03
 
 
 def refit_ensemble(
@@ -61,7 +57,7 @@ def refit_ensemble(
         with jax.enable_x64(False):
             for chunk in rates.reshape(-1, CHUNK):
                 # The later a row, the more often it is drawn: the policy has moved on.
-                picks = own[(len(own) * job[1].random((CHUNK, recipe.batch)) ** X.get("rec", 0.7)).astype(int)]
+                picks = own[(len(own) * job[1].random((CHUNK, recipe.batch)) ** 0.7).astype(int)]
                 state = _advance(state, *cast((x[picks], y[picks], chunk), np.float32), recipe)
         return state[0]
 

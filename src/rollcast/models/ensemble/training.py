@@ -102,7 +102,10 @@ def train(
 
 
 def loss_of(
-    network: Network, x: Float[Array, "batch input"], y: Float[Array, "batch output"], recipe: Recipe
+    network: Network,
+    x: Float[Array, "batch input"],
+    y: Float[Array, "batch output"],
+    recipe: Recipe,
 ) -> Float[Array, ""]:
     mean, log_variance = network(x)
     squared = (mean - y) ** 2

@@ -7,31 +7,29 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from rollcast.control.actor import Actor, ActorCritic
 from rollcast.control.foresight import forecast_input
 from rollcast.control.inputs import Network, PolicyInput, new_input
 from rollcast.control.mpc import planner_of
-from rollcast.control.optimiser import REFINEMENT, SEARCH, SHAPED_SEARCH, Optimiser
+from rollcast.control.optimiser import SEARCH, SHAPED_SEARCH, Optimiser
 from rollcast.control.registry import CONTROLLERS
-from rollcast.control.scheduled import Scheduled, first_schedules
-from rollcast.control.search import Rated, rate, search
+from rollcast.control.scheduled import Scheduled
+from rollcast.control.search import rate, search
 from rollcast.control.tuning import Tuner, tuner_of
 from rollcast.core.errors import RollcastError
 from rollcast.core.protocols import Controller
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast, is_alike
 from rollcast.data.episode import Episode, held_columns, rescaled
-from rollcast.data.windows import Windows, cut_windows, evenly
+from rollcast.data.windows import Windows, evenly
 from rollcast.models.dynamics import Dynamics
 from rollcast.models.learned import Learned
-from rollcast.models.options import AUTO
 from rollcast.simulation import review, scenarios
 from rollcast.simulation.analogues import Analogues, analogues_of
 from rollcast.simulation.gradients import Propagation
 from rollcast.simulation.registry import NEED_FLOAT64, PROPAGATIONS
-from rollcast.simulation.sampling import StepwiseSampling
 from rollcast.simulation.simulator import Simulator
 from rollcast.simulation.starts import (
     just_begun,
@@ -43,14 +41,11 @@ from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.objectives import signals_in_observation
 from rollcast.workflows.defaults import obstacle
+from rollcast.workflows.learning import tracking
 from rollcast.workflows.settings import DESIGNED, LearnSettings
 
 STARTS = 128  # a fixed number, so that more data compiles nothing
-import json
-import os
 
-X = json.loads(os.environ.get('X', '{}'))
-SCHEDULED_PARTICLES, SCHEDULED_LOOKAHEAD, SCHEDULED_RATE = 20, 200, X.get('slr', 0.04)
 LARGE_REACH = 0.5  # in ranges: how far past its data a large system's model may stray
 LONGEST_HOLD = 10  # steps, of a random action
 
@@ -115,8 +110,10 @@ class Knowledge:
             return planner_of(task, settings), None
         if self.practice is not None:
             return self.practice.learner.actor, float(self.practice.value)
-        if self._schedules and (found := self._scheduled(best, trial, rng, advance)):
-            return found[::-1]
+        if self._schedules:
+            given = task, self.episodes, self.resets, self._for_search(trial), best
+            if found := tracking.best_schedule(*given, rng, advance):
+                return found.policy, found.value
         tuner = None
         if settings.controller in DESIGNED and (task.is_loop or settings.controller != "auto"):
             moments = with_any_moment(task, self.starts(), self.episodes)
@@ -124,19 +121,22 @@ class Knowledge:
             if (tuned := tuner.chosen(settings.controller)) is not None:
                 parts = self._for_search(trial), key_from(rng), tuned[1].controller
                 return rate(self._propagation(), *parts)[::-1]
-        make, inputs = CONTROLLERS[settings.network].make, self._inputs(tuner)
-        starts = [make(inputs, task.bounds, settings, rng) for _ in range(settings.restarts - bool(best))]
-        if best and not is_alike(best, (starts or [make(inputs, task.bounds, settings, rng)])[0]):
-            best = make(inputs, task.bounds, settings, rng)
-        starts = [best, *starts] if best else starts
+        make = partial(
+            CONTROLLERS[settings.network].make, self._inputs(tuner), task.bounds, settings
+        )
+        # A model of another form gives a policy other inputs.
+        is_warm = best is not None and is_alike(best, make(stream(0, "form")))
+        starts: Any = [best] * is_warm + [make(rng) for _ in range(settings.restarts - is_warm)]
         # A target that moves is held closely, so its reward is flat nearly everywhere.
         recipe = SHAPED_SEARCH if task.tracks else SEARCH
         optimiser = Optimiser(self._propagation(), recipe, settings.updates, settings.learning_rate)
         simulator = self._for_search(trial, exploring=True)
         with jax.enable_x64(self._precise):
-            value, policy = search(
-                optimiser, self._cast(simulator), self._cast(starts), rng, advance
-            )
+            simulator, starts = self._cast((simulator, starts))
+            judge = self._for_rating(simulator)
+            value, policy = search(optimiser, simulator, starts, rng, advance, judge)
+            if judge is not simulator:
+                value = rate(optimiser.propagation, simulator, key_from(rng), policy).value
         if not np.isfinite(value):
             raise RollcastError(
                 f"the return is NaN or infinite in the model, under {settings.propagation}; "
@@ -149,7 +149,7 @@ class Knowledge:
         if not (policies and isinstance(policies[-1], Network)):  # a design is as good as its model
             return len(policies) or None
         key = key_from(stream(self.settings.seed, "rating", len(self.episodes)))
-        simulator = self._for_search(len(policies) + 1)
+        simulator = self._for_rating(self._for_search(len(policies) + 1))
         with jax.enable_x64(self._precise):
             simulator, policies = self._cast((simulator, policies))
             rated = [rate(self._propagation(), simulator, key, one).value for one in policies]
@@ -168,44 +168,18 @@ class Knowledge:
         return {name: reason or paths[name] for name, reason in reasons.items()}
 
     @cached_property
-    def _signals(self) -> Bool[np.ndarray, " state"]:
-        return signals_in_observation(self.task, self.episodes)
-
-    @cached_property
     def _analogues(self) -> Analogues | None:
-        """For short rollouts, the model's own guess will do; and it holds a goal exactly."""
-        moving = np.flatnonzero(self._signals & ~held_columns(self.episodes))
-        is_needed = len(moving) and (self.objective.errors or not self.task.is_large)
-        if not (is_needed and self.settings.model == AUTO):
+        """A model holds a goal exactly, but not a schedule's steps or the weather's moods."""
+        if not self._schedules:
             return None
-        return analogues_of(rescaled(self.episodes, self.task.frame), moving.tolist())
+        moving = signals_in_observation(self.task, self.episodes) & ~held_columns(self.episodes)
+        scaled = rescaled(self.episodes, self.task.frame)
+        return analogues_of(scaled, np.flatnonzero(moving).tolist()) if moving.any() else None
 
     @property
     def _schedules(self) -> bool:
         is_free = self.settings.controller == "auto" and isinstance(self.model, Dynamics)
         return is_free and self.objective.errors is not None
-
-    def _scheduled(
-        self, best: Any, trial: int, rng: np.random.Generator, advance: Callable[[int], None]
-    ) -> Rated | None:
-        """The last policy and the best new design are both refined."""
-        task, simulator = self.task, self._for_search(trial, exploring=True)
-        model: Any = simulator.model
-        recent = cut_windows(rescaled(self.episodes, task.frame), task.layout.history + 1)
-        inputs = new_input(task.with_history(0), self.episodes, False, self.resets, aims=False)
-        change = scenarios.typical_change(task, self.episodes)
-        slopes = model.mean_slopes(evenly(recent, STARTS))
-        designs = first_schedules(inputs, self.objective.errors, slopes, self._signals, change, task.bounds, rng)
-        if not designs:
-            return None
-        sampling = StepwiseSampling(SCHEDULED_PARTICLES, cast(change, np.float32))
-        rated = sorted(map(partial(rate, sampling, simulator, key_from(rng)), designs), key=lambda one: -one.value)
-        starts = [one.policy for one in rated[:2]]
-        starts[1:] = [best] if best and is_alike(best, starts[0]) else starts[1:]
-        optimiser = Optimiser(sampling, REFINEMENT, self.settings.updates, SCHEDULED_RATE)
-        found = search(optimiser, simulator, starts, rng, advance)
-        if X.get("say"): print("   ", task.layout.history, task.layout.delays, self._signals * 1, self.objective.errors.pairs, [round(one.value, 1) for one in rated], round(found.value, 1))
-        return found
 
     def _inputs(self, tuner: Tuner | None) -> PolicyInput:
         """A state-space model's estimator sums up the past."""
@@ -233,8 +207,8 @@ class Knowledge:
         return horizon_of(self.task, self.settings, trial)
 
     def _lookahead(self, trial: int) -> int:
-        if self._schedules:  # a slow plant must be seen to settle
-            return min(self._horizon(trial), SCHEDULED_LOOKAHEAD)
+        if self._schedules:
+            return min(self._horizon(trial), tracking.LOOKAHEAD)
         return self.settings.lookahead or self._horizon(trial)
 
     def starts(self) -> Windows:
@@ -242,6 +216,11 @@ class Knowledge:
         if self.task.written.start:
             return within_start(self.task, self.episodes, otherwise=firsts)
         return just_begun(self.task, firsts)
+
+    def _for_rating(self, simulator: Simulator) -> Simulator:
+        """A policy that is only passing its target when a trial ends is not as good as it seems."""
+        horizon = self.task.written.evaluation_horizon or 0
+        return replace(simulator, horizon=horizon) if horizon > simulator.horizon else simulator
 
     def _for_search(self, trial: int, exploring: bool = False) -> Simulator:
         task, starts, horizon = self.task, self.starts(), self._lookahead(trial)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.devices import on_device
-from rollcast.core.errors import RollcastError
+from rollcast.core.errors import RollcastError, warn
 from rollcast.core.seeds import stream
 from rollcast.core.settings import Placement
+from rollcast.models.options import AUTO
 from rollcast.runs.arrays import save_episode
 from rollcast.simulation.results import Trial
 from rollcast.tasks.binding import bind
@@ -31,10 +32,10 @@ from rollcast.workflows.settings import MOST_TRIALS, Budget
 BUILT_IN_EVALUATIONS = 20
 MAX_INITIAL_EPISODES = 20
 MAX_INITIAL_STEPS = 200
+FEWEST_STEPS = 20  # of the model, in a budget
 REFIT_EVERY = 250  # steps of a large system's trial
-import json
 
-DITHER = json.loads(os.environ.get('X', '{}')).get('dit', 0.2)  # of its recent actions' standard deviation
+DITHER = 0.2  # of its recent actions' standard deviation
 REPORTING = 0.05  # the share of a run's time that goes on keeping the report up to date
 
 
@@ -46,7 +47,7 @@ def learn(
     on_trial: Callable[[Trial], None] | None = None,
     **settings: Any,
 ) -> Learner:
-    """Collect random data, then fit, improve and try, for `trials` or `steps`. Resumes a stopped run."""
+    """Collect random data, then fit, improve and try, for `trials` or `steps`. It resumes."""
     device, budget = Placement.taken_from(settings).device, Budget.taken_from(settings)
     with on_device(device), closing(Environment(written := load_task(task))) as environment:
         bound, start = bind(written, environment.spec), environment.reset(reset_seed(0, "check", 0))
@@ -54,19 +55,20 @@ def learn(
             raise RollcastError(
                 f"the environment starts at {start.tolist()}, outside the task's limits"
             )
+        steps = budget.steps // written.action_repeat if budget.steps else math.inf
+        if budget.steps and not FEWEST_STEPS <= steps <= MOST_TRIALS * bound.horizon:
+            raise RollcastError(
+                f"steps must be from {FEWEST_STEPS * written.action_repeat} to "
+                f"{MOST_TRIALS * bound.horizon * written.action_repeat:,} for this task"
+            )
         learner = Learner(bound, out, progress=progress, **settings)
         if (evaluations := budget.evaluation_episodes) is None:
             evaluations = BUILT_IN_EVALUATIONS if built_in_as(written) else 0
-        steps = budget.steps and budget.steps // written.action_repeat
         trials = budget.trials or default_trials(bound, learner._settings)
-        if steps is not None:
-            if not 4 <= steps <= (trials := MOST_TRIALS) * bound.horizon:
-                raise RollcastError(
-                    f"steps must allow a few of the model's, and at most {trials:,} trials"
-                )
+        trials = MOST_TRIALS if budget.steps else trials
         with learner._working():
             report = on_trial or (lambda entry: None)
-            _run(learner, environment, trials, steps or math.inf, evaluations, report)
+            _run(learner, environment, trials, steps, evaluations, report)
     return learner
 
 
@@ -112,8 +114,11 @@ def _run(
         if (began := time.monotonic()) > report_at:
             learner._write_report({})
             report_at = began + (time.monotonic() - began) / REPORTING
-    with progress_bar("comparing the propagations", None, learner._progress):
-        learner.report()
+    if math.isfinite(left()) and left():
+        warn(f"a run holds at most {trials:,} trials, so {left():,} of its steps were not used")
+    with progress_bar("writing the report", None, learner._progress):
+        # Each propagation takes seconds to compile, which a run with no choices is spared.
+        learner._report(compares=learner._settings.model != AUTO)
 
 
 def _explore(learner: Learner, environment: Environment, most: float) -> None:
@@ -133,7 +138,10 @@ def _explore(learner: Learner, environment: Environment, most: float) -> None:
 
 def _run_trial(learner: Learner, environment: Environment, trial: int, most: float) -> None:
     task, recording, number = learner._task, Recording(), len(learner._episodes)
-    steps, set_point = int(min(horizon_of(task, learner._settings, trial), most)), task.set_point(trial)
+    steps, set_point = (
+        int(min(horizon_of(task, learner._settings, trial), most)),
+        task.set_point(trial),
+    )
     act = actor_of(learner._policy(exploring=True), set_point, task.signals_in(number, steps))
     if learner._run.manifest.practice:
         act = _practising(learner, act, recording)
@@ -141,7 +149,7 @@ def _run_trial(learner: Learner, environment: Environment, trial: int, most: flo
 
 
 def _practising(learner: Learner, act: Actor, recording: Recording) -> Actor:
-    """It learns as the trial goes. Dither lets the model tell an action's effect from the state's."""
+    """It learns as the trial goes. Dither lets the model tell what the actions do."""
     rng = stream(learner._settings.seed, "dither", len(learner._episodes))
     dither = DITHER * np.vstack([one.actions for one in learner._episodes[-3:]]).std(axis=0)
 
@@ -168,7 +176,12 @@ def _run_episode(
     set_point: Any = None,
     recording: Recording | None = None,
 ) -> None:
-    run, task, number, recording = learner._run, learner._task, len(learner._episodes), recording or Recording()
+    run, task, number, recording = (
+        learner._run,
+        learner._task,
+        len(learner._episodes),
+        recording or Recording(),
+    )
     room = run.room_kept(8 * (steps + 1) * (task.layout.n_state + task.layout.n_action + 1))
     try:
         with room, progress_bar(f"running {label}", None, learner._progress):

@@ -156,9 +156,12 @@ class Learner:
 
     def report(self) -> Path:
         """Bring the model and `report.html` up to date, and return the report's path."""
+        return self._report(compares=True)
+
+    def _report(self, compares: bool) -> Path:
         with self._working():
             self._catch_up()
-            if not self._trials:
+            if not (self._trials and compares):
                 return self._write_report({})
             policy, trial = self._run.load("policy"), len(self._trials)
             return self._write_report(self._known().distributions(policy, trial))
@@ -215,17 +218,24 @@ class Learner:
             task = replace(self._task, frame=run.manifest.frame or self._bound.layout.frame(seen))
             before = self._known() if run.manifest.model else None
             known = studied(task, self._settings, episodes, self._resets, self._ahead or before)
-            parts = {"model": known.model, "objective": known.objective.without_code()}
+            parts: dict[str, Any] = {
+                "model": known.model,
+                "objective": known.objective.without_code(),
+            }
             if known.practice is None:
                 best = known.best_of([self._saved_policy(entry.trial) for entry in trials])
                 changes: dict[str, Any] = {"policy": best and _policy_name(best), "practice": None}
             else:
                 parts |= {"practice": known.practice, "policy": known.practice.best}
-                kept = before and before.practice and len(trials) > 1 and trials[-2].best_trial
-                is_old = kept and eqx.tree_equal(known.practice.best, before.practice.best)
-                best, changes = kept if is_old else len(trials), {}
+                best, changes = len(trials), {}
+                old = before.practice if before and best > 1 else None
+                if old and eqx.tree_equal(known.practice.best, old.best):
+                    best = trials[-2].best_trial
             if before and trials and not self._trial_is_due and trials[-1].real_return is None:
-                policy, episode = self._saved_policy(len(trials)), episodes[trials[-1].episodes_used]
+                policy, episode = (
+                    self._saved_policy(len(trials)),
+                    episodes[trials[-1].episodes_used],
+                )
                 entry, quantiles = reviewed(before, trials, policy, episode)
                 save_arrays(run.numbered("predictions", entry.trial), quantiles=quantiles)
                 trials = [*trials[:-1], entry.model_copy(update={"best_trial": best})]
@@ -261,10 +271,14 @@ class Learner:
     def _write_report(self, distributions: dict[str, np.ndarray | str]) -> Path:
         run, tried = self._run, [entry for entry in self._trials if entry.real_return is not None]
         shown = tried[-PICTURES:]
-        self._pictures = {one.trial: self._pictures.get(one.trial) or self._picture(one) for one in shown}
+        self._pictures = {
+            one.trial: self._pictures.get(one.trial) or self._picture(one) for one in shown
+        }
         rows, title = [entry.model_dump() for entry in tried], run.path.resolve().name
         return run.write_report(
-            learning_report(title, run.manifest.options, rows, [*self._pictures.values()], distributions)
+            learning_report(
+                title, run.manifest.options, rows, [*self._pictures.values()], distributions
+            )
         )
 
 

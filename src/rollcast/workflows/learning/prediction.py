@@ -18,6 +18,10 @@ from rollcast.tasks.objectives import stated_objective
 from rollcast.tasks.scoring import episode_rewards, set_point_of
 from rollcast.workflows.learning.knowledge import Knowledge, horizon_of
 
+FADE = 0.7  # of an error, with each later trial
+WIDTH = 2.0  # times the largest faded error: that holds 88% of Gaussian errors
+CLAIMED = 0.5  # the share of its claimed gain that a first model is taken to be wrong by
+
 
 def reviewed(
     known: Knowledge, trials: Sequence[Trial], policy: Any, episode: Episode
@@ -39,10 +43,34 @@ def reviewed(
     objective = stated_objective(task, [*known.episodes, episode])
     real, _ = episode_rewards(task, objective, episode, horizon)
     returns = rewards[:, : len(real)].sum(axis=1) + real[rewards.shape[1] :].sum()
+    seen = [episode_rewards(task, objective, one, horizon)[0] for one in known.episodes]
     findings = {
         "predicted_return": float(returns.mean()),
-        "predicted_interval": tuple(np.quantile(returns, [0.05, 0.95]).tolist()),
+        "predicted_interval": _interval(
+            returns, rewards[:, : len(real)], np.concatenate(seen), trials[:-1]
+        ),
         "real_return": float(real.sum()),
         "real_steps": (known.steps + len(episode)) * task.written.action_repeat,
     }
     return entry.model_copy(update=findings), np.quantile(paths, QUANTILES, axis=0)
+
+
+def _interval(
+    returns: Float[np.ndarray, " sample"],
+    rewards: Float[np.ndarray, "sample step"],
+    seen: Float[np.ndarray, " _"],
+    earlier: Sequence[Trial],
+) -> tuple[float, float]:
+    """A search favours the policies that its model is wrong about, which no draw from that model
+    shows. So the interval also holds errors like those of the earlier predictions."""
+    mean, steps, (low, high) = returns.mean(), rewards.shape[1], np.quantile(returns, [0.05, 0.95])
+    errors = [
+        abs(one.real_return - one.predicted_return)
+        for one in earlier
+        if one.real_return is not None and one.predicted_return is not None
+    ]
+    errors = errors or [CLAIMED * abs(mean - steps * seen.mean())]
+    half = WIDTH * np.max(errors[::-1] * FADE ** np.arange(len(errors)))
+    each = np.append(rewards, seen)
+    wide = np.clip([mean - half, mean + half], steps * each.min(), steps * each.max())
+    return float(min(low, wide[0])), float(max(high, wide[1]))

@@ -4,16 +4,15 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from rollcast.core.errors import RollcastWarning
 from rollcast.core.seeds import stream
 from rollcast.data.episode import Episode
-from rollcast.data.windows import cut_windows
+from rollcast.data.windows import Windows, cut_windows
 from rollcast.models.arx import find_history
 from rollcast.models.calibration.fitting import fit_model
 from rollcast.models.dynamics import Dynamics, fit_dynamics
@@ -29,7 +28,7 @@ from rollcast.workflows.learning.knowledge import Knowledge
 from rollcast.workflows.learning.practice import practised, uses_critic
 from rollcast.workflows.settings import LearnSettings
 
-GP_STEPS = 1500  # with more, inducing points lose what networks would learn
+GP_STEPS = 1000  # with more, inducing points lose what networks would learn
 MOST_LAGS = 4
 
 
@@ -42,26 +41,32 @@ def studied(
 ) -> Knowledge:
     """It goes on from `last`, which knew the first part of these episodes."""
     steps = sum(map(len, episodes))
-    rng, new_steps = stream(settings.seed, "fit", len(episodes)), steps - (last.steps if last else 0)
+    rng, new_steps = (
+        stream(settings.seed, "fit", len(episodes)),
+        steps - (last.steps if last else 0),
+    )
     if last and len(last.episodes) == len(episodes):  # within a trial
         rng = stream(settings.seed, "refit", steps)
     objective = learned_objective(task, episodes, rng)
-    moved, errors = ~signals_in_observation(task, episodes), objective.errors
-    finds = settings.model == AUTO and not settings.history
+    errors, finds = objective.errors, settings.model == AUTO and not settings.history
     if finds and errors is not None:
-        task = _with_lags(task, episodes, moved)
+        task = _with_lags(task, episodes)
     is_plain = not (task.is_large or errors or steps > GP_STEPS)
-    if finds and not (task.is_large or errors) and hides_state(task.layout, episodes, moved):
+    if finds and not (task.is_large or errors) and hides_state(task.layout, episodes):
         model = _identified(task, episodes, settings)
     elif is_plain or settings.model not in (AUTO, "ensemble") or settings.preset == "paper":
         model = fit_to_trials(task, episodes, settings, rng)
     else:
         before = last.model.regressor if last and isinstance(last.model, Dynamics) else None
-        options = settings.model_copy(update={"linear_base": True} if settings.model == AUTO else {})
+        options = settings.model_copy(
+            update={"linear_base": True} if settings.model == AUTO else {}
+        )
         # A target does nothing to the plant, though with few trials it would seem to.
         ignored = [aim for _, aim in errors.pairs] if errors else []
         fitter = partial(refit_ensemble, before, new_steps)
-        model = fit_dynamics(task.layout, _transitions(task, episodes), fitter, options, rng, ignored)
+        model = fit_dynamics(
+            task.layout, _transitions(task, episodes), fitter, options, rng, ignored
+        )
     known = Knowledge(task.on(model.layout), settings, episodes, resets, model, objective)
     if not uses_critic(known):
         return known
@@ -77,18 +82,16 @@ def fit_to_trials(
     return fit_dynamics(task.layout, _transitions(task, episodes), fitter, options, rng)
 
 
-def _transitions(task: BoundTask, episodes: Sequence[Episode]) -> Any:
+def _transitions(task: BoundTask, episodes: Sequence[Episode]) -> Windows:
     transitions = cut_windows(episodes, task.layout.history + 1)
     # Past a limit lie stops and collisions, which a smooth model fits at the cost of the rest.
     before, after = (task.within_limits(transitions.states[:, row], stops=True) for row in (-2, -1))
     return transitions[before & after]
 
 
-def _with_lags(
-    task: BoundTask, episodes: Sequence[Episode], moved: Bool[np.ndarray, " state"]
-) -> BoundTask:
+def _with_lags(task: BoundTask, episodes: Sequence[Episode]) -> BoundTask:
     """With the dead times, and the earlier steps that tell of hidden states and of loads."""
-    layout, own = task.layout, np.flatnonzero(moved)
+    layout, own = task.layout, np.flatnonzero(~signals_in_observation(task, episodes))
     early = [replace(one, states=one.states[:, own]) for one in earliest(episodes)]
     names = tuple(layout.state_names[column] for column in own)
     survey = survey_of(replace(layout, state_names=names, angles=(), degrees=()), early)
