@@ -23,7 +23,7 @@ from rollcast.tasks.environment import bound_task
 from rollcast.tasks.recovery import with_recovery_cost
 from rollcast.tasks.termination import fit_termination
 from rollcast.workflows.defaults import learn_settings
-from rollcast.workflows.learning.knowledge import fit_to_trials
+from rollcast.workflows.learning.study import fit_to_trials
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
 LINE = {"state": ["x"], "actions": {"u": (-1, 2)}, "horizon": 10}
@@ -80,7 +80,7 @@ def shared_fits(monkeypatch, fits):
             fits[kind] = fit_to_trials(bound, episodes, settings, rng)
         return fits[kind]
 
-    monkeypatch.setattr("rollcast.workflows.learning.learner.fit_to_trials", fit_once)
+    monkeypatch.setattr("rollcast.workflows.learning.study.fit_to_trials", fit_once)
 
 
 @pytest.mark.usefixtures("unoptimised", "shared_fits")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -67,8 +68,8 @@ class Actor(Network):
 class ActorCritic(eqx.Module):
     actor: Actor
     critics: tuple[Deep, ...]
-    unit: Float[Array, ""]  # of the critics' values
-    log_temperature: Float[Array, ""]  # of what a unit of entropy is worth in a step
+    unit: Float[Any, ""]  # of the critics' values
+    log_temperature: Float[Any, ""]  # of what a unit of entropy is worth in a step
 
     def rescaled(self, inputs: PolicyInput, unit: float) -> "ActorCritic":
         """The same functions, standardised by today's data."""

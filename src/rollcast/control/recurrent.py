@@ -141,7 +141,7 @@ class Recurrent(Network):
 
     def forgetful(self) -> "Recurrent":
         head, size = self.head, self.inputs.size
-        first = replace(head.layers[0], weight=head.layers[0].weight.at[size:].set(0))
+        first = replace(head.layers[0], weight=jnp.asarray(head.layers[0].weight).at[size:].set(0))
         shortcut = head.shortcut.at[size:].set(0)
         return replace(self, head=Head((first, *head.layers[1:]), shortcut))
 

@@ -85,7 +85,8 @@ def first_schedules(
     cost = np.diag(1.0 * (np.arange(len(a)) < count)) / effect**2
     usual = np.concatenate([np.ones(count), np.tile(change, rows), np.tile(half, rows - 1) + 1e-30])
     network = new_mlp(rng, inputs.size + m + 2 * count, len(a) * m, UNITS)
-    network = Mlp((*network.weights[:-1], 0 * np.asarray(network.weights[-1])), network.biases)
+    silent = jax.device_put(np.zeros(network.weights[-1].shape, np.float32))
+    network = Mlp((*network.weights[:-1], silent), network.biases)
     schedules: list[Any] = []
     for effort in EFFORTS:
         root, r = DISCOUNT**0.5, effort * np.eye(m)

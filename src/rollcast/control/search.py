@@ -43,14 +43,9 @@ def search(
     starts: Sequence[Controller],
     rng: np.random.Generator,
     advance: Callable[[int], None] = lambda steps: None,
-    judge: Simulator | None = None,
 ) -> Rated:
-    """The best policy met. All are rated on the same noise, unrelaxed, and none trained on it.
-
-    They are rated in `judge`, if there is one.
-    """
-    rated = partial(rate, optimiser.propagation, judge or simulator, key_from(rng))
-    count = len(starts)
+    """The best policy met. All are rated on the same noise, unrelaxed, and none trained on it."""
+    rated, count = partial(rate, optimiser.propagation, simulator, key_from(rng)), len(starts)
     # No one reach suits both a fast, unstable system and a slow one, so the restarts differ.
     spread = rng.permutation(count) / (count - 1) if count > 1 else rng.uniform(size=1)
     spread = np.ones(count) if optimiser.recipe.far_sighted else spread

@@ -32,8 +32,10 @@ def take(tree: Tree, index: int) -> Tree:
 
 def is_alike(one: Any, other: Any) -> bool:
     """In structure and in shapes, so that either can stand in for the other."""
-    (own, kind), (others, other_kind) = jax.tree.flatten(one), jax.tree.flatten(other)
-    return kind == other_kind and list(map(np.shape, own)) == list(map(np.shape, others))
+    forms = [
+        (jax.tree.structure(tree), [*map(np.shape, jax.tree.leaves(tree))]) for tree in (one, other)
+    ]
+    return forms[0] == forms[1]
 
 
 def zeros_for(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -36,7 +36,7 @@ SET_POINT_CHANGES = 0.6  # the share of training's episodes
 QUIET = 2.0  # what a settled move of an action's whole range costs, in a step's largest loss
 ECONOMIC_QUIET = 0.1  # with no target nothing settles, and needed moves pay too
 PUSH = 0.1  # of each state's drift
-CAP_RANGES = 20
+CAP_RANGES = 20.0
 
 
 @dataclass(frozen=True, eq=False)

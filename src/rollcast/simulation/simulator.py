@@ -91,8 +91,8 @@ class Simulator(eqx.Module):
             window.state, self.bounds[0], aim, first, softness, None, signals
         )
         pipe = upsets and upsets.pipe(window, stress.longest)
-        rows = self.analogues and self.analogues.nearest(window.state)
-        return draws, State(window, tally, pipe, rows)
+        like = None if self.analogues is None else self.analogues.nearest(window.state)
+        return draws, State(window, tally, pipe, like)
 
     def signals_at(self, script: Script, step: Step, rows: int = 0) -> Any:
         """At a step or, with an axis more, in `rows` from it. The last row holds."""

@@ -69,7 +69,7 @@ def fit_reward(
     ]
     *columns, last = (np.concatenate(column) for column in zip(*parts, strict=True))
     steps = Steps(*(column[~last | last.all()] for column in columns))
-    x, y, terms = _inputs(layout, *steps[:3]), steps.rewards[:, None], None
+    x, y, terms = np.asarray(_inputs(layout, *steps[:3])), steps.rewards[:, None], None
     if not is_constant(y)[0]:
         terms = fit_terms(steps, frame, signals)
         y = y - terms(*steps[:3])[:, None]

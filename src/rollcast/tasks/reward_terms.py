@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from scipy import optimize
 
 from rollcast.core.scaling import Values, is_constant
@@ -113,9 +113,7 @@ def _selected(steps: Steps, frame: Any, pairs: list[tuple[int, int]]) -> tuple[T
     return Terms(weights[[*range(first), *(i for one in kept for i in groups[one])]], errors), left
 
 
-def _features(
-    state: Values, action: Values, after: Values, errors: Errors | None
-) -> Float[Array | np.ndarray, "rows feature"]:
+def _features(state: Values, action: Values, after: Values, errors: Errors | None) -> Any:
     xp = state.__array_namespace__()
     parts = [state, after, action, action**2, xp.ones_like(state[:, :1])]
     if errors is not None:

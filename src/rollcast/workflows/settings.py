@@ -24,7 +24,8 @@ class ControlSettings(Seeded):
         "auto",
         "regulator, predictive or pid, which are designed; rbf, mlp or recurrent, which are "
         "trained; or mpc. auto is a designed one if that does the task",
-        "auto for a process loop, a learned reward or a large system, else rbf; mpc for a discrete action",
+        "auto for a process loop, a learned reward or a large system, else rbf; "
+        "mpc for a discrete action",
     )
     robustness: float = setting(
         1.0,
@@ -123,8 +124,8 @@ class Budget(Evaluating):
     steps: int | None = setting(
         None,
         "Real steps in all, in place of trials; the last trial stops there",
-        ge=20,
-        le=1_000_000,
+        ge=1,
+        le=10_000_000,
     )
 
     @model_validator(mode="after")

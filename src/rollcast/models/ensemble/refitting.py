@@ -49,7 +49,7 @@ def refit_ensemble(
     # A row stays in its fold as more come, or a member would be rated on what it has learned.
     fold = np.arange(rows) // int(np.clip(rows // FOLDS, 1, RUN)) % min(FOLDS, rows)
     held = [fold == member % min(FOLDS, rows) for member in range(options.members)]
-    x, y = np.float32(samples.x), np.float32(samples.y)
+    x, y = samples.x.astype(np.float32), samples.y.astype(np.float32)
 
     def trained(job: tuple[int, np.random.Generator]) -> Network:
         network, own = take(networks, job[0]), np.flatnonzero(~held[job[0]])
@@ -58,7 +58,7 @@ def refit_ensemble(
             for chunk in rates.reshape(-1, CHUNK):
                 # The later a row, the more often it is drawn: the policy has moved on.
                 picks = own[(len(own) * job[1].random((CHUNK, recipe.batch)) ** 0.7).astype(int)]
-                state = _advance(state, *cast((x[picks], y[picks], chunk), np.float32), recipe)
+                state = _advance(state, recipe, *cast((x[picks], y[picks], chunk), np.float32))
         return state[0]
 
     networks = stack(in_threads(trained, enumerate(rng.spawn(options.members))))
@@ -69,10 +69,10 @@ def refit_ensemble(
 @eqx.filter_jit
 def _advance(
     state: tuple[Network, Any],
+    recipe: Recipe,
     x: Float[Array, "step batch input"],
     y: Float[Array, "step batch output"],
     rates: Float[Array, " step"],
-    recipe: Recipe,
 ) -> tuple[Network, Any]:
     def step(state: tuple[Network, Any], given: Any) -> tuple[Any, None]:
         gradient = jax.grad(loss_of)(state[0], given[0], given[1], recipe)

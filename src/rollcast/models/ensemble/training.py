@@ -121,7 +121,7 @@ def loss_of(
 
 
 def descended(
-    network: Network, moments: Any, gradient: Network, recipe: Recipe, rate: Array, decay: Array
+    network: Network, moments: Any, gradient: Network, recipe: Recipe, rate: Array, decay: Any
 ) -> tuple[Network, Any]:
     """One step of AdamW, on a clipped gradient."""
     shrink = 1 / jnp.maximum(optax.tree.norm(gradient), 1)

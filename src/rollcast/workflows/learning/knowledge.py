@@ -133,10 +133,7 @@ class Knowledge:
         simulator = self._for_search(trial, exploring=True)
         with jax.enable_x64(self._precise):
             simulator, starts = self._cast((simulator, starts))
-            judge = self._for_rating(simulator)
-            value, policy = search(optimiser, simulator, starts, rng, advance, judge)
-            if judge is not simulator:
-                value = rate(optimiser.propagation, simulator, key_from(rng), policy).value
+            value, policy = search(optimiser, simulator, starts, rng, advance)
         if not np.isfinite(value):
             raise RollcastError(
                 f"the return is NaN or infinite in the model, under {settings.propagation}; "
@@ -149,7 +146,7 @@ class Knowledge:
         if not (policies and isinstance(policies[-1], Network)):  # a design is as good as its model
             return len(policies) or None
         key = key_from(stream(self.settings.seed, "rating", len(self.episodes)))
-        simulator = self._for_rating(self._for_search(len(policies) + 1))
+        simulator = self._for_search(len(policies) + 1)
         with jax.enable_x64(self._precise):
             simulator, policies = self._cast((simulator, policies))
             rated = [rate(self._propagation(), simulator, key, one).value for one in policies]
@@ -216,11 +213,6 @@ class Knowledge:
         if self.task.written.start:
             return within_start(self.task, self.episodes, otherwise=firsts)
         return just_begun(self.task, firsts)
-
-    def _for_rating(self, simulator: Simulator) -> Simulator:
-        """A policy that is only passing its target when a trial ends is not as good as it seems."""
-        horizon = self.task.written.evaluation_horizon or 0
-        return replace(simulator, horizon=horizon) if horizon > simulator.horizon else simulator
 
     def _for_search(self, trial: int, exploring: bool = False) -> Simulator:
         task, starts, horizon = self.task, self.starts(), self._lookahead(trial)

@@ -229,7 +229,7 @@ class Learner:
                 parts |= {"practice": known.practice, "policy": known.practice.best}
                 best, changes = len(trials), {}
                 old = before.practice if before and best > 1 else None
-                if old and eqx.tree_equal(known.practice.best, old.best):
+                if old and eqx.tree_equal(*jax.device_get((known.practice.best, old.best))):
                     best = trials[-2].best_trial
             if before and trials and not self._trial_is_due and trials[-1].real_return is None:
                 policy, episode = (

@@ -63,8 +63,8 @@ def practised(
 
     key, actors = key_from(rng), [training.average.actor, *([last.best] if last else [])]
     rated = [rate(Sampling(1), whole, key, one) for one in actors]
-    best = max(rated, key=lambda one: one.value)
-    return Practice(training.average, best.policy, cast(np.float64(rated[0].value), np.float32))
+    best = actors[np.argmax([one.value for one in rated])]
+    return Practice(training.average, best, cast(np.float64(rated[0].value), np.float32))
 
 
 def _improver(known: Knowledge, whole: Simulator, gains: Float[np.ndarray, " steps"]) -> Improver:

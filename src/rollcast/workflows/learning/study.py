@@ -70,7 +70,9 @@ def studied(
     known = Knowledge(task.on(model.layout), settings, episodes, resets, model, objective)
     if not uses_critic(known):
         return known
-    return replace(known, practice=practised(known, last and last.practice, new_steps, rng))
+    return replace(
+        known, practice=practised(known, last.practice if last else None, new_steps, rng)
+    )
 
 
 def fit_to_trials(
