@@ -1,6 +1,7 @@
 """What `learn` finds out and chooses with no option set."""
 
 import logging
+import shutil
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from systems import QUICK, TANK, Tank
 import rollcast
 from rollcast import RollcastError, Task
 from rollcast.simulation.results import Trial
-from rollcast.workflows.learning import learn, prediction
+from rollcast.workflows.learning import learn, learner, prediction
 
 PUCKS = Task(env=Pucks, reward="learned", horizon=30)
 
@@ -82,8 +83,7 @@ def test_a_target_in_the_observation_is_followed_under_any_load(tmp_path):
 @pytest.mark.slow
 def test_a_hidden_state_and_a_dead_time_are_found(tmp_path):
     task = Task(env=Pipe, horizon=120, target=[6.0], weights=[1.0])
-    learner = rollcast.learn(task, tmp_path / "run", trials=2)
-    assert learner.model.history >= 4
+    assert rollcast.learn(task, tmp_path / "run", trials=2).model.history >= 4
     episode = steps_with(rollcast.load_policy(tmp_path / "run"), Pipe(), 80, 0)
     assert episode.states[40:] == pytest.approx(6, abs=0.1)
     rollcast.train(tmp_path / "run", task, tmp_path / "again")
@@ -100,11 +100,12 @@ def test_a_large_system_is_learned_with_no_compilation_after_its_first_trial(
     def count(entry):
         counts.append(sum(line.startswith("Compiling") for line in caplog.messages))
 
-    def noting(learner, episode, own=rollcast.Learner._within):
+    def noting(self, episode, own=rollcast.Learner._within):
         within.append(len(episode))
-        return own(learner, episode)
+        return own(self, episode)
 
-    monkeypatch.setattr(learn, "REFIT_EVERY", 20)
+    for module in (learn, learner):
+        monkeypatch.setattr(module, "REFIT_EVERY", 20)
     monkeypatch.setattr("rollcast.workflows.learning.practice.FEWEST_UPDATES", 100)
     monkeypatch.setattr("rollcast.models.ensemble.refitting.FEWEST_STEPS", 200)
     monkeypatch.setattr(rollcast.Learner, "_within", noting)
@@ -113,9 +114,21 @@ def test_a_large_system_is_learned_with_no_compilation_after_its_first_trial(
     request.addfinalizer(lambda: jax.config.update("jax_log_compiles", False))
     with caplog.at_level(logging.WARNING):
         rollcast.learn(PUCKS, tmp_path / "run", trials=2, on_trial=count)
+        shutil.copytree(tmp_path / "run", tmp_path / "rig")
         rollcast.learn(PUCKS, tmp_path / "run", trials=3, on_trial=count)
     assert counts[-1] == counts[0] <= 16
     assert within == [20] * 3
+
+    # Given the same trial afterwards, as on a rig or after a crash, it learns the same.
+    rig, trial = (
+        rollcast.Learner(PUCKS, tmp_path / "rig"),
+        np.load(tmp_path / "run/episodes/0003.npz"),
+    )
+    rig.improve()
+    rig.add_episode(trial["states"], trial["actions"], rewards=trial["rewards"])
+    rig.report()
+    one, other = (tmp_path / name / "practice-0004.safetensors" for name in ("run", "rig"))
+    assert one.read_bytes() == other.read_bytes()
 
     policy = rollcast.load_policy(tmp_path / "run")
     episodes = [steps_with(policy, Pucks(), 30, seed) for seed in range(10)]

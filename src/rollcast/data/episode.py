@@ -31,6 +31,11 @@ class Episode:
     def __len__(self) -> int:
         return len(self.actions)
 
+    def first(self, steps: int) -> "Episode":
+        """As it stood after so many steps, before its end."""
+        rewards = None if self.rewards is None else self.rewards[:steps]
+        return Episode(self.states[: steps + 1], self.actions[:steps], False, rewards)
+
 
 def rescaled(episodes: Sequence[Episode], frame: Frame) -> list[Episode]:
     return [replace(one, states=frame.scaled(one.states)) for one in episodes]

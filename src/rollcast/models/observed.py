@@ -30,7 +30,7 @@ HELPS = 0.5  # and the share of that, at most, which earlier steps leave
 def earliest(episodes: Sequence[Episode]) -> list[Episode]:
     before = np.cumsum([0, *map(len, episodes)])
     kept = [one for one, steps in zip(episodes, before, strict=False) if steps < EARLY and len(one)]
-    return [Episode(one.states[: MOST + 1], one.actions[:MOST]) for one in kept]
+    return [one.first(MOST) for one in kept]
 
 
 def find_signals(layout: Layout, episodes: Sequence[Episode]) -> Bool[np.ndarray, " state"]:

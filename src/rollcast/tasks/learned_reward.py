@@ -71,7 +71,7 @@ def fit_reward(
     steps = Steps(*(column[~last | last.all()] for column in columns))
     x, y, terms = np.asarray(_inputs(layout, *steps[:3])), steps.rewards[:, None], None
     if not is_constant(y)[0]:
-        terms = fit_terms(steps, frame, signals)
+        terms = fit_terms(steps, frame, signals, layout.angles)
         y = y - terms(*steps[:3])[:, None]
     with jax.enable_x64(True), warnings.catch_warnings():
         warnings.simplefilter("ignore", RollcastWarning)  # the dynamics' fit speaks of the data

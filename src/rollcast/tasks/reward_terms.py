@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import optimize
 
-from rollcast.core.scaling import Values, is_constant
+from rollcast.core.scaling import Frame, Values, is_constant
 from rollcast.core.storable import storable
 from rollcast.data.windows import thinned
 
@@ -19,7 +19,7 @@ KNEES = 10.0 ** np.arange(-3, 0.6, 0.5)  # of an error's cost, in standard devia
 LEAVES = 0.8  # the largest share of the unexplained variance that a new term may leave
 EXPLAINED = 1e-3  # a share of the variance that is left to no other term
 TRACKS = 0.1  # errors are believed if they leave this share, at most, of what the others leave
-MOST_TERMS, MOST_ROWS = 12, 2048
+MOST_TERMS, MOST_PAIRS, MOST_ROWS = 12, 256, 2048
 
 
 @storable("errors")
@@ -50,7 +50,7 @@ class Steps(NamedTuple):
     rewards: Float[np.ndarray, " rows"]
 
 
-def errors_of(pairs: Sequence[tuple[int, int]], frame: Any, states: np.ndarray) -> Errors:
+def errors_of(pairs: Sequence[tuple[int, int]], frame: Frame, states: np.ndarray) -> Errors:
     """A state and its target share a physical unit, which the frame hides."""
     (own, aims), picks = np.transpose(pairs), np.eye(len(frame.scale))
     differences = picks[:, own] - picks[:, aims]
@@ -59,13 +59,20 @@ def errors_of(pairs: Sequence[tuple[int, int]], frame: Any, states: np.ndarray) 
     return Errors(tuple(pairs), weights, np.array(frame.centre) @ differences)
 
 
-def fit_terms(steps: Steps, frame: Any, signals: Sequence[int]) -> Terms:
-    """By forward selection. Any of `signals` may be the target of any other state."""
+def fit_terms(steps: Steps, frame: Frame, signals: Sequence[int], angles: Sequence[int]) -> Terms:
+    """By forward selection. Any of `signals` may be the target of any other state.
+
+    No term reads an angle, since it would pay for winding that up.
+    """
     rows = thinned(np.arange(len(steps.rewards)), MOST_ROWS)
     steps = Steps(*(part[rows] for part in steps))
-    moved = np.setdiff1d(np.flatnonzero(~is_constant(steps.after)), signals)
-    pairs = [(int(own), int(aim)) for own in moved for aim in signals]
-    (plain, without), (terms, left) = (_selected(steps, frame, some) for some in ([], pairs))
+    varying = np.setdiff1d(np.flatnonzero(~is_constant(steps.after)), angles).tolist()
+    aims = [one for one in signals if one not in angles]
+    pairs = [(own, aim) for own in varying if own not in signals for aim in aims]
+    plain, without = _selected(steps, frame, varying, [])
+    if not 0 < len(pairs) <= MOST_PAIRS:
+        return plain
+    terms, left = _selected(steps, frame, varying, pairs)
     if terms.errors is None:
         return plain
     # Where they are a small part of the reward, some pair will fit it fairly well by chance.
@@ -73,12 +80,14 @@ def fit_terms(steps: Steps, frame: Any, signals: Sequence[int]) -> Terms:
     return terms if left < TRACKS * without * min(costs.var() / steps.rewards.var(), 1) else plain
 
 
-def _selected(steps: Steps, frame: Any, pairs: list[tuple[int, int]]) -> tuple[Terms, float]:
+def _selected(
+    steps: Steps, frame: Frame, states: list[int], pairs: list[tuple[int, int]]
+) -> tuple[Terms, float]:
     """And the share of the variance that they leave."""
     (n, m), y = (steps.states.shape[1], steps.actions.shape[1]), steps.rewards
     x = _features(*steps[:3], errors_of(pairs, frame, steps.after) if pairs else None)
     first, size = 2 * (n + m) + 1, len(KNEES) + 1
-    groups = [[i, n + i] for i in range(n)] + [[2 * n + i] for i in range(m)]
+    groups = [[i, n + i] for i in states] + [[2 * n + i] for i in range(m)]
     groups.append(list(range(2 * n + m, first - 1)))
     plain = len(groups)
     groups += np.arange(first, x.shape[1]).reshape(-1, size).tolist()

@@ -97,7 +97,7 @@ class Knowledge:
         )
         bonus = exploring * self.settings.exploration
         plain = scenarios.exploring(task, plain, self.episodes, bonus)
-        if task.is_large:
+        if task.is_large and self.settings.controller == "auto":
             plain = scenarios.capped(task, plain, self.episodes, LARGE_REACH)
         return replace(plain, horizon=horizon or task.horizon, analogues=self._analogues)
 

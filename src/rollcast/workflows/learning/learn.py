@@ -25,7 +25,7 @@ from rollcast.tasks.registry import built_in_as
 from rollcast.workflows.defaults import default_trials
 from rollcast.workflows.episodes import Actor, Recording, actor_of, evaluate_policy
 from rollcast.workflows.learning.knowledge import horizon_of
-from rollcast.workflows.learning.learner import Learner
+from rollcast.workflows.learning.learner import REFIT_EVERY, Learner
 from rollcast.workflows.progress import STDERR, progress_bar
 from rollcast.workflows.settings import MOST_TRIALS, Budget
 
@@ -33,7 +33,6 @@ BUILT_IN_EVALUATIONS = 20
 MAX_INITIAL_EPISODES = 20
 MAX_INITIAL_STEPS = 200
 FEWEST_STEPS = 20  # of the model, in a budget
-REFIT_EVERY = 250  # steps of a large system's trial
 
 DITHER = 0.2  # of its recent actions' standard deviation
 REPORTING = 0.05  # the share of a run's time that goes on keeping the report up to date

@@ -45,6 +45,7 @@ from rollcast.workflows.learning.prediction import reviewed
 from rollcast.workflows.learning.study import studied
 from rollcast.workflows.progress import progress_bar
 
+REFIT_EVERY = 250  # steps of a large system's trial
 PICTURES = 20  # the latest trials that the report draws
 
 
@@ -217,6 +218,9 @@ class Learner:
             seen = np.vstack([self._resets, *(one.states for one in episodes)])
             task = replace(self._task, frame=run.manifest.frame or self._bound.layout.frame(seen))
             before = self._known() if run.manifest.model else None
+            if before and before.practice and not self._ahead:  # as if it had been there
+                for steps in range(REFIT_EVERY, len(episodes[-1]), REFIT_EVERY):
+                    self._study_ahead(episodes[:-1], episodes[-1].first(steps))
             known = studied(task, self._settings, episodes, self._resets, self._ahead or before)
             parts: dict[str, Any] = {
                 "model": known.model,
@@ -249,11 +253,15 @@ class Learner:
     def _within(self, episode: Episode) -> Policy:
         """The policy for the rest of a trial that has come this far. Nothing is saved."""
         with self._working():
-            parts = self._task, self._settings, [*self._episodes, episode], self._resets
-            known = self._ahead = studied(*parts, self._ahead or self._known())
+            known = self._study_ahead(self._episodes, episode)
             if known.practice is None:
                 return self._policy(exploring=True)
             return Policy(known.practice.learner.actor, self._task, None, known.episodes)
+
+    def _study_ahead(self, earlier: list[Episode], part: Episode) -> Knowledge:
+        given = self._task, self._settings, [*earlier, part], self._resets
+        self._ahead = studied(*given, self._ahead or self._known())
+        return self._ahead
 
     def _saved_policy(self, trial: int) -> Controller:
         return load_weights(self._run.path / _policy_name(trial))
