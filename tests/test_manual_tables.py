@@ -25,7 +25,9 @@ def test_every_setting_has_a_row_on_some_page(group):
 
 
 def test_a_stale_table_is_rewritten_and_the_prose_kept():
-    stale = "Before\n\n<!-- settings: Budget but trials -->\n| `old` |\n<!-- end -->\n\nAfter\n"
+    stale = (
+        "Before\n\n<!-- settings: Budget but trials steps -->\n| `old` |\n<!-- end -->\n\nAfter\n"
+    )
     lines = TABLES["up_to_date"](stale).splitlines()
     assert (lines[0], lines[-1]) == ("Before", "After")
     assert [line.split("`")[1] for line in lines if "`" in line] == ["evaluation_episodes"]

@@ -90,10 +90,11 @@ def plan_training(preset: Preset, rows: int) -> tuple[Recipe, Schedule]:
     return recipe, Schedule(rate * gentler, 0.02, decay * gentler, *checks)
 
 
-def growing_recipe(inputs: int) -> Recipe:
+def growing_recipe(inputs: int, can_end: bool) -> Recipe:
     """For `learn`. Only the trunk knows where a system makes contact, and so how unsure a step is.
 
-    The plain likelihood is the most precise in the calm steps, which a good policy keeps to.
+    The plain likelihood is the most precise in calm steps. But it takes the rare, rough ones for
+    noise, and so never foresees the stumble that ends an episode.
     """
-    hidden = (128, 128, 128) if inputs > 10 else (64, 64)
-    return replace(SUPPLE, hidden=hidden, variance_units=32, variance_apart=False, beta=0.0)
+    hidden, beta = (128, 128, 128) if inputs > 10 else (64, 64), SUPPLE.beta * can_end
+    return replace(SUPPLE, hidden=hidden, variance_units=32, variance_apart=False, beta=beta)

@@ -32,13 +32,14 @@ RATE, DECAY = 4e-3, 0.03
 def refit_ensemble(
     last: Regressor | None,
     new_rows: int,
+    can_end: bool,
     samples: Samples,
     options: ModelOptions,
     rng: np.random.Generator,
 ) -> Ensemble:
     """The last `new_rows` of the samples came after `last`, which is used if it has the shape."""
     (rows, outputs), varies = samples.y.shape, ~is_constant(samples.x)
-    recipe, steps = growing_recipe(len(varies)), max(STEPS_A_ROW * new_rows, FEWEST_STEPS)
+    recipe, steps = growing_recipe(len(varies), can_end), max(STEPS_A_ROW * new_rows, FEWEST_STEPS)
     networks = new_networks(recipe, options.members, varies, outputs, True, rng)
     if isinstance(last, Ensemble) and is_alike(last.members.networks, networks):
         networks = _without(last.members.networks, ~varies)

@@ -63,7 +63,7 @@ def studied(
         )
         # A target does nothing to the plant, though with few trials it would seem to.
         ignored = [aim for _, aim in errors.pairs] if errors else []
-        fitter = partial(refit_ensemble, before, new_steps)
+        fitter = partial(refit_ensemble, before, new_steps, objective.can_end)
         model = fit_dynamics(
             task.layout, _transitions(task, episodes), fitter, options, rng, ignored
         )
