@@ -1,6 +1,6 @@
 """What a learning run knows after some episodes, and what follows from that. Nothing is saved."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -141,16 +141,16 @@ class Knowledge:
             )
         return cast(policy, np.float32), value
 
-    def best_of(self, policies: Sequence[Controller]) -> int | None:
+    def best_of(self, policies: Mapping[int, Controller]) -> int | None:
         """The trial of the one that this model rates highest."""
-        if not (policies and isinstance(policies[-1], Network)):  # a design is as good as its model
-            return len(policies) or None
+        last = max(policies, default=None)
+        if last is None or not isinstance(policies[last], Network):
+            return last  # a design is as good as its model
         key = key_from(stream(self.settings.seed, "rating", len(self.episodes)))
-        simulator = self._for_search(len(policies) + 1)
+        simulator = self._for_search(last + 1)
         with jax.enable_x64(self._precise):
-            simulator, policies = self._cast((simulator, policies))
-            rated = [rate(self._propagation(), simulator, key, one).value for one in policies]
-        return int(np.argmax(rated)) + 1
+            rated = partial(rate, self._propagation(), self._cast(simulator), key)
+            return max(policies, key=lambda trial: rated(self._cast(policies[trial])).value)
 
     def distributions(self, policy: Controller, trial: int) -> dict[str, np.ndarray | str]:
         """The states under each propagation or, for one that does not apply, why not."""

@@ -46,6 +46,7 @@ from rollcast.workflows.learning.study import studied
 from rollcast.workflows.progress import progress_bar
 
 REFIT_EVERY = 250  # steps of a large system's trial
+RIVALS = 16  # the latest trials, whose policies and favourites each new model rates again
 PICTURES = 20  # the latest trials that the report draws
 
 
@@ -227,14 +228,15 @@ class Learner:
                 "objective": known.objective.without_code(),
             }
             if known.practice is None:
-                best = known.best_of([self._saved_policy(entry.trial) for entry in trials])
+                rivals = {n for one in trials[-RIVALS:] for n in (one.best_trial, one.trial) if n}
+                best = known.best_of({one: self._saved_policy(one) for one in sorted(rivals)})
                 changes: dict[str, Any] = {"policy": best and _policy_name(best), "practice": None}
             else:
                 parts |= {"practice": known.practice, "policy": known.practice.best}
                 best, changes = len(trials), {}
                 old = before.practice if before and best > 1 else None
                 if old and eqx.tree_equal(*jax.device_get((known.practice.best, old.best))):
-                    best = trials[-2].best_trial
+                    best = trials[-2].best_trial or best
             if before and trials and not self._trial_is_due and trials[-1].real_return is None:
                 policy, episode = (
                     self._saved_policy(len(trials)),
