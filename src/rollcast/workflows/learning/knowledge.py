@@ -142,15 +142,18 @@ class Knowledge:
         return cast(policy, np.float32), value
 
     def best_of(self, policies: Mapping[int, Controller]) -> int | None:
-        """The trial of the one that this model rates highest."""
+        """The trial of the one that this model rates highest; of equals, the latest."""
         last = max(policies, default=None)
         if last is None or not isinstance(policies[last], Network):
             return last  # a design is as good as its model
         key = key_from(stream(self.settings.seed, "rating", len(self.episodes)))
-        simulator = self._for_search(last + 1)
+        simulator, horizon = self._for_search(last + 1), self._horizon(last + 1)
+        if simulator.horizon < horizon and not self._schedules:
+            # A slow drift to an end shows only over a whole episode.
+            simulator = self.simulator(starts=self.starts(), horizon=horizon)
         with jax.enable_x64(self._precise):
             rated = partial(rate, self._propagation(), self._cast(simulator), key)
-            return max(policies, key=lambda trial: rated(self._cast(policies[trial])).value)
+            return max(policies, key=lambda n: (rated(self._cast(policies[n])).value, n))
 
     def distributions(self, policy: Controller, trial: int) -> dict[str, np.ndarray | str]:
         """The states under each propagation or, for one that does not apply, why not."""
