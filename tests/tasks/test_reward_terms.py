@@ -17,7 +17,9 @@ def steps_of(reward, targets, seed=0):
 
 
 @pytest.mark.parametrize(
-    "cost", [np.abs, np.square, lambda error: np.log1p(np.abs(error) / 0.05)], ids=str
+    "cost",
+    [np.abs, np.square, lambda error: np.log1p(np.abs(error) / 0.05)],
+    ids=["abs", "square", "log"],
 )
 def test_one_target_shows_the_reward_for_any_other(cost):
     def reward(state, actions):
