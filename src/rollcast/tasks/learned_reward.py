@@ -19,7 +19,7 @@ from rollcast.models.gp.fitting import fit_gp
 from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Regressor, Samples
 from rollcast.tasks.functions import Action, State
-from rollcast.tasks.reward_terms import Steps, Terms, fit_terms
+from rollcast.tasks.reward_terms import RewardTerms, Steps, fit_terms
 
 # Rewards often have kinks, as the square of a wrapped angle does.
 OPTIONS = ModelOptions(model="gp", kernel="matern-5/2", max_points=128)
@@ -32,7 +32,7 @@ class LearnedReward(eqx.Module):
     regressor: Regressor | None  # of what the terms leave, if that matters
     inputs: Scaler
     outputs: Scaler
-    terms: Terms | None = None  # None while every reward has been the same
+    terms: RewardTerms | None = None  # None while every reward has been the same
 
     @property
     def is_flat(self) -> bool:

@@ -35,7 +35,7 @@ class Errors(eqx.Module):
 
 
 @storable("reward-terms")
-class Terms(eqx.Module):
+class RewardTerms(eqx.Module):
     weights: Float[Values, " feature"]
     errors: Errors | None
 
@@ -59,7 +59,9 @@ def errors_of(pairs: Sequence[tuple[int, int]], frame: Frame, states: np.ndarray
     return Errors(tuple(pairs), weights, np.array(frame.centre) @ differences)
 
 
-def fit_terms(steps: Steps, frame: Frame, signals: Sequence[int], angles: Sequence[int]) -> Terms:
+def fit_terms(
+    steps: Steps, frame: Frame, signals: Sequence[int], angles: Sequence[int]
+) -> RewardTerms:
     """By forward selection. Any of `signals` may be the target of any other state.
 
     No term reads an angle, since it would pay for winding that up.
@@ -76,13 +78,13 @@ def fit_terms(steps: Steps, frame: Frame, signals: Sequence[int], angles: Sequen
     if terms.errors is None:
         return plain
     # Where they are a small part of the reward, some pair will fit it fairly well by chance.
-    costs = terms(*steps[:3]) - Terms(terms.weights[: len(plain.weights)], None)(*steps[:3])
+    costs = terms(*steps[:3]) - RewardTerms(terms.weights[: len(plain.weights)], None)(*steps[:3])
     return terms if left < TRACKS * without * min(costs.var() / steps.rewards.var(), 1) else plain
 
 
 def _selected(
     steps: Steps, frame: Frame, states: list[int], pairs: list[tuple[int, int]]
-) -> tuple[Terms, float]:
+) -> tuple[RewardTerms, float]:
     """And the share of the variance that they leave."""
     (n, m), y = (steps.states.shape[1], steps.actions.shape[1]), steps.rewards
     x = _features(*steps[:3], errors_of(pairs, frame, steps.after) if pairs else None)
@@ -119,7 +121,9 @@ def _selected(
             chosen, (left, weights) = rest, without
     kept = sorted(one for one in chosen if one >= plain)
     errors = errors_of([pairs[one - plain] for one in kept], frame, steps.after) if kept else None
-    return Terms(weights[[*range(first), *(i for one in kept for i in groups[one])]], errors), left
+    return RewardTerms(
+        weights[[*range(first), *(i for one in kept for i in groups[one])]], errors
+    ), left
 
 
 def _features(state: Values, action: Values, after: Values, errors: Errors | None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from rollcast.control.actor import Actor, ActorCritic
 from rollcast.control.foresight import forecast_input
@@ -111,7 +111,7 @@ class Knowledge:
         if self.practice is not None:
             return self.practice.learner.actor, float(self.practice.value)
         if self._schedules:
-            given = task, self.episodes, self.resets, self._for_search(trial), best
+            given = task, self.episodes, self.resets, self._signals, self._for_search(trial), best
             if found := tracking.best_schedule(*given, rng, advance):
                 return found.policy, found.value
         tuner = None
@@ -168,11 +168,15 @@ class Knowledge:
         return {name: reason or paths[name] for name, reason in reasons.items()}
 
     @cached_property
+    def _signals(self) -> Bool[np.ndarray, " state"]:
+        return signals_in_observation(self.task, self.episodes)
+
+    @cached_property
     def _analogues(self) -> Analogues | None:
         """A model holds a goal exactly, but not a schedule's steps or the weather's moods."""
         if not self._schedules:
             return None
-        moving = signals_in_observation(self.task, self.episodes) & ~held_columns(self.episodes)
+        moving = self._signals & ~held_columns(self.episodes)
         scaled = rescaled(self.episodes, self.task.frame)
         return analogues_of(scaled, np.flatnonzero(moving).tolist()) if moving.any() else None
 

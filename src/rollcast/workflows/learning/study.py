@@ -23,6 +23,7 @@ from rollcast.models.options import AUTO, FitSettings
 from rollcast.models.registry import FITTERS
 from rollcast.models.survey import survey_of
 from rollcast.tasks.binding import BoundTask
+from rollcast.tasks.objective import Objective
 from rollcast.tasks.objectives import learned_objective, signals_in_observation
 from rollcast.workflows.learning.knowledge import Knowledge
 from rollcast.workflows.learning.practice import practised, uses_critic
@@ -41,38 +42,41 @@ def studied(
 ) -> Knowledge:
     """It goes on from `last`, which knew the first part of these episodes."""
     steps = sum(map(len, episodes))
-    rng, new_steps = (
-        stream(settings.seed, "fit", len(episodes)),
-        steps - (last.steps if last else 0),
-    )
+    rng = stream(settings.seed, "fit", len(episodes))
     if last and len(last.episodes) == len(episodes):  # within a trial
         rng = stream(settings.seed, "refit", steps)
     objective = learned_objective(task, episodes, rng)
-    errors, finds = objective.errors, settings.model == AUTO and not settings.history
-    if finds and errors is not None:
+    if settings.model == AUTO and not settings.history and objective.errors is not None:
         task = _with_lags(task, episodes)
-    is_plain = not (task.is_large or errors or steps > GP_STEPS)
-    if finds and not (task.is_large or errors) and hides_state(task.layout, episodes):
-        model = _identified(task, episodes, settings)
-    elif is_plain or settings.model not in (AUTO, "ensemble") or settings.preset == "paper":
-        model = fit_to_trials(task, episodes, settings, rng)
-    else:
-        before = last.model.regressor if last and isinstance(last.model, Dynamics) else None
-        options = settings.model_copy(
-            update={"linear_base": True} if settings.model == AUTO else {}
-        )
-        # A target does nothing to the plant, though with few trials it would seem to.
-        ignored = [aim for _, aim in errors.pairs] if errors else []
-        fitter = partial(refit_ensemble, before, new_steps, objective.can_end)
-        model = fit_dynamics(
-            task.layout, _transitions(task, episodes), fitter, options, rng, ignored
-        )
+    model = _model(task, settings, episodes, objective, last, rng)
     known = Knowledge(task.on(model.layout), settings, episodes, resets, model, objective)
     if not uses_critic(known):
         return known
-    return replace(
-        known, practice=practised(known, last.practice if last else None, new_steps, rng)
-    )
+    before, new_steps = (last.practice, steps - last.steps) if last else (None, steps)
+    return replace(known, practice=practised(known, before, new_steps, rng))
+
+
+def _model(
+    task: BoundTask,
+    settings: LearnSettings,
+    episodes: Sequence[Episode],
+    objective: Objective,
+    last: Knowledge | None,
+    rng: np.random.Generator,
+) -> Learned:
+    steps, errors, is_auto = sum(map(len, episodes)), objective.errors, settings.model == AUTO
+    is_small = not (task.is_large or errors)
+    if is_auto and is_small and not settings.history and hides_state(task.layout, episodes):
+        return _identified(task, episodes, settings)
+    may_grow = settings.model in (AUTO, "ensemble") and settings.preset != "paper"
+    if (is_small and steps <= GP_STEPS) or not may_grow:
+        return fit_to_trials(task, episodes, settings, rng)
+    before = last.model.regressor if last and isinstance(last.model, Dynamics) else None
+    fitter = partial(refit_ensemble, before, steps - (last.steps if last else 0), objective.can_end)
+    options = settings.model_copy(update={"linear_base": True} if is_auto else {})
+    # A target does nothing to the plant, though with few trials it would seem to.
+    ignored = [aim for _, aim in errors.pairs] if errors else []
+    return fit_dynamics(task.layout, _transitions(task, episodes), fitter, options, rng, ignored)
 
 
 def fit_to_trials(

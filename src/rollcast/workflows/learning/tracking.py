@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from rollcast.control.inputs import new_input
 from rollcast.control.optimiser import REFINEMENT, Optimiser
@@ -20,7 +20,6 @@ from rollcast.simulation.sampling import StepwiseSampling
 from rollcast.simulation.scenarios import typical_change
 from rollcast.simulation.simulator import Simulator
 from rollcast.tasks.binding import BoundTask
-from rollcast.tasks.objectives import signals_in_observation
 
 LOOKAHEAD = 200  # a slow plant must be seen to settle
 PARTICLES, UPDATES, RATE = 20, 100, 0.04
@@ -31,6 +30,7 @@ def best_schedule(
     task: BoundTask,
     episodes: Sequence[Episode],
     resets: Float[np.ndarray, "rows state"],
+    signals: Bool[np.ndarray, " state"],
     simulator: Simulator,
     last: Controller | None,
     rng: np.random.Generator,
@@ -40,7 +40,7 @@ def best_schedule(
     model: Any = simulator.model
     windows = cut_windows(rescaled(episodes, task.frame), task.layout.history + 1)
     inputs = new_input(task.with_history(0), episodes, False, resets, aims=False)
-    change, signals = typical_change(task, episodes), signals_in_observation(task, episodes)
+    change = typical_change(task, episodes)
     plant = model.mean_slopes(evenly(windows, WINDOWS)), signals, change, task.bounds
     if not (designs := first_schedules(inputs, simulator.objective.errors, *plant, rng)):
         return None
