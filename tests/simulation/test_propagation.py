@@ -10,6 +10,7 @@ from systems import Integrator
 from rollcast import Task
 from rollcast.control.policies import squash
 from rollcast.core.protocols import window_of
+from rollcast.core.scaling import Frame
 from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.data.windows import cut_windows
@@ -21,6 +22,7 @@ from rollcast.models.registry import FITTERS
 from rollcast.simulation.gaussian import moments
 from rollcast.simulation.gaussian.belief import Gaussian
 from rollcast.simulation.gaussian.expectations import target_expectation
+from rollcast.simulation.gaussian.mixture import circles_in, components_of
 from rollcast.simulation.gaussian.moments import Moments
 from rollcast.simulation.registry import PROPAGATIONS
 from rollcast.tasks.environment import bound_task
@@ -83,7 +85,8 @@ def correlated_starts(count):
 @pytest.mark.parametrize("name", GAUSSIAN)
 def test_gaussian_propagations_give_the_kalman_result(name):
     starts = correlated_starts(50)
-    joints = eqx.filter_jit(PROPAGATIONS[name](16).joints)(*linear_gaussian(starts), KEY)
+    first = Gaussian(jnp.array(starts.mean(axis=0)), jnp.array(np.cov(starts.T, bias=True)))
+    joints = eqx.filter_jit(PROPAGATIONS[name](16).joints)(*linear_gaussian(starts), first, KEY)
     means, covariances, crosses = map(np.array, zip(*kalman(starts), strict=True))
     np.testing.assert_allclose(joints.mean[:, 3:], means, atol=1e-4)
     np.testing.assert_allclose(joints.covariance[:, 3:, 3:], covariances, atol=1e-5)
@@ -103,6 +106,41 @@ def test_sampling_gives_the_kalman_result_and_the_same_expected_rewards():
         spread = exact.states[:, step].var(axis=0)
         np.testing.assert_allclose(spread, np.diag(covariance), rtol=0.01)
     np.testing.assert_allclose(sampled.terms.reward.mean(axis=0), exact.terms.reward[0], atol=0.003)
+
+
+def test_a_mixture_rates_starts_that_one_gaussian_cannot_hold():
+    starts = np.repeat([[-3.0, 0], [0.2, 0], [3, 1], [5, -1]], 2000, axis=0)
+    simulator, policy = linear_gaussian(starts)
+    sampled, single, mixed = (
+        PROPAGATIONS[name](16, halvings).simulate(simulator, policy, KEY).terms.reward.mean(axis=0)
+        for name, halvings in (("sampling", 0), ("ekf", 0), ("ekf", 3))
+    )
+    np.testing.assert_allclose(mixed, sampled, atol=0.005)
+    assert np.abs(single - sampled).max() > 0.05
+
+
+@pytest.mark.parametrize("count", [1, 5, 128])
+def test_the_components_together_have_the_moments_of_the_starts(count):
+    starts = correlated_starts(count)
+    parts = jax.jit(components_of, static_argnums=1)(starts, 3)
+    np.testing.assert_allclose(parts.mean.mean(axis=0), starts.mean(axis=0))
+    total = parts.covariance.mean(axis=0) + np.cov(parts.mean.T, bias=True)
+    np.testing.assert_allclose(total, np.cov(starts.T, bias=True), atol=1e-12)
+
+
+def test_a_cosine_and_sine_go_back_to_their_circle():
+    angle, speed = (
+        np.random.default_rng(0).multivariate_normal([2.8, 1], [[0.2, 0.1], [0.1, 1]], 100_000).T
+    )
+    states = np.column_stack([np.sin(angle), speed, np.cos(angle)])
+    frame = Frame((0.3, 1.0, -0.5), (0.4, 2.0, 0.1))
+    circles = circles_in(states, frame)
+    assert circles.pairs == ((0, 2),)
+    assert circles_in(states * [1, 1, 1.1], frame).pairs == ()
+    wanted, astray = frame.scaled(states), frame.scaled(states * [0.7, 1, 0.7])
+    found = circles.projected(Gaussian(jnp.array(astray.mean(0)), jnp.array(np.cov(astray.T))))
+    np.testing.assert_allclose(found.mean, wanted.mean(axis=0), atol=0.01)
+    np.testing.assert_allclose(found.covariance, np.cov(wanted.T), rtol=0.04)
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -216,15 +217,16 @@ def test_evaluate_says_how_far_the_data_lies_outside(fitted, tmp_path):
     assert rollcast.evaluate(fitted[0], wild).outside.excess["torque"] > 4
 
 
-def test_forecasts_widen_outside_the_logs_and_only_so_far(fitted):
-    def spread(speed, torque):
-        return fitted[1].forecast([[0.0, speed]], [[torque]], samples=1000)[:, 0, 1].std()
+def test_forecasts_widen_outside_the_logs_and_their_mean_stays(fitted):
+    plain = rollcast.Model(replace(fitted[1]._model, extrapolation=None), "smooth")
 
-    slope = np.asarray(fitted[1]._model.drift.deviation)[1]
-    assert spread(0.0, 0.0) < 0.5 * slope
-    assert spread(0.0, 100.0) == pytest.approx(20 * slope, rel=0.4)
-    # The speed is the state that drifts most, so its own slope would feed back.
-    assert spread(30.0, 0.0) < 5 * slope
+    def speeds(model, torque):
+        return model.forecast([[0.0, 0.0]], [[torque]] * 20, samples=1000)[:, :, 1]
+
+    assert speeds(fitted[1], 0.0).std(axis=0) == pytest.approx(speeds(plain, 0.0).std(axis=0), 0.2)
+    wide, narrow = speeds(fitted[1], 30.0), speeds(plain, 30.0)
+    assert wide[:, 0].std() > 5 * narrow[:, 0].std()
+    assert abs(wide[:, -1].mean() - narrow[:, -1].mean()) < 0.1 * wide[:, -1].std()
 
 
 def test_predict_writes_the_quantiles_of_the_forecast(fitted, tmp_path):

@@ -19,6 +19,7 @@ from rollcast.core.trees import cast
 from rollcast.data.gaps import walked
 from rollcast.data.layout import Layout
 from rollcast.data.windows import Windows
+from rollcast.models.extrapolation import Extrapolation
 from rollcast.models.features import feature_names, is_change, regression_pairs
 from rollcast.models.learned import Affine, Learned, Linearised, in_units
 from rollcast.models.linear import Linear, least_squares, whitening
@@ -33,6 +34,7 @@ class Dynamics(Learned):
     regressor: Regressor
     outputs: Scaler  # of what the base leaves
     base: Float[Array, "input state"] | None = None
+    extrapolation: Extrapolation | None = None  # of forecasts only
 
     @property
     def is_linear(self) -> bool:
@@ -66,7 +68,7 @@ class Dynamics(Learned):
 
     def rescaled(self, frame: Frame) -> "Dynamics":
         outputs, base = in_units((self.outputs, self.base), np.array(frame.scale))
-        return replace(super().rescaled(frame), outputs=outputs, base=base)
+        return replace(super().rescaled(frame), outputs=outputs, base=base, extrapolation=None)
 
     def unsureness(
         self, window: Window, action: Float[Array, "batch action"], unit: Float[Array, " state"]
@@ -97,15 +99,17 @@ class Dynamics(Learned):
         """They begin at the last complete row, and are put right at each reading after it."""
         complete, span = ~np.isnan(past.states).any(axis=2), self.layout.span
         since = min(complete[:, ::-1].argmax(axis=1).min(), past.actions.shape[1] - span)
-        first, each = past.actions.shape[1] - since - span, np.repeat(np.arange(len(past)), samples)
+        pilots, first = self.extrapolation is not None, past.actions.shape[1] - since - span
+        each = np.repeat(np.arange(len(past)), group := samples + pilots)
         states, later = np.split(past.states[each, first:], [span + 1], axis=1)
         actions = np.hstack([past.actions[each, first:], planned[each]])
         states, actions = self._guessed(states, actions, rng)
         start, ahead = Window(*jax.device_put((states, actions[:, :span]))), actions[:, span:]
         unread = (0, 0), (0, planned.shape[1]), (0, 0)
         readings = np.pad(later, unread, constant_values=np.nan) if since else None
-        drawn = replay(self, start, jax.device_put(ahead), noise, key_from(rng), readings)
-        paths = np.array(drawn)[:, since:].reshape(len(past), samples, -1, self.layout.n_state)
+        given = jax.device_put(ahead), noise, key_from(rng), readings, pilots * group
+        paths = np.array(replay(self, start, *given))[:, since:]
+        paths = paths.reshape(len(past), group, -1, self.layout.n_state)[:, -samples:]
         if self.recalibration is not None and self.recalibration.sensor is not None:
             paths += np.asarray(self.recalibration.sensor) * rng.normal(size=paths.shape)
         return paths

@@ -1,4 +1,7 @@
-"""The propagations that `--propagation` can name. Each is made from a count of particles."""
+"""The propagations that `--propagation` can name.
+
+Each is made from a count of particles, and what else `GaussianPropagation` takes.
+"""
 
 from collections.abc import Callable
 
@@ -8,11 +11,11 @@ from rollcast.simulation.gaussian.propagation import GaussianPropagation
 from rollcast.simulation.gradients import Propagation
 from rollcast.simulation.sampling import Sampling
 
-PROPAGATIONS: dict[str, Callable[[int], Propagation]] = {
-    "sampling": Sampling,
-    "particles": lambda particles: GaussianPropagation(Particles(particles)),
-    "moments": lambda particles: GaussianPropagation(Moments()),
-    "ekf": lambda particles: GaussianPropagation(Extended()),
-    "ukf": lambda particles: GaussianPropagation(Unscented()),
+PROPAGATIONS: dict[str, Callable[..., Propagation]] = {
+    "sampling": lambda particles, *shape: Sampling(particles),
+    "particles": lambda particles, *shape: GaussianPropagation(Particles(particles), *shape),
+    "moments": lambda particles, *shape: GaussianPropagation(Moments(), *shape),
+    "ekf": lambda particles, *shape: GaussianPropagation(Extended(), *shape),
+    "ukf": lambda particles, *shape: GaussianPropagation(Unscented(), *shape),
 }
 NEED_FLOAT64 = {"moments"}

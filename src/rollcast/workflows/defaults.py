@@ -78,6 +78,7 @@ def learn_settings(
         table = PAPER_SEARCH | {"max_points": 800} | task.written.paper
         unused = ("trials", "epochs", *[*PAPER_SEARCH] * (controller == "mpc"))
         implied |= {name: value for name, value in table.items() if name not in unused}
+        implied["mixture"] = False
         implied["pooled"] = given.get("model") == "ensemble" and controller != "mpc"
     settings = LearnSettings.of(given, implied)
     task, lookahead = task.with_history(settings.history), settings.lookahead or task.horizon

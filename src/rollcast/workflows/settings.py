@@ -78,6 +78,11 @@ class LearnSettings(ControlSettings, ModelOptions):
     propagation: Annotated[str, one_of("rollcast.simulation.registry:PROPAGATIONS")] = setting(
         "sampling", "Also particles, moments, ekf or ukf"
     )
+    mixture: bool = setting(
+        True,
+        "A Gaussian propagation keeps one Gaussian for each eighth of the starts, not one in all",
+        "on; off for the preset paper",
+    )
     history: int = setting(0, "Earlier steps that the model and the policy see", ge=0, le=64)
     lookahead: Lookahead | None = setting(
         None,

@@ -19,6 +19,7 @@ from rollcast.core.trees import cast, zeros_for
 from rollcast.simulation.simulator import Simulator
 
 FIRST_TEMPERATURE = 0.2
+SETTLING = 0.4, 1.0  # the shares of the epochs between which the learning rate falls to 0
 SPARE_EPISODES = 8  # times as many are run as would be needed if none ended early
 
 
@@ -49,14 +50,19 @@ class Sac(eqx.Module):
     def epoch(
         self, state: SacState, index: int, rng: np.random.Generator
     ) -> tuple[SacState, dict[str, float]]:
-        state, readings = self._epoch(state, key_from(rng))
+        # At a steady rate the policy wanders from epoch to epoch, by more than methods differ.
+        done = 0 if self.sizes.preset == "paper" else index / self.sizes.epochs
+        share = cast(np.float64(np.interp(done, SETTLING, (1, 0))), np.float32)
+        state, readings = self._epoch(state, key_from(rng), share)
         return state, {name: float(np.mean(np.asarray(one))) for name, one in readings.items()}
 
     @eqx.filter_jit
-    def _epoch(self, state: SacState, key: PRNGKeyArray) -> tuple[SacState, Any]:
+    def _epoch(
+        self, state: SacState, key: PRNGKeyArray, share: Float[Array, ""]
+    ) -> tuple[SacState, Any]:
         gather_key, update_key = jax.random.split(key)
         replay = state.replay.add(*self.gather(state.agent.actor, gather_key))
-        return self.update(state._replace(replay=replay), update_key)
+        return self.update(state._replace(replay=replay), update_key, share)
 
     def gather(self, actor: Recurrent, key: PRNGKeyArray) -> tuple[Steps, Int[Array, " episodes"]]:
         """Exploring episodes, and their lengths: 0 for those past the epoch's share of steps."""
@@ -92,7 +98,10 @@ class Sac(eqx.Module):
         last = jnp.pad(actions[:, :-1], ((0, 0), (1, 0), (0, 0)))
         return Steps(observed[:, :-1], last, actions, rewards, observed[:, 1:], going_on), lengths
 
-    def update(self, state: SacState, key: PRNGKeyArray) -> tuple[SacState, Any]:
+    def update(
+        self, state: SacState, key: PRNGKeyArray, share: Float[Array, ""] | float = 1.0
+    ) -> tuple[SacState, Any]:
+        """At a `share` of the learning rate."""
         sizes, actions = self.sizes, state.agent.actor.bounds.shape[1]
         length = min(sizes.lookback, self.simulator.horizon)
 
@@ -103,7 +112,7 @@ class Sac(eqx.Module):
                 agent, target, *batch, noise[2:], sizes.discount
             )
             moves, moments = self._adam().update(slope, moments)
-            agent = eqx.apply_updates(agent, moves)
+            agent = optax.tree.add_scale(agent, share, moves)
             target = optax.incremental_update(agent.critic, target, sizes.target_rate)
             return (agent, target, moments), readings
 

@@ -89,8 +89,7 @@ def _scores(model: Dynamics, windows: Windows, noise: Noise, seed: int) -> Itera
 
 def _with_members(dynamics: Dynamics, which: slice) -> Dynamics:
     ensemble: Any = dynamics.regressor
-    members = jax.tree.map(lambda leaf: leaf[which], ensemble.members)
-    return replace(dynamics, regressor=replace(ensemble, members=members))
+    return replace(dynamics, regressor=jax.tree.map(lambda leaf: leaf[which], ensemble))
 
 
 def _correlations(dynamics: Dynamics, members: int, episodes: list[Episode]) -> pd.DataFrame:

@@ -16,9 +16,10 @@ METHODS: dict[str, dict[str, Any]] = {
     "S + DGCN": {"model": "dgcn"},
     "S + E-PNN": _E_PNN,
     "S + GP": {"model": "gp"},
-    "PF + DGCN": {"model": "dgcn", "propagation": "particles"},
-    "PF + E-PNN": _E_PNN | {"propagation": "particles"},
-    "PILCO": {"model": "gp", "propagation": "moments"},
+    "PF + DGCN": {"model": "dgcn", "propagation": "particles", "mixture": False},
+    "PF + E-PNN": _E_PNN | {"propagation": "particles", "mixture": False},
+    "PILCO": {"model": "gp", "propagation": "moments", "mixture": False},
+    "PILCO, mixture": {"model": "gp", "propagation": "moments", "mixture": True},
     "S + DGCN, smooth": {"model": "dgcn", "noise": "smooth"},
 }
 EVERY_METHOD = ("pendulum", "double-pendulum")  # on the standard budget

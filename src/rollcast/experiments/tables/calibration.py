@@ -24,8 +24,9 @@ def fill(sheet: Sheet, tables: Mapping[str, pd.DataFrame]) -> None:
     rows["variant"] = (rows.network + kinds).where(published, own)
     named = rows[~published | rows["size"].isin([1, rows["size"].max()])]
     note = (
-        f"Miscalibration of 10-step replays {ERRORS}, and overconfidence in brackets. The paper "
-        "scores each step's change; rollcast's own scores are of the states."
+        f"Miscalibration of 10-step replays {ERRORS}, and overconfidence in brackets. Compare "
+        "the states with the paper: its authors' script scores those, and smooth noise, which "
+        "keeps each step's marginal, can hardly move the score of changes in its appendix."
     )
     sheet.table("table-1", "Table 1", note, _table_1(named))
     if "correlations" in tables:
@@ -56,8 +57,8 @@ def _table_1(rows: pd.DataFrame) -> pd.DataFrame:
             own = rows[(rows.split == split) & (rows.variant == method)]
             if (split, method) in TABLE_1:
                 table.append(head | theirs(TABLE_1[split, method], "{:.2f} ± {:.2f} ({:.2f})"))
-            table.append(head | ours(own, partial(cell, "_of_changes"), "ours, changes"))
             table.append(head | ours(own, partial(cell, ""), "ours, states"))
+            table.append(head | ours(own, partial(cell, "_of_changes"), "ours, changes"))
     return pd.DataFrame(table)
 
 

@@ -69,7 +69,7 @@ def _summary(runs: pd.DataFrame, best: pd.DataFrame) -> pd.DataFrame:
                     "reward, all trials": with_error(seeds.mean_reward.mean(), ".3f"),
                     "reward, last trial": with_error(seeds.mean_reward.last(), ".3f"),
                     "CPU minutes": with_error(seeds.cpu_seconds.last() / 60, ".1f"),
-                    "in the paper": "" if "smooth" in method else words.get(method, words[None]),
+                    "in the paper": "" if "," in method else words.get(method, words[None]),
                 }
             )
         if task in best.index:

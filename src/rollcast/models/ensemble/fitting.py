@@ -1,6 +1,7 @@
 """From samples to an ensemble: train, recalibrate each member, and fit the residual kernel."""
 
 from dataclasses import replace
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -10,12 +11,12 @@ from scipy import special
 
 from rollcast.core.padding import pad, padded_size
 from rollcast.core.scaling import is_constant
-from rollcast.core.trees import cast
+from rollcast.core.trees import cast, stack
 from rollcast.data.folds import assign_folds
 from rollcast.models.ensemble.network import Network, new_networks
 from rollcast.models.ensemble.recipes import plan_training
 from rollcast.models.ensemble.regressor import Ensemble, Members, go_in_turn
-from rollcast.models.ensemble.residuals import fit_residual_kernel
+from rollcast.models.ensemble.residuals import ResidualKernel, fit_residual_kernel
 from rollcast.models.ensemble.training import Split, train
 from rollcast.models.linear import whitening_of
 from rollcast.models.options import ModelOptions
@@ -50,15 +51,29 @@ def calibrated(
     residuals = [one[: len(rows)] for one, rows in zip(standardised, held_out, strict=True)]
     factors = np.stack([calibrating_factor(one) for one in residuals])
 
-    length = min(RUN, *map(len, held_out))
-    run_x = np.concatenate([_runs(samples.x[rows], length) for rows in held_out])
-    run_z = np.concatenate([_runs(z / k, length) for z, k in zip(residuals, factors, strict=True)])
-    kept = rng.permutation(len(run_x))[:MAX_KERNEL_RUNS]
-    kernel = fit_residual_kernel(run_x[kept], run_z[kept], options.residual_kernel == "pure")
+    parts = [(samples.x[i], z / k) for i, z, k in zip(held_out, residuals, factors, strict=True)]
+    fitted = partial(_kernel, samples, options.residual_kernel == "pure", rng)
+    if options.preset == "paper" and not options.pooled:  # as its authors do
+        kernel = stack([fitted([one]) for one in parts])
+    else:
+        kernel = fitted(parts)
+    return Ensemble(Members(networks, cast(factors, np.float32)), kernel, options.pooled)
+
+
+def _kernel(
+    samples: Samples,
+    pure: bool,
+    rng: np.random.Generator,
+    parts: list[tuple[Float[np.ndarray, "_ input"], Float[np.ndarray, "_ output"]]],
+) -> ResidualKernel:
+    """`parts` are members' held-out inputs, and their standardised residuals there."""
+    length = min(RUN, *(len(x) for x, _ in parts))
+    x, z = (np.concatenate([_runs(one, length) for one in own]) for own in zip(*parts, strict=True))
+    kept = rng.permutation(len(x))[:MAX_KERNEL_RUNS]
+    kernel = fit_residual_kernel(x[kept], z[kept], pure)
     # An input that never varied has no effect on the networks, and so none on their residuals.
     lengths = np.where(is_constant(samples.x), ENDLESS, np.asarray(kernel.lengths))
-    kernel = replace(kernel, lengths=cast(lengths, np.float32))
-    return Ensemble(Members(networks, cast(factors, np.float32)), kernel, options.pooled)
+    return replace(kernel, lengths=cast(lengths, np.float32))
 
 
 def fit_points(samples: Samples, options: ModelOptions, rng: np.random.Generator) -> Ensemble:

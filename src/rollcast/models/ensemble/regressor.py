@@ -1,5 +1,7 @@
 """An ensemble as a regressor. It computes in its weights' dtype, whatever its input's."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -59,16 +61,15 @@ class Ensemble(eqx.Module):
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> Draw:
         member_key, function_key = jax.random.split(key)
-        residuals = None
-        if noise == "smooth" and self.kernel is not None:
-            residuals = self.kernel.draw(function_key, count)
+        size, kernel = len(self.members.factors), self.kernel if noise == "smooth" else None
         if self.pooled:
-            return PooledDraw(self, residuals)
-        size = len(self.members.factors)
+            return PooledDraw(self, kernel and kernel.draw(function_key, count))
         # Rows take the members in turn, from a random one, so any count of rows is unbiased.
         first = (size * jax.random.uniform(member_key, (), jnp.float32)).astype(int)
-        members = jax.tree.map(lambda leaf: leaf[(first + jnp.arange(size)) % size], self.members)
-        return MemberDraw(members, residuals)
+        in_turn = partial(jax.tree.map, lambda leaf: leaf[(first + jnp.arange(size)) % size])
+        if kernel is not None and kernel.is_stacked:
+            kernel, count = in_turn(kernel), -(-count // size)
+        return MemberDraw(in_turn(self.members), kernel and kernel.draw(function_key, count))
 
 
 class PooledDraw(eqx.Module):
@@ -93,12 +94,20 @@ class MemberDraw(eqx.Module):
     def __call__(
         self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
     ) -> Float[Array, "batch output"]:
-        (rows, inputs), (size, outputs) = x.shape, self.members.factors.shape
-        dtype = self.members.factors.dtype
-        dealt = jnp.pad(x, ((0, -rows % size), (0, 0))).reshape(-1, size, inputs).swapaxes(0, 1)
-        mean, deviation = (
-            part.swapaxes(0, 1).reshape(-1, outputs)[:rows] for part in self.members(dealt)
-        )
-        if self.residuals is not None:
-            white = self.residuals(x.astype(dtype), white.astype(dtype))
+        rows, size, dtype = len(x), len(self.members.factors), self.members.factors.dtype
+
+        def dealt(values: Array) -> Array:
+            padded = jnp.pad(values.astype(dtype), ((0, -rows % size), (0, 0)))
+            return padded.reshape(-1, size, values.shape[1]).swapaxes(0, 1)
+
+        def gathered(values: Array) -> Array:
+            return values.swapaxes(0, 1).reshape(-1, values.shape[2])[:rows]
+
+        mean, deviation = map(gathered, self.members(dealt(x)))
+        if (residuals := self.residuals) is not None and residuals.white_share.ndim == 2:
+            white = gathered(
+                jax.vmap(ResidualFunctions.__call__)(residuals, dealt(x), dealt(white))
+            )
+        elif residuals is not None:
+            white = residuals(x.astype(dtype), white.astype(dtype))
         return (mean + deviation * white).astype(x.dtype)

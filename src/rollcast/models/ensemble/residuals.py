@@ -20,10 +20,18 @@ ITERATIONS = 25
 class ResidualKernel(eqx.Module):
     """κ = (1 − white_share) × squared exponential + white_share × δ."""
 
-    lengths: Float[Array, "output input"]
-    white_share: Float[Array, " output"]
+    lengths: Float[Array, "*member output input"]
+    white_share: Float[Array, "*member output"]
+
+    @property
+    def is_stacked(self) -> bool:
+        return self.lengths.ndim == 3
 
     def draw(self, key: PRNGKeyArray, count: int) -> "ResidualFunctions":
+        """Of a stack, `count` for each member."""
+        if self.is_stacked:
+            keys = jax.random.split(key, len(self.lengths))
+            return jax.vmap(lambda one, key: one.draw(key, count))(self, keys)
         (outputs, inputs), dtype = self.lengths.shape, self.lengths.dtype
         frequency_key, phase_key = jax.random.split(key)
         normal = jax.random.normal(frequency_key, (inputs, outputs, BASES), dtype)
@@ -37,9 +45,9 @@ class ResidualKernel(eqx.Module):
 class ResidualFunctions(eqx.Module):
     """g(x) = √(2/B) Σ cos(φx + τ). Each row has its own τ, which makes it its own function."""
 
-    frequencies: Float[Array, "input feature"]  # in turns
-    phases: Float[Array, "batch output basis"]
-    white_share: Float[Array, " output"]
+    frequencies: Float[Array, "*member input feature"]  # in turns
+    phases: Float[Array, "*member batch output basis"]
+    white_share: Float[Array, "*member output"]
 
     def __call__(
         self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]

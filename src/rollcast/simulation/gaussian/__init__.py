@@ -1,1 +1,1 @@
-"""Propagations that keep one Gaussian over the state."""
+"""Propagations that keep Gaussians over the state."""

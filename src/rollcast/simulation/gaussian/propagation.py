@@ -1,4 +1,4 @@
-"""Propagations that keep one Gaussian over the state. They differ only in how they take a step."""
+"""Propagations that keep a Gaussian for each group of starts. They differ only in their step."""
 
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from rollcast.core.protocols import Controller, Step
-from rollcast.simulation.gaussian.belief import Gaussian, moments_of
+from rollcast.simulation.gaussian.belief import Gaussian
 from rollcast.simulation.gaussian.expectations import expected_terms
+from rollcast.simulation.gaussian.mixture import Circles, components_of
 from rollcast.simulation.gradients import Relaxation
 from rollcast.simulation.simulator import Simulator, Trajectories
 from rollcast.tasks.objective import SOFTNESS
@@ -33,47 +34,60 @@ class GaussianPropagation(eqx.Module):
     """For policies without memory, and models without history."""
 
     rule: Rule
+    halvings: int = eqx.field(static=True, default=0)  # of the starts; 0 is one Gaussian
+    circles: Circles | None = None
 
     def joints(
         self,
-        simulator: Any,
+        simulator: Simulator,
         policy: Controller,
+        first: Gaussian,
         key: PRNGKeyArray,
         relaxation: Relaxation | None = None,
     ) -> Gaussian:
         """Each step's joint of state, action and next state."""
-        count, n_state = (starts := simulator.starts.state).shape
 
         def advance(state: Gaussian, inputs: Any) -> tuple[Gaussian, Gaussian]:
             joint = self.rule.joint(simulator, policy, state, *inputs)
-            after = joint.part(np.arange(-n_state, 0))
+            after = joint.part(np.arange(-len(state.mean), 0))
+            after = after if self.circles is None else self.circles.projected(after)
             return after if relaxation is None else jax.tree.map(relaxation.fade, after), joint
 
-        first = moments_of(starts, jnp.full(count, 1 / count, starts.dtype))
         inputs = jnp.arange(simulator.horizon), self.rule.noise(simulator, key, relaxation)
         return jax.lax.scan(advance, first, inputs)[1]
 
     @eqx.filter_jit
     def simulate(self, simulator: Simulator, policy: Controller, key: PRNGKeyArray) -> Trajectories:
         """The rewards are expectations. The trajectories are right in each step's marginal."""
-        joints, count = self.joints(simulator, policy, key), simulator.n_starts
-        n_state = (joints.mean.shape[1] - simulator.bounds.shape[1]) // 2
-        deviations = jnp.sqrt(jnp.maximum(jnp.diagonal(joints.covariance, axis1=1, axis2=2), 0))
-        levels = jax.scipy.special.ndtri((jnp.arange(count, dtype=deviations.dtype) + 0.5) / count)
-        values = joints.mean + levels[:, None, None] * deviations
-        states = jnp.concatenate([values[:, :1, :n_state], values[..., -n_state:]], axis=1)
-        terms = expected_terms(simulator, joints, 0.0, self.rule.heeds_termination)
-        terms = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)), terms)
-        return Trajectories(states, values[..., n_state:-n_state], terms)
+        count = -(-simulator.n_starts // 2**self.halvings)
+
+        def from_one(first: Gaussian) -> Trajectories:
+            joints, n_state = self.joints(simulator, policy, first, key), len(first.mean)
+            variances = jnp.maximum(jnp.diagonal(joints.covariance, axis1=1, axis2=2), 0)
+            shares = (jnp.arange(count, dtype=variances.dtype) + 0.5) / count
+            values = joints.mean + jax.scipy.special.ndtri(shares)[:, None, None] * variances**0.5
+            states = jnp.concatenate([values[:, :1, :n_state], values[..., -n_state:]], axis=1)
+            terms = expected_terms(simulator, joints, 0.0, self.rule.heeds_termination)
+            terms = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)), terms)
+            return Trajectories(states, values[..., n_state:-n_state], terms)
+
+        return jax.tree.map(jnp.concatenate, jax.lax.map(from_one, self._components(simulator)))
 
     def gradient(
         self, simulator: Simulator, policy: Controller, key: PRNGKeyArray, relaxation: Relaxation
     ) -> Controller:
+        """Of one random component: the mixture's on average, at one Gaussian's cost."""
+        which = jax.random.randint(jax.random.fold_in(key, 2), (), 0, 2**self.halvings)
+        first = jax.tree.map(lambda leaf: leaf[which], self._components(simulator))
+
         def value(policy: Controller) -> Array:
-            joints = self.joints(simulator, policy, key, relaxation)
+            joints = self.joints(simulator, policy, first, key, relaxation)
             return expected_terms(
                 simulator, joints, SOFTNESS, self.rule.heeds_termination
             ).reward.sum()
 
         gradient = jax.grad(value)(policy)
         return jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), gradient)
+
+    def _components(self, simulator: Any) -> Gaussian:
+        return components_of(simulator.starts.state, self.halvings)

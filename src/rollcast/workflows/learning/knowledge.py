@@ -28,6 +28,7 @@ from rollcast.models.dynamics import Dynamics
 from rollcast.models.learned import Learned
 from rollcast.simulation import review, scenarios
 from rollcast.simulation.analogues import Analogues, analogues_of
+from rollcast.simulation.gaussian.mixture import HALVINGS, circles_in
 from rollcast.simulation.gradients import Propagation
 from rollcast.simulation.registry import NEED_FLOAT64, PROPAGATIONS
 from rollcast.simulation.simulator import Simulator
@@ -205,7 +206,9 @@ class Knowledge:
         return cast(tree, np.float64 if self._precise else np.float32)
 
     def _propagation(self, name: str = "") -> Propagation:
-        return PROPAGATIONS[name or self.settings.propagation](self.settings.particles)
+        settings, states = self.settings, np.vstack([one.states for one in self.episodes])
+        shape = HALVINGS * settings.mixture, circles_in(states, self.task.frame)
+        return PROPAGATIONS[name or settings.propagation](settings.particles, *shape)
 
     def _horizon(self, trial: int) -> int:
         return horizon_of(self.task, self.settings, trial)
