@@ -23,7 +23,7 @@ from rollcast.models.registry import FITTERS
 # The next state's mean and standard deviation.
 SYSTEMS = {
     "stationary": lambda x, u: (0.7 * x + 0.4 * np.sin(2 * x) + u, 0.05),
-    "noise grows": lambda x, u: (0.7 * x + 0.4 * np.sin(2 * x) + u, 0.05 * np.exp(x)),
+    "noise grows": lambda x, u: (0.7 * x + 0.4 * np.sin(2 * x) + u, 0.05 * np.exp(2 * np.tanh(x))),
     "ripples on one side": lambda x, u: (0.7 * x + 0.3 * (x > 0) * np.sin(9 * x) + u, 0.02),
     "dry friction": lambda x, u: (0.9 * x - 0.25 * np.tanh(20 * x) + u, 0.02),
 }

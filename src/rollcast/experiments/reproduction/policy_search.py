@@ -1,5 +1,6 @@
 """The cells of the policy-search paper's Figures 2 and 5."""
 
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,14 @@ METHODS: dict[str, dict[str, Any]] = {
     "S + DGCN": {"model": "dgcn"},
     "S + E-PNN": _E_PNN,
     "S + GP": {"model": "gp"},
-    "PF + DGCN": {"model": "dgcn", "propagation": "particles", "mixture": False},
-    "PF + E-PNN": _E_PNN | {"propagation": "particles", "mixture": False},
-    "PILCO": {"model": "gp", "propagation": "moments", "mixture": False},
+    "PF + DGCN": {"model": "dgcn", "propagation": "particles"},
+    "PF + E-PNN": _E_PNN | {"propagation": "particles"},
+    "PILCO": {"model": "gp", "propagation": "moments"},
     "PILCO, mixture": {"model": "gp", "propagation": "moments", "mixture": True},
     "S + DGCN, smooth": {"model": "dgcn", "noise": "smooth"},
 }
 EVERY_METHOD = ("pendulum", "double-pendulum")  # on the standard budget
+WIDE_STARTS = ("pendulum",)
 ELSEWHERE = ("S + DGCN", "S + E-PNN")
 
 
@@ -35,14 +37,16 @@ def cells(budget: str, first: int) -> list[Cell]:
     runs = [
         Cell(searching, task, METHODS[method] | sizes, seed, method)
         for seed, task, method in product(range(first, first + seeds), tasks, METHODS)
-        if budget != "standard" or task in EVERY_METHOD or method in ELSEWHERE
+        if (budget != "standard" or task in EVERY_METHOD or method in ELSEWHERE)
+        and (task in WIDE_STARTS or not METHODS[method].get("mixture"))
     ]
     return [Cell(optimum, task, {"effort": effort}, first, OPTIMUM) for task in tasks] + runs
 
 
 def searching(cell: Cell, scratch: Path) -> Tables:
     """Returns become rewards a step, as in the paper."""
-    rows, task = learning(cell, scratch)["results"], load_task(str(cell.task))
+    of_the_paper = replace(cell, settings={"mixture": False, **cell.settings})
+    rows, task = learning(of_the_paper, scratch)["results"], load_task(str(cell.task))
     columns = {"evaluation_return": "mean_reward", "evaluation_median": "reward"}
     columns |= {"evaluation_q1": "reward_q1", "evaluation_q3": "reward_q3"}
     rewards = rows[list(columns)].rename(columns=columns) / (
