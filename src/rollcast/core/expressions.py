@@ -15,7 +15,7 @@ from rollcast.core.scaling import Frame, Values
 from rollcast.core.storable import storable
 
 MAX_LENGTH, MAX_DEPTH = 500, 100
-LARGEST = 3e38  # in float32
+LARGEST, TINY = 3e38, 1e-20  # in float32
 
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
@@ -62,9 +62,18 @@ class Expression:
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(self._word, self._variables)))
 
-    def __call__(self, values: Float[Values, "*batch value"]) -> Float[Any, "*batch"]:
+    @cached_property
+    def jumps(self) -> bool:
+        nodes = list(ast.walk(self._tree))
+        calls = [self._word(one.func) for one in nodes if isinstance(one, ast.Call)]
+        return "sign" in calls or any(isinstance(one, ast.Compare) for one in nodes)
+
+    def __call__(
+        self, values: Float[Values, "*batch value"], guarded: bool = False
+    ) -> Float[Any, "*batch"]:
+        """If `guarded`, what is under a root or a logarithm stays above 0."""
         xp = values.__array_namespace__()
-        result = (self._value(self._tree, values, xp) - self.centre) / self.scale
+        result = (self._value(self._tree, values, xp, guarded) - self.centre) / self.scale
         return xp.broadcast_to(result, values.shape[:-1])
 
     def refusal(self, name: str, why: str) -> RollcastError:
@@ -124,8 +133,10 @@ class Expression:
         for part in _operands(node):
             self._check(part, depth + 1)
 
-    def _value(self, node: ast.expr, values: Any, xp: Any) -> Any:
-        parts = [self._value(part, values, xp) for part in _operands(node)]
+    def _value(self, node: ast.expr, values: Any, xp: Any, guarded: bool) -> Any:
+        parts = [self._value(part, values, xp, guarded) for part in _operands(node)]
+        if guarded and self._needs_positive(node):
+            parts[0] = xp.where(parts[0] > TINY, parts[0], TINY)
         match node:
             case ast.Name():
                 return values[..., self.columns[self.names.index(self._word(node))]]
@@ -139,6 +150,15 @@ class Expression:
                     return getattr(xp, name)(*parts)
                 return reduce(getattr(xp, _OF_SEVERAL[name]), parts)
         return xp.asarray(float(ast.literal_eval(node)), dtype=values.dtype)
+
+    def _needs_positive(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Call(func=function):
+                return self._word(function) in ("sqrt", "log")
+            case ast.BinOp(op=ast.Pow(), right=power):
+                size = power.operand if isinstance(power, ast.UnaryOp) else power
+                return not isinstance(size, ast.Constant) or ast.literal_eval(size) % 1 != 0
+        return False
 
     def _word(self, node: ast.expr) -> str:
         return self.text[node.col_offset : node.end_col_offset].strip("`")

@@ -66,9 +66,19 @@ class System(eqx.Module):
         self,
         window: Window,
         action: Float[Array, "batch action"],
-        white: Float[Array, "batch state"],
+        white: Float[Array, "batch noise"],
     ) -> tuple[Float[Array, "batch state"], Hidden]:
-        """The next reading and hidden state. `white` is fresh standard normal noise."""
+        """The next reading and hidden state. `white` is a fresh row of the method `white`."""
+
+    @property
+    def hidden_noises(self) -> int:
+        """Those that a step takes beside one for each reading."""
+        return 0
+
+    def white(self, key: PRNGKeyArray, like: Float[Array, "batch state"], *steps: int) -> Array:
+        """Drawn at once: a random generator inside a loop is slow to compile and to run."""
+        shape = *steps, len(like), like.shape[1] + self.hidden_noises
+        return jax.random.normal(key, shape, like.dtype)
 
     def start(self, estimate: Window) -> Window:
         """With a hidden state drawn from the belief."""

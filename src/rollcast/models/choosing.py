@@ -13,9 +13,12 @@ from rollcast.models.arx import arx_poles, find_history, is_curved
 from rollcast.models.calibration.validation import Candidate, Validation, validation_of
 from rollcast.models.lags import MAX_INPUTS, LagFit, linear_settings
 from rollcast.models.options import AUTO, LAG_HORIZON, STATE_SPACE, FitSettings
+from rollcast.models.physics.equations import Physics, read_physics
+from rollcast.models.physics.identification import PhysicsFit
 from rollcast.models.statespace.identification import Identification
 from rollcast.models.survey import FEWEST, SHORTEST, Survey
 
+FEWEST_PHYSICS = 9  # steps
 MOST_SENSORS = 8  # for which auto tries a state-space model
 MOST_COLUMNS = 24  # states and actions, for any state-space model
 EDGE = 1.03  # how many times smaller an error must be, to displace the model before it
@@ -30,6 +33,7 @@ class Choice:
     candidates: list[Candidate]
     yardstick: LagFit | None  # a linear lag model
     identification: Identification | None = None
+    physics: PhysicsFit | None = None
 
     @property
     def best(self) -> Candidate:
@@ -37,15 +41,47 @@ class Choice:
 
 
 def choose(
-    survey: Survey, record: Record, settings: FitSettings, rng: np.random.Generator
+    survey: Survey,
+    record: Record,
+    settings: FitSettings,
+    rng: np.random.Generator,
+    step_time: float,
 ) -> Choice:
     layout = survey.layout
+    if settings.physics is not None:
+        return _of_physics(
+            read_physics(settings.physics, layout), survey, record, settings, rng, step_time
+        )
     if settings.model in (AUTO, STATE_SPACE):
         return _Trials(survey, record, settings, rng).choice()
     horizon = settings.horizon or LAG_HORIZON
     validation = validation_of(record, layout.turns, horizon, layout.history, settings.seed, rng)
     only = LagFit(layout, record, settings, rng).candidate(validation)
     return Choice(validation, [only], LagFit(layout, record, linear_settings(settings), rng))
+
+
+def _of_physics(
+    physics: Physics,
+    survey: Survey,
+    record: Record,
+    settings: FitSettings,
+    rng: np.random.Generator,
+    step_time: float,
+) -> Choice:
+    layout, steps = survey.layout, np.count_nonzero(record.age)
+    if steps < (fewest := max(FEWEST_PHYSICS, len(physics.parameter_names) + 2)):
+        raise RollcastError(f"the logs give {steps} steps, and these equations need {fewest}")
+    with _on_cpu():
+        fit = PhysicsFit(physics, survey, settings, step_time)
+        horizon, own = settings.horizon or survey.horizon(fit.poles, fit.layout.delays), fit.layout
+        past = min(own.history, record.age.max() // 2)
+        validation = validation_of(record, layout.turns, horizon, past, settings.seed, rng)
+        validation = replace(validation, under_feedback=bool(survey.feedback.answers.any()))
+        candidates = fit.candidates(validation)
+    lags = replace(own, order=0, history=min(own.span + own.order, own.history))
+    linear = LagFit(lags, record, linear_settings(settings), rng, thins=True)
+    is_fair = linear.can_be_validated and _whole_share(record, lags.history) > WHOLE
+    return Choice(validation, candidates, linear if is_fair else None, physics=fit)
 
 
 class _Trials:

@@ -52,7 +52,7 @@ class Affine(NamedTuple):
     c: Float[np.ndarray, "state order"]
     offset: Float[np.ndarray, " order"]
     reading: Float[np.ndarray, " state"]
-    noise: Float[np.ndarray, "order state"]
+    noise: Float[np.ndarray, "order noise"]
 
 
 class Learned(Model):
@@ -96,6 +96,11 @@ class Learned(Model):
     @abstractmethod
     def nonlinearity(self, transitions: Windows) -> Float[np.ndarray, " state"]:
         """The size of what is not linear in a step's change."""
+
+    @property
+    def parameters(self) -> dict[str, tuple[float, float]]:
+        """Those of a user's equations: each estimate, and its standard deviation."""
+        return {}
 
     def believed(self, past: Windows) -> Window:
         """`estimate`, from the host."""

@@ -1,13 +1,16 @@
 """The settings that say which model to fit, and how."""
 
+import hashlib
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
 
 from rollcast.core.settings import Noise, Seeded, one_of, setting
+from rollcast.core.toml import read_toml
 
 AUTO, STATE_SPACE, ENSEMBLES = "auto", "state-space", ("ensemble", "point")
-LAG_HORIZON = 10
+PHYSICS, LAG_HORIZON = "physics", 10
 OF_LAGS = ("linear_base", "preset", "members", "residual_kernel", "pooled", "validation")
 
 ModelName = Annotated[str, one_of("rollcast.models.registry:FITTERS")]
@@ -25,6 +28,7 @@ class ModelOptions(Seeded):
         "independent", "smooth keeps each path in one drawn system; independent draws at each step"
     )
     linear_base: bool = setting(False, "Learn what least squares leaves", "on for networks")
+    physics: Path | None = setting(None, "A TOML file of the plant's equations", of=PHYSICS)
     kernel: KernelName = setting(
         "squared-exponential",
         "Also matern-1/2, matern-3/2, matern-5/2 or rational-quadratic",
@@ -48,12 +52,28 @@ class ModelOptions(Seeded):
     def parts(self) -> list[str]:
         return [self.model]
 
+    def as_data(self) -> dict[str, Any]:
+        """Equations count by what they say, so that a run is not resumed under others."""
+        if self.physics is None:
+            return super().as_data()
+        digest = hashlib.sha256(repr(read_toml(self.physics)).encode()).hexdigest()[:12]
+        return super().as_data() | {"physics": f"equations with the checksum {digest}"}
+
+    @model_validator(mode="after")
+    def _has_its_equations(self) -> "ModelOptions":
+        if self.model == PHYSICS and self.physics is None:
+            raise ValueError("the model physics needs its equations: give physics, a TOML file")
+        return self
+
 
 class FitSettings(ModelOptions):
-    model: Annotated[str, one_of("rollcast.models.registry:FITTERS", AUTO, STATE_SPACE)] = setting(
+    model: Annotated[
+        str, one_of("rollcast.models.registry:FITTERS", AUTO, STATE_SPACE, PHYSICS)
+    ] = setting(
         AUTO,
-        "auto, state-space, or a lag model: dgcn, gp, ensemble, point or linear",
-        "auto; state-space given order; ensemble given history or a lag model's setting",
+        "auto, state-space, physics, or a lag model: dgcn, gp, ensemble, point or linear",
+        "auto; physics given equations; state-space given order; "
+        "ensemble given history or a lag model's setting",
     )
     order: int | None = setting(None, "The plant's states", "found", STATE_SPACE, ge=1, le=32)
     noise: Noise = setting("smooth", "")
@@ -82,11 +102,12 @@ class FitSettings(ModelOptions):
                 given.get(key) not in (None, cls.model_fields[key].default) for key in OF_LAGS
             )
             model = STATE_SPACE if given.get("order") else "ensemble" if named else AUTO
+            model = PHYSICS if given.get("physics") else model
         if given.get("preset") == "paper":
             implied = {"linear_base": False, "recalibration": False}
             if model == "ensemble":
                 implied["residual_kernel"] = "pure"
-        if model not in (AUTO, STATE_SPACE):
+        if model not in (AUTO, STATE_SPACE, PHYSICS):
             implied["horizon"] = LAG_HORIZON
         if model == "linear":
             implied["linear_base"] = False

@@ -46,7 +46,6 @@ def replay(
         state = state if known is None else jnp.where(jnp.isnan(known), state, known)
         return window.push(action, state, hidden), state
 
-    # Drawn at once: a random generator inside the loop is slow to compile and to run.
-    white = jax.random.normal(noise_key, (actions.shape[1], *start.state.shape), start.state.dtype)
+    white = system.white(noise_key, start.state, actions.shape[1])
     by_step = actions.swapaxes(0, 1), white, None if readings is None else readings.swapaxes(0, 1)
     return jax.lax.scan(step, system.start(start), by_step)[1].swapaxes(0, 1)

@@ -50,6 +50,7 @@ class Model:
     noise: Noise  # the default for forecasts
     validation: Assessment | None  # the scores of `fit` on held-out replays
     verdict: Verdict | None  # what `fit` chose, and found of each input's effect
+    parameters: dict[str, tuple[float, float]]  # of `physics`: estimates and standard deviations
 
     def __init__(self, model: Learned, noise: Noise, manifest: Manifest | None = None) -> None:
         self._model, self._device, layout = model, chosen_device(), model.layout
@@ -59,7 +60,7 @@ class Model:
         self.verdict = manifest.verdict if manifest else None
         self.noise, self.history = noise, layout.history
         self.state_names, self.action_names = layout.state_names, layout.chosen_names
-        self.disturbance_names = layout.disturbance_names
+        self.disturbance_names, self.parameters = layout.disturbance_names, model.parameters
 
     def forecast(
         self,

@@ -17,6 +17,7 @@ import rollcast.control.registry
 import rollcast.control.scheduled
 import rollcast.control.tuning
 import rollcast.models.dynamics
+import rollcast.models.physics.model
 import rollcast.models.registry
 import rollcast.models.statespace.model
 import rollcast.tasks.objectives  # noqa: F401

@@ -125,7 +125,7 @@ class Simulator(eqx.Module):
         draws: Draws,
         state: State,
         action: Float[Array, "batch action"],
-        white: Float[Array, "batch state"],
+        white: Float[Array, "batch noise"],
         softness: Softness = 0.0,
         through: Through = lambda state: state,
         **ending: Any,
@@ -184,7 +184,7 @@ class Simulator(eqx.Module):
             state, terms = own.step(draws, state, given[0], given[1], softness)
             return state, (state.window.state, terms)
 
-        white = jax.random.normal(noise_key, (actions.shape[1], *start.state.shape), actions.dtype)
+        white = draws.system.white(noise_key, start.state, actions.shape[1])
         steps = jax.lax.scan(advance, State(start, tally), (actions.swapaxes(0, 1), white))[1]
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps)
 
@@ -218,8 +218,7 @@ class Simulator(eqx.Module):
                 terms = terms._replace(reward=terms.reward - terms.running * restless)
             return (state, acting), (state.window.state, state.tally.action, terms)
 
-        # Drawn at once: a random generator inside the loop is slow to compile and to run.
-        white = jax.random.normal(noise_key, (self.horizon, *start.shape), start.dtype)
+        white = draws.system.white(noise_key, start, self.horizon)
         applied = draws.upsets and draws.upsets.applied
         acting = agent.start(start, applied, self.signals_at(script, zero, ahead))
         steps = jax.lax.scan(advance, (first, acting), (white, action_noise))

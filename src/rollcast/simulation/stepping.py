@@ -50,7 +50,7 @@ def advance(
 
     def one(now: Running, action: Array) -> tuple[Running, Array, Array]:
         step, (luck_key, key) = now.state.tally.step, jax.random.split(jax.random.key(~now.seed))
-        white = jax.random.normal(jax.random.fold_in(key, step), now.state.window.state.shape)
+        white = now.draws.system.white(jax.random.fold_in(key, step), now.state.window.state)
         state, terms = simulator.step(
             eqx.combine(now.draws, shared),
             now.state,

@@ -22,7 +22,8 @@ from rollcast.models.choosing import Choice, choose
 from rollcast.models.dynamics import Dynamics, warn_of_constants
 from rollcast.models.lags import LagFit, linear_settings
 from rollcast.models.learned import Learned, Recalibration
-from rollcast.models.options import AUTO, STATE_SPACE, FitSettings
+from rollcast.models.options import AUTO, FitSettings
+from rollcast.models.registry import FITTERS
 from rollcast.models.survey import Survey, survey_of
 
 STAGES = 3
@@ -50,6 +51,7 @@ def fit_model(
     episodes: Sequence[Episode],
     settings: FitSettings,
     advance: Callable[[int], None] = lambda stages: None,
+    step_time: float = 1.0,
 ) -> Fitted:
     """Cross-validate, recalibrate on the held-out replays, then fit to all the data."""
     record, survey, rng = (
@@ -63,14 +65,14 @@ def fit_model(
     # Fits run side by side, where BLAS's own threads would only wait on one another.
     with warnings.catch_warnings(), threadpool_limits(1, "blas"):
         warnings.simplefilter("ignore", RollcastWarning)
-        if settings.model not in (AUTO, STATE_SPACE):
+        if settings.model in FITTERS:
             (lags := LagFit(layout, record, settings, rng)).check_size()
             if not (settings.validation and lags.can_be_validated):
                 wanted = f"validation needs {3 * (lags.inputs + 2)} transitions"
                 notes = [f"{wanted}, so the uncertainty is unchecked"] * settings.validation
                 linear = LagFit(layout, record, linear_settings(settings), rng).fitted()
                 return Fitted(lags.fitted(), linear, survey, advice=notes)
-        choice = choose(survey, record, settings, rng)
+        choice = choose(survey, record, settings, rng, step_time)
         advance(1)
         folds, whole, found = choice.best.models()
         advance(1)
@@ -104,7 +106,7 @@ def _validate(
     by_noise = {settings.noise: scores}
     assessment = assess(replays, by_noise, settings.noise, linear, residuals, disjoint, variances)
     notes = advice.on_worth(assessment)
-    if settings.model not in (AUTO, STATE_SPACE):
+    if settings.model in FITTERS:
         notes += advice.on_history(residuals, parts)
         if settings.model != "linear":
             notes += advice.on_accuracy(assessment, replays.tolerance, "validation data")

@@ -19,7 +19,7 @@ from rollcast.models.statespace.forms import with_loads
 from rollcast.models.statespace.model import StateSpace
 from rollcast.models.statespace.passes import Runner
 from rollcast.models.statespace.variants import variants_of, with_unknown_gains
-from rollcast.models.support import find_support
+from rollcast.models.support import Support, find_support
 from rollcast.models.survey import CELLS, Survey
 
 VARIANTS, FOLD_VARIANTS = 32, 6  # at least
@@ -62,7 +62,7 @@ def assembled(
     if len(unknown):
         variants = [with_unknown_gains(one, unknown, layout.n_state, rng) for one in variants]
     logged = survey.series.delayed(layout.delays)
-    inputs = fit_scaler(x := _features(survey, logged)[series.counts])
+    inputs, support = coverage_of(survey, logged, series.counts)
     done = Runner(sample, best).run(best)
     values = np.hstack([done.states, sample.u])
     curved = left_by(values, best.sensors(best.transition(values)) - best.sensors(done.states))
@@ -77,8 +77,14 @@ def assembled(
         kernel=_kernel(own, done.errors, sample, rng) if final else None,
         layout=layout,
         inputs=inputs,
-        support=find_support(inputs.on_host(x)),
+        support=support,
     )
+
+
+def coverage_of(survey: Survey, delayed: Series, counts: np.ndarray) -> tuple[Scaler, Support]:
+    """Of the readings and inputs in the rows that count."""
+    inputs = fit_scaler(x := _features(survey, delayed)[counts])
+    return inputs, find_support(inputs.on_host(x))
 
 
 def _features(survey: Survey, delayed: Series) -> Float[np.ndarray, "rows input"]:

@@ -102,40 +102,49 @@ class Equations(eqx.Module):
         seen: Float[Array, " state"],
         pinned: Float[Array, " state"],
     ) -> tuple[Belief, Correction]:
-        """One reading after another, so that any may be missing. `seen` is 1 or 0.
+        """`seen` is 1 or 0.
 
         A reading that is `pinned` at the top (1) or bottom (−1) of its sensor's range agrees with
         any prediction beyond it.
         """
         seen *= pinned * error >= 0
-        eye = jnp.eye(len(error), dtype=error.dtype)
-        by_z = self.sensitivity(belief.mean)
-        rounding = 100 * jnp.finfo(error.dtype).eps
-
-        def one(carry: Any, reading: Any) -> tuple[Any, Any]:
-            (covariance, gain), (slope, pick, is_seen) = carry, reading
-            shared = times(slope, covariance)
-            variance = jnp.maximum(
-                jnp.sum(shared * slope), jnp.sum(pick * jnp.diag(self.root) ** 2)
-            )
-            news = is_seen * (pick - times(slope, gain.T))
-            covariance -= is_seen * jnp.outer(shared, shared) / variance
-            gain += jnp.outer(news, shared) / variance
-            return (covariance, gain), (news * jax.lax.rsqrt(variance), jnp.log(variance))
-
-        first = belief.covariance, jnp.zeros_like(by_z)
-        (covariance, gain), (whitening, log_variance) = jax.lax.scan(
-            one, first, (by_z, eye, seen), unroll=2
-        )
-        # What the subtraction may have lost, so that no variance turns negative.
-        covariance += rounding * jnp.diag(jnp.abs(jnp.diag(belief.covariance)))
-        after = Belief(belief.mean + times(error, gain), covariance)
-        return after, Correction(gain, whitening.T, log_variance)
+        by_z, least = self.sensitivity(belief.mean), jnp.diag(self.root) ** 2
+        covariance, correction = conditioned(belief.covariance, by_z, least, seen)
+        return Belief(belief.mean + times(error, correction.gain), covariance), correction
 
     def _with_new_noise(self, x: Array, covariance: Any) -> Belief:
         n, m = self.order, len(self.root)
         both = jnp.pad(covariance, (0, m)) + jnp.pad(times(self.root, self.root.T), (n, 0))
         return Belief(jnp.pad(x, (0, m)), both)
+
+
+def conditioned(
+    before: Float[Any, "z z"],
+    by_z: Float[Array, "state z"],
+    least: Float[Any, " state"],
+    seen: Float[Any, " state"],
+) -> tuple[Float[Array, "z z"], Correction]:
+    """A covariance after one reading and then another, so that any may be missing.
+
+    No reading's variance is under its `least`.
+    """
+    eye, rounding = jnp.eye(len(seen), dtype=by_z.dtype), 100 * jnp.finfo(by_z.dtype).eps
+
+    def one(carry: Any, reading: Any) -> tuple[Any, Any]:
+        (covariance, gain), (slope, pick, is_seen) = carry, reading
+        shared = times(slope, covariance)
+        variance = jnp.maximum(jnp.sum(shared * slope), jnp.sum(pick * least))
+        news = is_seen * (pick - times(slope, gain.T))
+        covariance -= is_seen * jnp.outer(shared, shared) / variance
+        gain += jnp.outer(news, shared) / variance
+        return (covariance, gain), (news * jax.lax.rsqrt(variance), jnp.log(variance))
+
+    (covariance, gain), (whitening, log_variance) = jax.lax.scan(
+        one, (before, jnp.zeros_like(by_z)), (by_z, eye, seen), unroll=2
+    )
+    # What the subtraction may have lost, so that no variance turns negative.
+    covariance += rounding * jnp.diag(jnp.abs(jnp.diag(before)))
+    return covariance, Correction(gain, whitening.T, log_variance)
 
 
 def times(left: Any, right: Any) -> Any:

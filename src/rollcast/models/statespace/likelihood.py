@@ -48,19 +48,7 @@ class Trial:
 
     @property
     def redundancy(self) -> float:
-        """How many successive errors tell as much as one independent error would."""
-        totals = []
-        for errors, scored in zip(
-            (self.weights * self.done.errors).T, self.series.scored.T, strict=True
-        ):
-            own = errors[scored][:16_384]
-            sums = np.fft.irfft(np.abs(np.fft.rfft(own, 2 * len(own) + 2)) ** 2)[
-                : len(own) // 10 + 1
-            ]
-            squares = (sums[1:] / (sums[0] + 1e-300)) ** 2
-            # Beyond where they last, correlations are chance.
-            totals.append(1 + 2 * np.sum(squares[squares > 9 / max(len(own), 1)]))
-        return float(np.mean(totals))
+        return redundancy_of(self.weights * self.done.errors, self.series.scored)
 
     def root_that_fits(self) -> Float[np.ndarray, "state state"]:
         errors, scored = self.weights * self.done.errors, self.series.scored * 1.0
@@ -70,6 +58,18 @@ class Trial:
             covariance + 1e-6 * np.eye(len(counts))
         )
         return root + np.diag(np.maximum(LEAST_NOISE - np.diag(root), 0))
+
+
+def redundancy_of(errors: Float[np.ndarray, "rows state"], scored: np.ndarray) -> float:
+    """How many successive errors tell as much as one independent error would."""
+    totals = []
+    for column, counts in zip(errors.T, scored.T, strict=True):
+        own = column[counts][:16_384]
+        sums = np.fft.irfft(np.abs(np.fft.rfft(own, 2 * len(own) + 2)) ** 2)[: len(own) // 10 + 1]
+        squares = (sums[1:] / (sums[0] + 1e-300)) ** 2
+        # Beyond where they last, correlations are chance.
+        totals.append(1 + 2 * np.sum(squares[squares > 9 / max(len(own), 1)]))
+    return float(np.mean(totals))
 
 
 class Problem:

@@ -42,7 +42,7 @@ def fit(
     if (
         "history" in spec.model_fields_set
         and options.get("model", AUTO) == AUTO
-        and not options.get("order")
+        and not (options.get("order") or options.get("physics"))
     ):
         options["model"] = "ensemble"
     settings, run = FitSettings.of(options), RunStore(out)
@@ -63,7 +63,8 @@ def fit(
         run.claim(manifest)
         if run.manifest.model is None:
             with jax.enable_x64(True), progress_bar("fitting", STAGES, progress) as advance:
-                fitted = fit_model(data.layout, data.episodes, settings, advance)
+                step_time = run.manifest.step_time or 1.0
+                fitted = fit_model(data.layout, data.episodes, settings, advance, step_time)
                 verdict, responses = verdict_of(fitted, run.manifest.step_time)
             advice = fitted.advice + verdict.on_unshown()
             advice += on_alignment(data.layout, data.episodes, spec.action_shift)

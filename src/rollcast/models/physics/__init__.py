@@ -1,0 +1,1 @@
+"""Grey-box models: a user's equations, their fitted parameters, and what they leave."""

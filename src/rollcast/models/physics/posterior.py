@@ -1,0 +1,110 @@
+"""How well the logs fix a fit's weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+from scipy import linalg, signal
+from scipy.sparse.csgraph import connected_components
+
+from rollcast.models.physics.estimation import WILD, Fit
+
+MOST_LAGS = 12  # of the autoregression that stands for correlated errors
+RIVAL = 4.0  # in −2 log likelihood: another optimum that the logs allow as well
+LOOSE, ENTANGLED, TOGETHER = 0.25, 25.0, 0.8  # see `confounded`
+HALVINGS = 8
+
+
+def covariance_of(fit: Fit, rivals: Sequence[Fit] = ()) -> Float[np.ndarray, "parameter parameter"]:
+    """Of the parameters. It allows for errors that are correlated, and is within the ranges."""
+    ranges = np.ptp(fit.plant.physics.bounds, axis=0)
+    covariance = _laplace(fit, fit.of_parameters, ranges / 12**0.5)
+    near = [one for one in rivals if one.cost < fit.cost + RIVAL * fit.redundancy]
+    gaps = np.reshape(
+        [one.plant.parameters - fit.plant.parameters for one in near], (len(near), len(ranges))
+    )
+    gaps = gaps[np.any(gaps**2 > 9 * np.diag(covariance), axis=1)]
+    return covariance + gaps.T @ gaps / (len(gaps) + 1)
+
+
+def confounded(fit: Fit, covariance: Float[np.ndarray, "parameter parameter"]) -> list[list[str]]:
+    """Groups of parameters that the logs cannot tell apart. One alone is not shown at all.
+
+    Such a parameter is about as unsure as its range; or is loose, but would be sure if the others
+    were known.
+    """
+    physics, deviations = fit.plant.physics, np.sqrt(np.diag(covariance))
+    correlations = covariance / np.outer(deviations, deviations)
+    inflation = np.diag(np.linalg.pinv(correlations, 1e-15, hermitian=True))
+    is_free = deviations > 0.7 * np.ptp(physics.bounds, axis=0) / 12**0.5
+    is_tied = (deviations > LOOSE * np.abs(fit.plant.parameters)) & (inflation > ENTANGLED)
+    loose = is_free | is_tied
+    links = (np.abs(correlations) > TOGETHER) & (loose | loose[:, None])
+    labels, names = connected_components(links)[1], np.array(physics.parameter_names)
+    return [names[labels == label].tolist() for label in np.unique(labels[loose])]
+
+
+def root_of(
+    fit: Fit, covariance: Float[np.ndarray, "parameter parameter"]
+) -> Float[np.ndarray, "weight weight"]:
+    """Each row is a step of the weights, which a drawn system takes a normal multiple of.
+
+    The valleys of a posterior are curved. So a step is halved until the logs allow it.
+    """
+    plant, scored = fit.plant, fit.series.scored
+    units = np.ptp(plant.physics.bounds, axis=0)
+    variances, directions = np.linalg.eigh(covariance / np.outer(units, units))
+    steps = (directions * np.sqrt(np.maximum(variances, 0))).T * units
+    slopes = fit.held(plant.weights, fit.of_parameters).slopes[scored]
+
+    def is_straight(step: np.ndarray) -> bool:
+        moved = (plant.parameters + np.outer([2, -2], step)).clip(*plant.physics.bounds)
+        rest = plant.weights[fit.of_learned]
+        errors = [fit.held(np.r_[one, rest]).whitened[scored] for one in moved]
+        bends = errors - fit.done.whitened[scored] + np.outer([2, -2], slopes @ step)
+        return bool(
+            np.sum(bends**2, axis=1).max() < 4 * (fit.redundancy + np.sum((slopes @ step) ** 2))
+        )
+
+    shares = 0.5 ** np.arange(HALVINGS)
+    kept = [next((s * one for s in shares if is_straight(s * one)), 0 * one) for one in steps]
+    count = len(plant.weights) - len(steps)
+    learned = np.zeros((count, count))
+    if np.any(plant.amplitude):
+        variances, directions = np.linalg.eigh(_laplace(fit, fit.of_learned, np.ones(count)))
+        learned = (directions * np.sqrt(np.maximum(variances, 0))).T
+    return linalg.block_diag(np.reshape(kept, covariance.shape), learned)[-len(plant.weights) :]
+
+
+def _laplace(fit: Fit, free: slice, spreads: Float[np.ndarray, " free"]) -> np.ndarray:
+    """The sandwich estimate, under a Gaussian prior with these `spreads`."""
+    done, scored = fit.held(fit.plant.weights, free), fit.series.scored
+    bread, meat = np.zeros((2, len(spreads), len(spreads)))
+    for sensor in range(scored.shape[1]):
+        errors = done.whitened[scored[:, sensor], sensor]
+        slopes = done.slopes[scored[:, sensor], sensor] * spreads
+        size = np.hypot(1, errors / WILD)
+        polynomial, variance = _autoregression(errors / size)
+        carried = signal.lfilter([1], polynomial, slopes[::-1], axis=0)
+        bread += np.mean(size**-3) * slopes.T @ slopes
+        meat += variance * carried.T @ carried
+    # Correlated errors tell less, also against the prior.
+    prior = np.eye(len(spreads)) * max(np.trace(meat) / (np.trace(bread) + 1e-300), 1e-12)
+    inverse = np.linalg.inv(bread + prior + 1e-14 * np.diag(np.diag(bread)))
+    unit = inverse @ (meat + prior @ prior) @ inverse
+    spare = scored.sum() / max(scored.sum() - len(fit.plant.parameters) - fit.firsts.size, 1)
+    return min(spare, 4) * unit * np.outer(spreads, spreads)
+
+
+def _autoregression(errors: Float[np.ndarray, " rows"]) -> tuple[np.ndarray, float]:
+    """By Yule–Walker, of the order that BIC picks. Also the variance that it leaves."""
+    count, most = max(len(errors), 1), min(MOST_LAGS, len(errors) // 10)
+    sums = np.array([errors[lag:] @ errors[: len(errors) - lag] for lag in range(most + 1)]) / count
+    sums[0] = sums[0] * (1 + 1e-9) + 1e-300
+    fits = [
+        np.zeros(0),
+        *(linalg.solve_toeplitz(sums[:k], sums[1 : k + 1]) for k in range(1, most + 1)),
+    ]
+    left = np.array([sums[0] - one @ sums[1 : len(one) + 1] for one in fits])
+    best = np.argmin(count * np.log(left) + np.arange(most + 1) * np.log(count))
+    return np.r_[1, -fits[best]], left[best]

@@ -1,0 +1,179 @@
+"""Fits of the equations alone, from starts all over the parameters' ranges."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy.stats import qmc
+
+from rollcast.core.devices import in_threads
+from rollcast.core.scaling import Scaler
+from rollcast.data.series import Series
+from rollcast.data.windows import evenly
+from rollcast.models.physics.equations import Physics
+from rollcast.models.physics.estimation import Fit, begun, improved
+from rollcast.models.physics.flow import JUMP_SUBSTEPS, MOST_SUBSTEPS, rate_slopes, substeps_for
+from rollcast.models.physics.passes import first_states
+from rollcast.models.physics.plant import Plant
+from rollcast.models.survey import Survey
+
+STARTS, TRIED, FINALISTS = 32, 8, 3
+DECADES = 4  # below its top, that a range from 0 is searched through
+UNITS, ROWS = 24, 128
+FIRST_SENSOR, FIRST_PROCESS = 0.1, 0.02  # a filter that remembers a few steps has a smooth cost
+
+
+def searched(
+    physics: Physics, survey: Survey, series: Series, step_time: float, rng: np.random.Generator
+) -> list[Fit]:
+    """The best first."""
+    starts = _starts(physics, rng)
+    plants = [_placed(_blank(physics, survey, step_time, rng), series, starts[0])]
+    plants += [_placed(plants[0], series, one) for one in starts[1:]]
+    points = [_points(one, series) for one in plants]
+    refuse_undefined(plants, points)
+    needs = [_substeps(plant, *at) for plant, at in zip(plants, points, strict=True)]
+    # The quicker method goes first, unless nearly every start is stiff.
+    stiff = bool(np.quantile(needs, 0.25) > MOST_SUBSTEPS)
+    while True:
+        usable = [
+            _integrating(one, stiff, min(need + 1, MOST_SUBSTEPS))
+            for one, need in zip(plants, needs, strict=True)
+            if stiff or need <= MOST_SUBSTEPS
+        ]
+        fits = _best(in_threads(lambda plant: _piloted(plant, series), usable), TRIED)
+        fits = _best(in_threads(lambda fit: improved(fit, 1, False), fits), FINALISTS)
+        fits = _best(in_threads(lambda fit: improved(fit, 3, False), fits), FINALISTS)
+        if stiff or (fits and needed(fits[0]) <= MOST_SUBSTEPS):
+            break
+        stiff = True
+    if not fits:
+        raise blowing_up(begun(usable[0], series))
+    return fits
+
+
+def needed(fit: Fit) -> int:
+    """Substeps, along the states that it finds."""
+    rows = evenly(np.arange(len(fit.series)), ROWS)
+    return _substeps(fit.plant, fit.done.states[rows], fit.series.u[rows])
+
+
+def accurate(fit: Fit) -> Fit:
+    """With the method and the substeps that its parameters need."""
+    need = needed(fit)
+    return replace(fit, plant=_integrating(fit.plant, need > MOST_SUBSTEPS, need))
+
+
+def refuse_undefined(plants: list[Plant], points: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    """An expression that is mostly NaN or infinite at the logged rows, from every start."""
+    physics, shares = plants[0].physics, []
+    for plant, at in zip(plants, points, strict=True):
+        x, u = _physical(plant, *at)
+        with np.errstate(all="ignore"):
+            values = [
+                physics.values(x[i], u[i], plant.parameters, False) for i in range(0, ROWS, 8)
+            ]
+        shares.append(np.isfinite(values).mean(axis=0))
+    for (title, key), share in zip(physics.expressions, np.max(shares, axis=0), strict=True):
+        if share < 0.3:
+            why = f"the equations blow up: '{key}' is NaN or infinite on most rows of the logs"
+            raise physics.error(title, key, why + ", whatever the parameters")
+
+
+def blowing_up(fit: Fit) -> Exception:
+    """It names the state that is first to run away, when no reading holds it."""
+    unread = replace(fit.series, seen=fit.series.seen & fit.series.first[:, None])
+    sizes = np.nan_to_num(np.abs(replace(fit, series=unread).done.states), nan=np.inf)
+    row = np.argmax(sizes.max(axis=1) >= min(sizes.max(), 1e3))
+    name = fit.plant.physics.state_names[sizes[row].argmax()]
+    why = (
+        f"the equations blow up: '{name}' runs away where the logs do not. Check the signs, the "
+        "parameters' ranges, and that rates are per unit of the logs' time"
+    )
+    return fit.plant.physics.error("rates", name, why)
+
+
+def _starts(physics: Physics, rng: np.random.Generator) -> Float[np.ndarray, "start parameter"]:
+    """Half are even in each range, and half even in its logarithm, if it has one sign."""
+    low, high = physics.bounds
+    if not len(low):
+        return np.zeros((1, 0))
+    shares = qmc.Sobol(len(low), seed=rng).random(STARTS)
+    top = np.maximum(np.abs(low), np.abs(high))
+    least = np.minimum(np.abs(low), np.abs(high))
+    least = np.where(least > 0, least, top / 10**DECADES)
+    spread = np.sign(low + high) * least * (top / least) ** shares
+    is_even = (np.arange(STARTS)[:, None] < STARTS // 2) | (low * high < 0)
+    return np.where(is_even, low + shares * (high - low), spread).clip(low, high)
+
+
+def _blank(physics: Physics, survey: Survey, step_time: float, rng: np.random.Generator) -> Plant:
+    (m, n), reads, turns = physics.reads.shape, physics.reads, survey.layout.turns
+    unread = np.count_nonzero(reads[reads.sum(axis=1) == 1].sum(axis=0) == 0)
+    features = m + np.count_nonzero(turns) + unread + len(physics.input_names) + 1
+    ranged = np.isfinite(physics.ranges).all(axis=0)
+    ends = np.where(ranged, physics.ranges, 0)
+    # With no range to go by, a state is taken to be of the size of the readings.
+    size = np.where(reads.any(axis=0), reads.T, 1) * np.hypot(*survey.readings)
+    centre = np.where(ranged, ends.mean(axis=0), np.clip(0, *physics.ranges))
+    scale = np.where(ranged, np.ptp(ends, axis=0) / 4, np.maximum(size.max(axis=1), 1.5))
+    return Plant(
+        physics=physics,
+        turns=turns,
+        stiff=False,
+        step_time=np.array(step_time, float),
+        substeps=np.array(1, np.int32),
+        states=Scaler(centre, scale),
+        inputs=Scaler(*survey.actions),
+        readings=Scaler(*survey.readings),
+        prior=np.eye(n),
+        process=np.zeros(n),
+        sensor=np.full(m, FIRST_SENSOR),
+        weights=np.zeros(len(physics.parameter_names) + n * (features + UNITS)),
+        inner=rng.normal(size=(features, UNITS)) * 1.5 / features**0.5,
+        amplitude=np.zeros(n),
+    )
+
+
+def _placed(plant: Plant, series: Series, parameters: Float[np.ndarray, " parameter"]) -> Plant:
+    """With these parameters, and the states that sensors read scaled as the logs show them."""
+    plant = replace(plant, weights=np.r_[parameters, plant.weights[len(parameters) :]])
+    x = _physical(plant, *_points(plant, series))[0]
+    spread, old = x.std(axis=0), plant.states
+    shown = plant.physics.reads.any(axis=0) & (spread > 1e-9 * old.scale)
+    states = Scaler(np.where(shown, x.mean(axis=0), old.mean), np.where(shown, spread, old.scale))
+    return replace(plant, states=states)
+
+
+def _piloted(plant: Plant, series: Series) -> Fit:
+    """A hidden state's size is first seen in a run where only the measured ones are corrected."""
+    shown = 1.0 * plant.physics.reads.any(axis=0)
+    pilot = begun(replace(plant, prior=np.diag(shown + 1e-12), process=shown), series)
+    fit = pilot.standardised().changed(process=np.full(plant.order, FIRST_PROCESS))
+    with np.errstate(all="ignore"):
+        return replace(fit, cost=np.mean(fit.done.errors**2) if fit.is_sound else np.inf)
+
+
+def _best(fits: list[Fit], count: int) -> list[Fit]:
+    return sorted((one for one in fits if one.cost < 1e20), key=lambda one: one.cost)[:count]
+
+
+def _points(plant: Plant, series: Series) -> tuple[np.ndarray, np.ndarray]:
+    rows = evenly(np.arange(len(series)), ROWS)
+    return first_states(plant, series, rows), series.u[rows]
+
+
+def _physical(plant: Plant, z: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x = (plant.states.mean + plant.states.scale * z).clip(*plant.physics.ranges)
+    return x, plant.inputs.mean + plant.inputs.scale * u
+
+
+def _substeps(plant: Plant, z: np.ndarray, u: np.ndarray) -> int:
+    slopes = rate_slopes(plant.physics, *_physical(plant, z, u), plant.parameters)
+    return substeps_for(plant.step_time * jax.device_get(slopes))
+
+
+def _integrating(plant: Plant, stiff: bool, substeps: int) -> Plant:
+    substeps = max(substeps, JUMP_SUBSTEPS * plant.physics.jumps)
+    return replace(plant, stiff=stiff, substeps=np.array(substeps, np.int32))
