@@ -225,7 +225,7 @@ def test_forecasts_widen_outside_the_logs_and_their_mean_stays(fitted):
 
     assert speeds(fitted[1], 0.0).std(axis=0) == pytest.approx(speeds(plain, 0.0).std(axis=0), 0.2)
     wide, narrow = speeds(fitted[1], 30.0), speeds(plain, 30.0)
-    assert wide[:, 0].std() > 5 * narrow[:, 0].std()
+    assert wide[:, 0].std() > 2 * narrow[:, 0].std()
     assert abs(wide[:, -1].mean() - narrow[:, -1].mean()) < 0.1 * wide[:, -1].std()
 
 

@@ -11,15 +11,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.protocols import System, Window
-from rollcast.core.scaling import Frame, Scaler, fit_scaler, is_constant
+from rollcast.core.scaling import Frame, Scaler, Values, fit_scaler, is_constant
 from rollcast.core.seeds import key_from
 from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 from rollcast.data.gaps import walked
 from rollcast.data.layout import Layout
-from rollcast.data.windows import Windows
-from rollcast.models.extrapolation import Extrapolation
+from rollcast.data.windows import Windows, evenly
+from rollcast.models.extrapolation import Extrapolation, edges_of
 from rollcast.models.features import feature_names, is_change, regression_pairs
 from rollcast.models.learned import Affine, Learned, Linearised, in_units
 from rollcast.models.linear import Linear, least_squares, whitening
@@ -27,6 +27,8 @@ from rollcast.models.options import ModelOptions
 from rollcast.models.regressor import Draw, Fitter, Marginal, Regressor, Samples
 from rollcast.models.replay import replay
 from rollcast.models.support import find_support
+
+SLOPE_ROWS = 512
 
 
 @storable("dynamics")
@@ -87,6 +89,16 @@ class Dynamics(Learned):
         x, y = self.inputs_of(transitions), regression_pairs(self.layout, transitions)[1]
         x = x - x.mean(axis=0)
         return np.std(y - x @ least_squares(x, y, whitening(x, y)), axis=0)
+
+    def extrapolating(self, transitions: Windows, trust: float) -> "Dynamics":
+        """Given its data, and the share of the regressor's mean that it is to use."""
+        x = self.inputs_of(transitions)
+        means, slopes = jax.device_get(_bends(self, evenly(x, SLOPE_ROWS)))
+        if self.base is None:  # the regressor holds the linear part too
+            centred = evenly(x, SLOPE_ROWS) - x.mean(axis=0)
+            slopes = slopes - least_squares(centred, means, whitening(centred, means)).T[:, None]
+        parts = edges_of(x), trust * np.sqrt(np.mean(slopes**2, axis=1)).T
+        return replace(self, extrapolation=Extrapolation(*jax.device_put(parts)))
 
     def paths(
         self,
@@ -172,6 +184,17 @@ class Dynamics(Learned):
 
 
 _predict = eqx.filter_jit(Dynamics.predict)
+
+
+@eqx.filter_jit
+def _bends(model: Dynamics, x: Float[Values, "rows input"]) -> tuple[Array, Array]:
+    """The regressor's mean in each state's unit; and its slopes, by state, row and input."""
+
+    def total(x: Array) -> tuple[Array, Array]:
+        means = model.regressor.predict(x).mean * model.outputs.scale
+        return means.sum(axis=0), means
+
+    return jax.jacrev(total, has_aux=True)(x)[::-1]
 
 
 @eqx.filter_jit

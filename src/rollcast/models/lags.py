@@ -1,10 +1,8 @@
 """A lag model fitted to logs, and tried on their folds. Call inside `jax.enable_x64`."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Bool
 
@@ -21,7 +19,6 @@ from rollcast.models.calibration.recalibration import (
     recalibration,
     with_sensor_noise,
 )
-from rollcast.models.calibration.replays import one_step_residuals
 from rollcast.models.calibration.validation import (
     NONLINEAR,
     SAMPLES,
@@ -30,15 +27,12 @@ from rollcast.models.calibration.validation import (
     validation_of,
 )
 from rollcast.models.dynamics import Dynamics, fit_dynamics
-from rollcast.models.extrapolation import Extrapolation, edges_of, fit_extrapolation, outermost
 from rollcast.models.features import feature_names
-from rollcast.models.learned import Recalibration
 from rollcast.models.options import LAG_HORIZON, FitSettings
 from rollcast.models.registry import FITTERS
 
 MAX_INPUTS = 512
 MAX_VALUES = 60_000_000  # transitions × inputs
-NOISE_ROWS = 2048  # rows on which the noise is measured
 NOISE_FREE = 0.02  # a white share
 MOSTLY_EXPLAINED = 0.5  # the variance that the networks leave, of what they were given
 SUPPLE_FROM = 3000  # rows; on fewer, a freer network extrapolates wildly
@@ -131,32 +125,11 @@ class LagFit:
             trust = self._trust(tuning, tuned)
         replayer = partial(tuning.replays, tuned, samples=SAMPLES, noise=settings.noise)
         found = with_sensor_noise(replayer, fit_spread(replayer, trust, self.layout.n_state))
-        own = self._extrapolation(whole, found)
-        # A fold has edges of its own, and they are in its own units.
-        pairs = zip(models, validation.folds, strict=True)
-        models = [
-            replace(one, extrapolation=self._moved(own, whole, one, fold.held))
-            for one, fold in pairs
-        ]
-        return models, replace(whole, extrapolation=own), found
-
-    def _extrapolation(self, whole: Dynamics, found: Recalibration) -> Extrapolation:
-        transitions, held = self.transitions(), np.zeros(len(self._record.age), bool)
-        x = whole.inputs_of(transitions)
-        held[self.rows] = outer = outermost(x)
-        inner = replace(self.fitted(held), recalibration=found)
-        errors, deviations = one_step_residuals(inner, transitions[outer])
-        some = thinned(transitions, NOISE_ROWS)
-        noise = one_step_residuals(replace(whole, recalibration=found), some)[0]
-        curved = whole.nonlinearity(transitions) ** 2 - np.mean(noise**2, axis=0)
-        return fit_extrapolation(x, outer, errors, deviations**2, np.sqrt(np.maximum(curved, 0)))
-
-    def _moved(
-        self, own: Extrapolation, whole: Dynamics, model: Dynamics, held: Bool[np.ndarray, " rows"]
-    ) -> Extrapolation:
-        ratio = np.asarray(model.inputs.scale) / np.asarray(whole.inputs.scale)
-        edges = edges_of(model.inputs_of(self.transitions(held)))
-        return Extrapolation(*jax.device_put((edges, ratio[:, None] * np.asarray(own.deviation))))
+        if trust and settings.model != "linear":
+            pairs = zip(models, validation.folds, strict=True)
+            models = [one.extrapolating(self.transitions(fold.held), trust) for one, fold in pairs]
+            whole = whole.extrapolating(self.transitions(), trust)
+        return models, whole, found
 
     def _trust(self, validation: Validation, models: list[Dynamics]) -> float:
         if self._settings.recalibration and self._settings.linear_base:
