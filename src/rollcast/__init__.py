@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rollcast.workflows.forecasting.predict import predict as predict
     from rollcast.workflows.learning.learn import learn as learn
     from rollcast.workflows.learning.learner import Learner as Learner
+    from rollcast.workflows.offline.design import design as design
     from rollcast.workflows.offline.model_env import ModelEnv as ModelEnv
     from rollcast.workflows.offline.model_env import ModelVectorEnv as ModelVectorEnv
     from rollcast.workflows.offline.train import train as train
@@ -44,6 +45,7 @@ _HOMES = {
     "RollcastWarning": "core.errors",
     "Task": "tasks.task",
     "collect": "experiments.collecting.collect",
+    "design": "workflows.offline.design",
     "evaluate": "workflows.forecasting.evaluate",
     "export": "export.exporting",
     "fit": "workflows.forecasting.fit",

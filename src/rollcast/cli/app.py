@@ -9,7 +9,7 @@ import typer
 import rollcast
 from rollcast.cli.forecasting import evaluate, fit, predict
 from rollcast.cli.learn import learn
-from rollcast.cli.offline import collect, export, train
+from rollcast.cli.offline import collect, design, export, train
 from rollcast.cli.session import PlainText
 from rollcast.cli.sweeps import reproduce, sweep
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (learn, fit, evaluate, predict, collect, train, export, sweep, reproduce):
+for command in (learn, fit, evaluate, predict, design, collect, train, export, sweep, reproduce):
     app.command()(command)
 
 

@@ -45,6 +45,8 @@ def fit(
         print(sentence)
     if verdict is not None:
         print(f"The model is a {verdict.chosen}. {verdict.why}")
+    if verdict is not None and (rows := verdict.parameter_rows()):
+        print_table({title: [row[title] for row in rows] for title in rows[0]})
     if verdict is not None and verdict.effects:
         unit = time_unit(manifest.headings, manifest.sample_time)
         print(f"Near the mean of the logs, with 90% intervals and times in {unit}:")

@@ -1,4 +1,4 @@
-"""`rollcast collect`, `train` and `export`."""
+"""`rollcast collect`, `train`, `design` and `export`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +10,7 @@ from rollcast.cli.flags import AsJson, Run, with_flags
 from rollcast.cli.session import print_json, say, session
 from rollcast.core.settings import Placement, Seeded
 from rollcast.core.visible import visible
-from rollcast.workflows.settings import Evaluating, TrainSettings
+from rollcast.workflows.settings import DesignSettings, Evaluating, TrainSettings
 
 if TYPE_CHECKING:
     from rollcast.simulation.results import Epoch, Outlook, Returns
@@ -65,6 +65,32 @@ def train(
         unit = load_manifest(out).time_unit
         lines = [*_beside_a_pid(outlook, result.controller, unit), *_summary(outlook)]
         print("\n".join(map(visible, [*lines, f"Report: {report}"])))
+
+
+@with_flags(DesignSettings, Placement)
+def design(
+    folder: Run,
+    task: Annotated[
+        str, Option(help="A built-in task's name, a TOML task file, or module:attribute.")
+    ],
+    out: Annotated[Path, Option(help="The CSV file to write.")],
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Plan the inputs of the next run to log."""
+    with session():
+        result = rollcast.design(folder, task, out, **options)
+    if as_json:
+        found = {name: getattr(result, name) for name in ("gain", "random_gain", "chance")}
+        print_json({"out": str(out), "steps": len(result.actions), **found})
+        return
+    print(
+        f"Wrote {len(result.actions)} steps to {out}. Run them from the task's start, and fit "
+        f"again with both logs.\nThe model expects its uncertainty in the task to fall by "
+        f"{result.gain:.0%}; after random steps, by {result.random_gain:.0%}."
+    )
+    if result.chance < 1:
+        print(f"The chance of keeping the limits is at least {100 * result.chance:g}%.")
 
 
 def export(

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
 from rollcast.core.errors import validating
 
@@ -31,7 +32,7 @@ def noted(field: FieldInfo, key: str) -> str:
 
 
 def shown_default(field: FieldInfo) -> str:
-    plain = {None: "", (): ""}.get(field.default, str(field.default))
+    plain = {None: "", (): "", PydanticUndefined: ""}.get(field.default, str(field.default))
     return noted(field, "usual") or {"True": "on", "False": "off"}.get(plain, plain)
 
 

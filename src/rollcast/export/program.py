@@ -5,7 +5,7 @@ Truth values and whole numbers are floats too. What does not depend on an input 
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +27,7 @@ _MOVES = {
     *("concatenate", "stack", "unstack", "tile", "stop_gradient", "copy"),
 }
 _INDEXED = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2, "scatter": None}
+_AS_THEY_RUN = {"maybe_set", "nonbatchable", "select_if_vmap"}  # Equinox's, in Diffrax's solvers
 _FOLDS = {"reduce_max": "max", "reduce_min": "min"}
 # The rest, in terms of `each`.
 _DERIVED: dict[str, Callable[..., Any]] = {
@@ -134,6 +135,17 @@ class _Tracer:
             return [np.zeros(shape) for shape in shapes]
         if name == "scan":
             return self._unrolled(params, operands)
+        if name == "while":
+            return self._repeated(params, operands)
+        if name in _AS_THEY_RUN and any(one.dtype == CELL for one in operands):
+            shaped = (
+                jax.ShapeDtypeStruct(one.aval.shape, one.aval.dtype) for one in equation.invars
+            )
+            return self.run(
+                jax.make_jaxpr(partial(equation.primitive.impl, **params))(*shaped), operands
+            )
+        if name == "select_n" and operands[0].dtype != CELL and np.ptp(operands[0] * 1) == 0:
+            return [operands[1 + int(operands[0].flat[0])]]
         if name == "cond" and operands[0].dtype != CELL:
             return self.run(params["branches"][int(operands[0])], operands[1:])
         if name in ("jit", "custom_jvp_call", "custom_vjp_call"):
@@ -190,6 +202,19 @@ class _Tracer:
             carry = results[:count]
             steps.append(map(_cells, results[count:]))
         return [*carry, *map(np.stack, zip(*steps[order], strict=True))]
+
+    def _repeated(self, params: Any, operands: list[Any]) -> list[Any]:
+        first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        carry = operands[second:]
+        while True:
+            (goes_on,) = self.run(params["cond_jaxpr"], [*operands[:first], *carry])
+            if goes_on.dtype == CELL:
+                raise RollcastError(
+                    "this run cannot be exported: stiff equations take a varying number of steps"
+                )
+            if not goes_on:
+                return carry
+            carry = self.run(params["body_jaxpr"], [*operands[first:second], *carry])
 
     def _dot(self, a: Cells, b: Cells, summed: Any, shared: Any) -> Cells:
         left, right = (

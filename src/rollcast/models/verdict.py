@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from rollcast.models.calibration.fitting import Fitted
 from rollcast.models.learned import Linearised
+from rollcast.models.physics.model import GreyBox
 from rollcast.models.responses import frequency_responses, modes_of, noticeable, step_responses
 from rollcast.models.survey import Survey
 
@@ -18,6 +19,7 @@ MOST_CONSTANTS = 3
 LONGEST_STEP, FREQUENCIES = 2000, 100
 SHOWN = 3.0  # standard deviations from none, for an effect
 
+REMEDY = "`rollcast design` plans such a run"
 CONSTANT = "never varied"
 TOGETHER = "only ever moved together with another input; log it moving alone"
 OBEYS = (
@@ -68,12 +70,30 @@ class Verdict(BaseModel):
     tried: dict[str, float]  # each model's held-out error, as a share of the signals' spread
     effects: list[Effect]
     unshown: dict[str, str]  # the inputs whose effect the logs cannot show, and why
+    parameters: dict[str, tuple[float, float]] = {}  # estimates and standard deviations
+    confounded: list[list[str]] = []  # parameters that the logs cannot tell apart, or not show
+    at_bounds: list[str] = []  # parameters on an end of their range
 
-    def on_unshown(self) -> list[str]:
+    def advice(self) -> list[str]:
         reasons = [one for one in self.unshown.items() if one[1] != CONSTANT]  # said at the start
-        return [
-            f"the logs cannot show the effect of '{name}', which {why}" for name, why in reasons
+        notes = [unshown_effect(name, why) for name, why in reasons]
+        for names in self.confounded:
+            what = f"tell apart {', '.join(names)}" if names[1:] else f"show {names[0]}"
+            notes.append(f"the logs cannot {what}; give one its known value, or log more. {REMEDY}")
+        return notes + [
+            f"{name} is at an end of its range, so the range or the equations may be wrong"
+            for name in self.at_bounds
         ]
+
+    def parameter_rows(self) -> list[dict[str, str]]:
+        return [
+            {"parameter": name, "estimate": f"{value:.5g}", "standard deviation": f"{spread:.2g}"}
+            for name, (value, spread) in self.parameters.items()
+        ]
+
+
+def unshown_effect(name: str, why: str) -> str:
+    return f"the logs cannot show the effect of '{name}', which {why}. {REMEDY}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +115,12 @@ def verdict_of(fitted: Fitted, step_time: float | None) -> tuple[Verdict, Respon
     tried = {one.name: one.error for one in choice.candidates} if choice else {}
     chosen = choice.best.name if choice else f"lag model, history {layout.lags}"
     verdict = Verdict(chosen=chosen, why=_why(fitted), tried=tried, effects=[], unshown=unshown)
+    if isinstance(model, GreyBox):
+        verdict.parameters, verdict.confounded = model.parameters, [*map(list, model.confounded)]
+        verdict.at_bounds = model.at_bounds
+        if not model.confounded:  # the equations tell an input's effect from its controller's
+            unshown.clear()
+            verdict.unshown = unshown
     size = (layout.lags + 1) * (layout.n_state + layout.n_action)
     if (
         not (choice and 0 < layout.n_state * layout.n_action <= MOST_PAIRS)

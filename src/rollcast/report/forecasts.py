@@ -12,6 +12,7 @@ from rollcast.models.calibration.advice import on_coverage
 from rollcast.models.calibration.assessment import Assessment
 from rollcast.models.calibration.metrics import LEVELS, Scores
 from rollcast.models.calibration.replays import Replays
+from rollcast.models.physics.identification import Misfit
 from rollcast.models.verdict import Responses, Verdict
 from rollcast.report.figures import (
     MODEL,
@@ -25,6 +26,7 @@ from rollcast.report.figures import (
     styled,
 )
 from rollcast.report.pages import render
+from rollcast.report.physics import misfit_figure
 from rollcast.report.responses import bode_figure, step_figure
 
 COLOURS = {"smooth": MODEL, "independent": THIRD}
@@ -41,9 +43,13 @@ def forecast_report(
     scores: Mapping[Noise, Scores],
     verdict: Verdict | None = None,
     responses: Responses | None = None,
+    misfit: Misfit | None = None,
 ) -> str:
     """That of `fit` has a `verdict`."""
     figures, cross_validated = {}, verdict is not None
+    if misfit is not None:
+        with styled():
+            figures["misfit"] = data_uri(misfit_figure(misfit))
     if responses is not None:
         with styled():
             figures["steps"] = data_uri(step_figure(responses, read["time_unit"]))

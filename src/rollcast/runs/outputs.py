@@ -11,7 +11,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
+
 from rollcast.core.errors import RollcastError
+from rollcast.data.logs.writing import table_bytes
 from rollcast.runs.files import writing
 from rollcast.runs.folder import is_kept_for_a_run
 
@@ -69,6 +72,17 @@ def _is_forecast(path: Path) -> bool:
             )
         except csv.Error:
             return False
+
+
+def design_with(actions: tuple[str, ...]) -> Output:
+    """A log has readings too, so a table of nothing but these columns is a plan."""
+
+    def is_one(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(header)) == header
+
+    header = table_bytes(pd.DataFrame(columns=actions))
+    return Output("a run that design planned", is_one)
 
 
 def _is_evaluation(path: Path) -> bool:

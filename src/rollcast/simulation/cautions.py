@@ -12,7 +12,7 @@ from rollcast.data.episode import Episode
 from rollcast.data.windows import some_windows
 from rollcast.models.features import regression_pairs
 from rollcast.models.learned import Learned
-from rollcast.models.verdict import CONSTANT, NO_EFFECT, Verdict
+from rollcast.models.verdict import CONSTANT, NO_EFFECT, Verdict, unshown_effect
 from rollcast.simulation.results import Outlook, Tests
 from rollcast.simulation.scenarios import Rollouts
 from rollcast.tasks.binding import BoundTask
@@ -46,7 +46,7 @@ def refuse_unshown(task: BoundTask, model: Learned, verdict: Verdict | None) -> 
     certain = all(unshown.values()) or model.is_linear
     for name, why in unshown.items():
         if why not in (None, CONSTANT) and (why != NO_EFFECT or certain):
-            raise RollcastError(f"the logs cannot show the effect of '{name}', which {why}")
+            raise RollcastError(unshown_effect(name, why))
 
 
 def on_outlook(

@@ -137,7 +137,7 @@ def _beginnings(task: BoundTask, dynamics: Learned, episodes: Sequence[Episode])
     rest, rows = resting(task, logged.states[:, 0]), np.arange(len(logged))
     held = [rest.actions[:, 0], logged.actions[:, 0]]
     if not task.layout.choices:
-        held.append(np.clip(_holding(dynamics, logged.states[:, 0]), *task.bounds))
+        held.append(np.clip(holding(dynamics, logged.states[:, 0]), *task.bounds))
     rests = np.repeat(np.array(held)[:, :, None], history, axis=2)
     first = min(history, dynamics.layout.span + TELLING)
     states, misfits = np.hstack([rest.states, logged.states[:, 1 : first + 1]]), []
@@ -163,7 +163,7 @@ def _beginnings(task: BoundTask, dynamics: Learned, episodes: Sequence[Episode])
     return starts
 
 
-def _holding(model: Learned, states: Float[np.ndarray, "rows state"]) -> np.ndarray:
+def holding(model: Learned, states: Float[np.ndarray, "rows state"]) -> np.ndarray:
     """The actions under which the model, made linear, comes nearest to resting at each."""
     (state, _), (action, _) = model.usual
     with jax.enable_x64(True):

@@ -32,6 +32,7 @@ class SystemSpec:
     horizon: int
     choices: tuple[int, ...] = ()
     logged: Logged = field(default_factory=Logged)
+    step_time: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class BoundTask:
     signals: Signals | None = None
     disturbances: int = 0  # so many of the signals, the first, are inputs of the model
     periods: tuple[int, ...] = ()  # the steps between each state's readings, if any is sparse
+    step_time: float | None = None  # of a model step, if the environment says
 
     @property
     def signal_names(self) -> tuple[str, ...]:
@@ -111,7 +113,8 @@ class BoundTask:
     @property
     def lags(self) -> int:
         """The earlier steps that a policy should see."""
-        return max(self.layout.span + 2 * self.layout.order, any(self.written.rate_costs.values()))
+        hidden = self.layout.order if self.layout.history else 0  # else one row shows the state
+        return max(self.layout.span + 2 * hidden, any(self.written.rate_costs.values()))
 
     def table(self, title: str) -> dict[int, tuple[float, float]]:
         """One of the task's tables of ranges, by the states' positions, each at its widest."""
@@ -201,7 +204,9 @@ def bind(task: Task, spec: SystemSpec) -> BoundTask:
     goal, weights = _goal(task, layout, spec.horizon, signals) if aims else (None, {})
     timed = callable(task.reward) and check_reward(task.reward, layout)
     parts = spec.bounds, spec.horizon, goal, weights, timed, layout.frame()
-    return BoundTask(task, layout, *parts, signals, spec.logged.disturbances)
+    return BoundTask(
+        task, layout, *parts, signals, spec.logged.disturbances, step_time=spec.step_time
+    )
 
 
 def _check_ranges(task: Task, layout: Layout, signals: Signals | None) -> None:

@@ -4,6 +4,8 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,7 +41,9 @@ class Environment:
         try:
             self._space: Any = getattr(self._env, "observation_space", None)
             names, self._order = name_states(self._space, task.state)
-            self.spec = _describe(self._env, task, names)
+            self.spec = replace(
+                _describe(self._env, task, names), step_time=_step_time(self._env, task)
+            )
         except RollcastError:
             self.close()
             raise
@@ -177,6 +181,12 @@ def _describe(env: gym.Env, task: Task, names: tuple[str, ...]) -> SystemSpec:
         return SystemSpec(names, ("a0",), extremes, _horizon(env, task), choices)
     action_names, bounds = _actions(env, task)
     return SystemSpec(names, action_names, bounds, _horizon(env, task))
+
+
+def _step_time(env: gym.Env, task: Task) -> float | None:
+    """Gymnasium's own environments call it dt, or tau."""
+    given = getattr(env.unwrapped, "dt", None) or getattr(env.unwrapped, "tau", None)
+    return task.action_repeat * float(given) if isinstance(given, Real) else None
 
 
 def _actions(env: gym.Env, task: Task) -> tuple[tuple[str, ...], Float[np.ndarray, "2 action"]]:

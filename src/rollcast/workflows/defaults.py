@@ -9,7 +9,8 @@ from rollcast.control.planning import lookahead_of
 from rollcast.control.registry import CONTROLLERS
 from rollcast.core.errors import RollcastError
 from rollcast.core.settings import Noise, noted
-from rollcast.models.options import ENSEMBLES
+from rollcast.models.options import ENSEMBLES, PHYSICS
+from rollcast.models.physics.equations import read_physics
 from rollcast.tasks.binding import BoundTask
 from rollcast.workflows.settings import TRAINED, LearnSettings, TrainSettings
 
@@ -70,6 +71,8 @@ def learn_settings(
         implied["lookahead"] = SEARCH_LOOKAHEAD
     if controller == "recurrent":
         implied["learning_rate"] = 0.01
+    if given.get("physics"):
+        implied |= {"model": PHYSICS, "step_time": task.step_time or 1.0}
     if given.get("propagation") == "moments":
         implied |= {"model": "gp", "max_points": 128, "restarts": 2}
     networks = given.get("model", implied.get("model")) in ENSEMBLES
@@ -81,6 +84,8 @@ def learn_settings(
         implied["mixture"] = False
         implied["pooled"] = given.get("model") == "ensemble" and controller != "mpc"
     settings = LearnSettings.of(given, implied)
+    if settings.physics is not None:
+        read_physics(settings.physics, task.layout)  # before a real step is spent
     task, lookahead = task.with_history(settings.history), settings.lookahead or task.horizon
     timed = settings.time_input or task.depends_on_time or bool(task.written.reference)
     _refuse(
@@ -105,6 +110,7 @@ def obstacle(settings: LearnSettings, task: BoundTask, propagation: str) -> str 
         kind = CONTROLLERS.get(settings.controller)
         needs["a controller without memory"] = kind is not None and not kind.has_memory
         needs["no history"] = not task.layout.history
+        needs["a model with no state of its own"] = not (task.layout.order or settings.physics)
         needs["no action or rate costs"] = not (written.action_costs or written.rate_costs)
         needs["no signals, cost, bands or rate limits"] = not (
             task.signals or written.is_economic or written.rate_limits

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from rollcast.core.settings import MAX_HORIZON, Noise, Seeded, Settings, one_of, setting
-from rollcast.models.options import AUTO, ModelOptions
+from rollcast.models.options import AUTO, PHYSICS, ModelOptions
 
 TRAINED = "a trained controller"
 MOST_TRIALS = 1000
@@ -65,10 +65,11 @@ class ControlSettings(Seeded):
 
 
 class LearnSettings(ControlSettings, ModelOptions):
-    model: Annotated[str, one_of("rollcast.models.registry:FITTERS", AUTO)] = setting(
+    model: Annotated[str, one_of("rollcast.models.registry:FITTERS", AUTO, PHYSICS)] = setting(
         AUTO,
-        "dgcn, gp, ensemble, point or linear. auto follows the system and its data",
-        "auto; ensemble for mpc; gp for moments; dgcn for the other Gaussian propagations",
+        "dgcn, gp, ensemble, point, linear or physics. auto follows the system and its data",
+        "auto; physics given equations; ensemble for mpc; gp for moments; "
+        "dgcn for the other Gaussian propagations",
     )
     preset: Literal["default", "paper"] = setting(
         "default",
@@ -77,6 +78,13 @@ class LearnSettings(ControlSettings, ModelOptions):
     )
     propagation: Annotated[str, one_of("rollcast.simulation.registry:PROPAGATIONS")] = setting(
         "sampling", "Also particles, moments, ekf or ukf"
+    )
+    step_time: float = setting(
+        1.0,
+        "The length of a model step, in the equations' unit of time",
+        "the environment's dt or tau, times action_repeat; else 1",
+        PHYSICS,
+        gt=0,
     )
     mixture: bool = setting(
         True,
@@ -188,6 +196,13 @@ class TrainSettings(ControlSettings):
     @property
     def parts(self) -> list[str]:
         return [self.network, *[self.algorithm, TRAINED] * self.trains]
+
+
+class DesignSettings(Seeded):
+    steps: int = setting(..., "Model steps in the run", ge=2, le=MAX_HORIZON)
+    chance: float = setting(
+        0.95, "That the run keeps the task's limits, at least", ge=0.5, le=0.995
+    )
 
 
 class Sampled(Seeded):

@@ -43,6 +43,17 @@ class GreyBox(Filtered):
         pairs = zip(estimates.tolist(), deviations.tolist(), strict=False)
         return dict(zip(self.plant.physics.parameter_names, pairs, strict=True))
 
+    @property
+    def at_bounds(self) -> list[str]:
+        """The parameters that the logs show, and that an end of their range has stopped."""
+        loose = {name for group in self.confounded for name in group}
+        found = zip(self.parameters.items(), self.plant.physics.bounds.T, strict=True)
+        return [
+            name
+            for (name, (value, spread)), ends in found
+            if np.abs(ends - value).min() < 0.01 * spread and name not in loose
+        ]
+
     def predict(self, window: Window, action: Float[Array, "batch action"]) -> Marginal:
         def moments(belief: Belief) -> tuple[Array, Array, Array]:
             read, by_state, slopes = self.plant.with_slopes(Plant.read, belief)

@@ -115,7 +115,7 @@ def _blank(physics: Physics, survey: Survey, step_time: float, rng: np.random.Ge
     ranged = np.isfinite(physics.ranges).all(axis=0)
     ends = np.where(ranged, physics.ranges, 0)
     # With no range to go by, a state is taken to be of the size of the readings.
-    size = np.where(reads.any(axis=0), reads.T, 1) * np.hypot(*survey.readings)
+    size = np.where(reads.any(axis=0), reads, 1).T * np.hypot(*survey.readings)
     centre = np.where(ranged, ends.mean(axis=0), np.clip(0, *physics.ranges))
     scale = np.where(ranged, np.ptp(ends, axis=0) / 4, np.maximum(size.max(axis=1), 1.5))
     return Plant(

@@ -66,11 +66,12 @@ def fit(
                 step_time = run.manifest.step_time or 1.0
                 fitted = fit_model(data.layout, data.episodes, settings, advance, step_time)
                 verdict, responses = verdict_of(fitted, run.manifest.step_time)
-            advice = fitted.advice + verdict.on_unshown()
+            advice = fitted.advice + verdict.advice()
             advice += on_alignment(data.layout, data.episodes, spec.action_shift)
             run.save_data(data.episodes)
             run.save_signals(other_columns(logs, spec, data))
-            _save(run, data, fitted, verdict, responses, advice)
+            with jax.enable_x64(True):
+                _save(run, data, fitted, verdict, responses, advice)
         model = load_model(out)
     for sentence in run.manifest.advice:
         warn(sentence)
@@ -97,6 +98,7 @@ def _save(
         {manifest.noise: validated.scores} if validated else {},
         verdict,
         responses,
+        fitted.choice.physics.misfit() if fitted.choice and fitted.choice.physics else None,
     )
     run.write_report(page)
     files = {"model": ("model.safetensors", fitted.dynamics)}

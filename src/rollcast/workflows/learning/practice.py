@@ -33,7 +33,7 @@ def uses_critic(known: Knowledge) -> bool:
     """A critic values a state, so that must be all that the future depends on."""
     task = known.task
     has_more = task.lags or task.tracks or task.signals or task.rate_limits or task.depends_on_time
-    is_plain = not (has_more or task.is_loop or known.objective.errors)
+    is_plain = not (has_more or task.layout.order or task.is_loop or known.objective.errors)
     return known.settings.controller == "auto" and task.is_large and is_plain
 
 

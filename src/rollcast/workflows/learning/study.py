@@ -66,7 +66,8 @@ def _model(
 ) -> Learned:
     steps, errors, is_auto = sum(map(len, episodes)), objective.errors, settings.model == AUTO
     is_small = not (task.is_large or errors)
-    if is_auto and is_small and not settings.history and hides_state(task.layout, episodes):
+    finds = is_auto and is_small and not settings.history
+    if settings.physics or (finds and hides_state(task.layout, episodes)):
         return _identified(task, episodes, settings)
     may_grow = settings.model in (AUTO, "ensemble") and settings.preset != "paper"
     if (is_small and steps <= GP_STEPS) or not may_grow:
@@ -111,4 +112,5 @@ def _identified(task: BoundTask, episodes: Sequence[Episode], settings: LearnSet
     """As `fit` would."""
     with jax.enable_x64(True), warnings.catch_warnings():
         warnings.simplefilter("ignore", RollcastWarning)  # its advice is for whoever logs
-        return fit_model(task.layout, episodes, FitSettings.of({"seed": settings.seed})).dynamics
+        options = FitSettings.of({"seed": settings.seed, "physics": settings.physics})
+        return fit_model(task.layout, episodes, options, step_time=settings.step_time).dynamics

@@ -75,8 +75,13 @@ class Source:
 
 
 @contextmanager
-def opened(folder: str | os.PathLike[str], written: Task | None) -> Iterator[Source]:
-    """With no task, it is that of a run of learn or train. A model from fit earns nothing."""
+def opened(
+    folder: str | os.PathLike[str], written: Task | None, pins: bool = True
+) -> Iterator[Source]:
+    """With no task, it is that of a run of learn or train. A model from fit earns nothing.
+
+    If it `pins`, an action that never varied is held there.
+    """
     run = RunStore.saved(folder)
     layout = (model := run.model()).layout.without_disturbances
     if not layout.n_action:
@@ -91,9 +96,10 @@ def opened(folder: str | os.PathLike[str], written: Task | None) -> Iterator[Sou
         return
     with closing(Environment(written)) if written.env else nullcontext() as environment:
         task = task_on(layout, written, environment, run.logged())
-        # An action that never varied is held there.
         actions = np.vstack([one.actions[:, : layout.n_action] for one in logs])
-        bounds = np.where(is_constant(actions), np.clip(actions[0], *task.bounds), task.bounds)
+        bounds = np.where(
+            pins & is_constant(actions), np.clip(actions[0], *task.bounds), task.bounds
+        )
         task = replace(task, bounds=bounds, frame=task.layout.frame(states), periods=periods)
         yield Source(run, model, logs, task, environment)
 

@@ -1,0 +1,241 @@
+"""Inputs that tell drawn systems apart in the ways that matter to a task.
+
+The systems' differences span the model's uncertainty. A run shrinks each mix of them by how far
+it shows above the noise; what is left is weighed along episodes that do the task well.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rollcast.core.seeds import key_from
+from rollcast.core.trees import cast
+from rollcast.simulation.simulator import Simulator
+from rollcast.tasks.objective import Terms
+
+SYSTEMS, NOISY, CHECKED = 64, 64, 1000  # drawn: to tell apart, to keep limits in, and to check that
+PLANS, KNOTS, PLAN_UPDATES = 8, 6, 40  # episodes that do the task, of so many held actions
+NOISE_LAGS, LEAST_NOISE = 6, 1e-3
+FIRST_TRIES, UPDATES, RATE = 24, 80, 0.08
+WALL = 100.0  # the price of a limit's margin, beside the logarithm of the variance that is left
+SHRINKINGS = 12
+
+Actions = Float[Any, "steps action"]
+
+
+class Found(NamedTuple):
+    actions: Float[np.ndarray, "steps action"]
+    left: float  # the share of the task's variance that the run is expected to leave
+    left_by_chance: float  # the same, after random steps that keep the limits as well
+    crossings: int  # in `CHECKED` runs
+
+
+class Experiment(eqx.Module):
+    simulator: Simulator
+    key: PRNGKeyArray  # of the systems
+    rest: Float[Array, " action"]  # which holds the system still, as far as any does
+    most: Float[Array, " action"]  # that an action may move in a step
+    whitening: Any = None  # [lag, state, state]: a filter that leaves white noise
+    needs: Any = None  # [system, system]: their products along the task's episodes, of trace 1
+
+    def limited(self, actions: Actions) -> Actions:
+        def step(last: Array, wanted: Array) -> tuple[Array, Array]:
+            moved = jnp.clip(wanted, last - self.most, last + self.most)
+            return (moved + (wanted - jax.lax.stop_gradient(wanted)) / 10,) * 2
+
+        return jax.lax.scan(step, self.rest, actions)[1]
+
+    def played(
+        self,
+        actions: Float[Array, "steps *batch action"],
+        key: PRNGKeyArray,
+        count: int,
+        noise: Any,
+    ) -> tuple[Float[Array, "steps batch state"], Terms]:
+        simulator = self.simulator
+        draws, first = simulator.reset(key, count)
+        white = noise * draws.system.white(
+            jax.random.fold_in(key, 5), first.window.state, len(actions)
+        )
+
+        def advance(state: Any, row: Any) -> Any:
+            action = jnp.broadcast_to(row[0], (count, len(self.rest)))
+            state, terms = simulator.step(draws, state, action, row[1])
+            return state, (state.window.state, terms)
+
+        return jax.lax.scan(advance, first, (actions, white))[1]
+
+    def differences(self, actions: Actions) -> Float[Array, "steps system state"]:
+        """In what the actions do, beside resting. Where each system started then counts little."""
+        both = jnp.stack([actions, jnp.broadcast_to(self.rest, actions.shape)])
+        moved, resting = jax.vmap(lambda one: self.played(one, self.key, SYSTEMS, 0.0)[0])(both)
+        effects = jnp.nan_to_num(moved - resting).clip(-1e3, 1e3)
+        return effects - effects.mean(axis=1, keepdims=True)
+
+    def left(self, actions: Actions) -> Float[Array, ""]:
+        """The share of the variance along the task's episodes that a run would leave."""
+        shown, whitening, needs = self.differences(actions), self.whitening, self.needs
+        padded = jnp.pad(shown, ((NOISE_LAGS, 0), (0, 0), (0, 0)))
+        white = sum(
+            padded[NOISE_LAGS - lag :][: len(shown)] @ whitening[lag]
+            for lag in range(len(whitening))
+        )
+        information = jnp.einsum("tas,tbs->ab", white, white) / SYSTEMS
+        floor = 1 + 1e-5 * jax.lax.stop_gradient(jnp.trace(information))  # of float32
+        return jnp.trace(jnp.linalg.solve(floor * jnp.eye(SYSTEMS) + information, floor * needs))
+
+    def closest(
+        self, actions: Actions, key: PRNGKeyArray, count: int
+    ) -> Float[Array, "steps batch"]:
+        """The least of each step's margins to the limits."""
+        margins = self.played(actions, key, count, 1.0)[1].margins
+        return jnp.nan_to_num(margins, nan=-1.0).min(axis=2, initial=1.0)
+
+
+def designed(
+    experiment: Experiment,
+    watched: tuple[int, ...],
+    choices: tuple[int, ...],
+    steps: int,
+    risk: float,
+    rng: np.random.Generator,
+) -> Found:
+    """The run crosses a limit in at most the share `risk` of the systems, if resting does."""
+    experiment = replace(experiment, whitening=_whitening(experiment, rng))
+    experiment = replace(experiment, needs=_needs(experiment, watched, rng))
+    bounds, rest = jax.device_get((experiment.simulator.bounds, experiment.rest))
+    keys = key_from(rng), key_from(rng)
+
+    def tried(actions: np.ndarray, count: int) -> Found:
+        limited, left, crossed = _tried(experiment, cast(actions, np.float32), keys[0], count)
+        return Found(np.asarray(limited), float(np.nan_to_num(left, nan=1)), 1.0, int(crossed))
+
+    def kept(actions: np.ndarray, count: int) -> Found:
+        """Nearer and nearer to resting, until it keeps the limits."""
+        for share in (*0.85 ** np.arange(SHRINKINGS * (not choices) + 1), *[0] * (not choices)):
+            if (found := tried(rest + share * (actions - rest), count)).crossings <= risk * count:
+                break
+        return found
+
+    holds = np.geomspace(1, max(steps / 4, 1), FIRST_TRIES).round().astype(int)
+    random = [kept(_steps(steps, hold, bounds, choices, rng), NOISY) for hold in holds]
+    order = sorted(
+        range(len(holds)), key=lambda i: (random[i].crossings > risk * NOISY, random[i].left)
+    )
+    finalists = [random[order[0]].actions]
+    for index in order[: 2 * (not choices)]:
+        # Moves that are held for a while are as telling, and kinder to an actuator.
+        knot = np.arange(steps) // max(holds[index] // 2, 1)
+        shares = (random[index].actions - bounds[0]) / (np.ptp(bounds, axis=0) + 1e-30)
+        given = cast(
+            (np.resize(shares[np.unique(knot, return_index=True)[1]], shares.shape), knot),
+            np.float32,
+        )
+        finalists.append(np.asarray(_improved(experiment, *given, keys[1])))
+    checked = [kept(one, CHECKED) for one in finalists]
+    best = min(checked, key=lambda one: (one.crossings > risk * CHECKED, one.left))
+    return best._replace(left_by_chance=float(np.median([one.left for one in random])))
+
+
+def _steps(
+    steps: int, hold: int, bounds: np.ndarray, choices: tuple[int, ...], rng: np.random.Generator
+) -> Float[np.ndarray, "steps action"]:
+    shape = steps, bounds.shape[1]
+    levels = rng.choice(choices, shape) if choices else rng.uniform(*bounds, shape)
+    holds = rng.integers(max(hold // 2, 1), 3 * hold // 2, shape, endpoint=True)
+    columns = [np.repeat(a, b)[:steps] for a, b in zip(levels.T, holds.T, strict=True)]
+    return np.column_stack(columns).astype(float)
+
+
+def _whitening(experiment: Experiment, rng: np.random.Generator) -> Array:
+    """From an autoregression on what noise alone does to the resting system."""
+    resting = np.tile(experiment.rest, (NOISE_LAGS + 64, 1))
+    noisy, quiet = (
+        _played(experiment, resting, experiment.key, SYSTEMS, np.float32(one))[0] for one in (1, 0)
+    )
+    noise = np.nan_to_num(np.subtract(noisy, quiet, dtype=float)).clip(-1e3, 1e3)
+    noise += LEAST_NOISE * rng.normal(size=noise.shape)
+    size = noise.shape[2]
+    now, *before = (
+        noise[NOISE_LAGS - lag :][:64].reshape(-1, size) for lag in range(NOISE_LAGS + 1)
+    )
+    weights = np.linalg.lstsq(np.hstack(before), now)[0]
+    rest = now - np.hstack(before) @ weights
+    unit = np.linalg.inv(np.linalg.cholesky(rest.T @ rest / len(rest))).T
+    taps = np.vstack([np.eye(size), -weights]).reshape(-1, size, size)
+    return cast(taps @ unit, np.float32)
+
+
+def _needs(experiment: Experiment, watched: tuple[int, ...], rng: np.random.Generator) -> Array:
+    shown = np.asarray(_along_plans(experiment, key_from(rng)), float)[..., list(watched)]
+    products = np.einsum("ptas,ptbs->ab", shown, shown) + 1e-30 * np.eye(SYSTEMS)
+    return cast(products / np.trace(products), np.float32)
+
+
+_played = eqx.filter_jit(Experiment.played)
+
+
+@eqx.filter_jit
+def _along_plans(
+    experiment: Experiment, key: PRNGKeyArray
+) -> Float[Array, "plan steps system state"]:
+    """Each plan is made for a start and a set point of its own."""
+    (low, high), horizon = experiment.simulator.bounds, experiment.simulator.horizon
+
+    def actions(shares: Array) -> Array:
+        held = (low + shares * (high - low))[np.arange(horizon) * KNOTS // horizon]
+        return jax.vmap(experiment.limited, 1, 1)(held)
+
+    def loss(shares: Array) -> Array:
+        terms = experiment.played(actions(shares), key, PLANS, 0.0)[1]
+        return jnp.sum(terms.shaping - terms.earned)
+
+    middle = (experiment.rest - low) / (high - low + 1e-30)
+    first = middle + 0.3 * jax.random.normal(key, (KNOTS, PLANS, len(low)), low.dtype)
+    plans = actions(_descended(loss, first.clip(0, 1), PLAN_UPDATES))
+    return jax.lax.map(experiment.differences, plans.swapaxes(0, 1))
+
+
+@eqx.filter_jit
+def _tried(experiment: Experiment, actions: Actions, key: PRNGKeyArray, count: int) -> Any:
+    actions = experiment.limited(actions)
+    crossed = jnp.sum(experiment.closest(actions, key, count).min(axis=0) < 0)
+    return actions, experiment.left(actions), crossed
+
+
+@eqx.filter_jit
+def _improved(experiment: Experiment, shares: Actions, knot: Any, key: PRNGKeyArray) -> Actions:
+    low, high = experiment.simulator.bounds
+
+    def actions(shares: Array) -> Array:
+        return experiment.limited((low + shares * (high - low))[knot])
+
+    def loss(shares: Array) -> Array:
+        value = jnp.log(experiment.left(own := actions(shares)))
+        if not experiment.simulator.objective.can_end:
+            return value
+        # The worst of a few systems, and a little more, stands for the worst of many.
+        margins = experiment.closest(own, key, NOISY)
+        worst = margins.min(axis=1) - jax.lax.stop_gradient(margins.std(axis=1))
+        return value + WALL * jnp.mean(jax.nn.relu(-worst))
+
+    return actions(_descended(loss, shares, UPDATES))
+
+
+def _descended(loss: Any, shares: Array, updates: int) -> Array:
+    """By Adam, within 0 and 1."""
+    adam = optax.adam(optax.cosine_decay_schedule(RATE, updates, 0.02), 0.8, 0.95)
+
+    def step(carry: Any, _: None) -> Any:
+        moves, moments = adam.update(
+            jnp.nan_to_num(jax.grad(loss)(carry[0]), posinf=0, neginf=0), carry[1]
+        )
+        return (jnp.clip(carry[0] + moves, 0, 1), moments), None
+
+    return jax.lax.scan(step, (shares, adam.init(shares)), length=updates)[0][0]
