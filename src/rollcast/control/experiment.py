@@ -86,9 +86,11 @@ class Experiment(eqx.Module):
             padded[NOISE_LAGS - lag :][: len(shown)] @ whitening[lag]
             for lag in range(len(whitening))
         )
-        information = jnp.einsum("tas,tbs->ab", white, white) / SYSTEMS
-        floor = 1 + 1e-5 * jax.lax.stop_gradient(jnp.trace(information))  # of float32
-        return jnp.trace(jnp.linalg.solve(floor * jnp.eye(SYSTEMS) + information, floor * needs))
+        # The root of the precision: the precision itself is past what float32 holds.
+        rows = white.swapaxes(1, 2).reshape(-1, SYSTEMS) / SYSTEMS**0.5
+        root = jnp.linalg.qr(jnp.vstack([rows, jnp.eye(SYSTEMS, dtype=rows.dtype)]))[1]
+        inverse = jax.scipy.linalg.solve_triangular(root, jnp.eye(SYSTEMS, dtype=rows.dtype))
+        return jnp.sum(inverse * (needs @ inverse))
 
     def closest(
         self, actions: Actions, key: PRNGKeyArray, count: int
@@ -123,7 +125,7 @@ def designed(
                 break
         return found
 
-    holds = np.geomspace(1, max(steps / 4, 1), FIRST_TRIES).round().astype(int)
+    holds = np.geomspace(1, max(steps / 4, 1), FIRST_TRIES).round().astype(int).tolist()
     random = [kept(_steps(steps, hold, bounds, choices, rng), NOISY) for hold in holds]
     order = sorted(
         range(len(holds)), key=lambda i: (random[i].crossings > risk * NOISY, random[i].left)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -53,8 +54,8 @@ class Frame:
 
 @storable("scaler")
 class Scaler(eqx.Module):
-    mean: Float[Array, "*stack columns"]
-    scale: Float[Array, "*stack columns"]
+    mean: Float[Any, "*stack columns"]  # NumPy's while a fit is under way
+    scale: Float[Any, "*stack columns"]
 
     def standardise(self, values: Float[Values, "*batch columns"]) -> Float[Array, "..."]:
         return jnp.divide(values - self.mean, self.scale)

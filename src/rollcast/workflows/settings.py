@@ -38,7 +38,9 @@ class ControlSettings(Seeded):
     time_input: bool | None = setting(
         None, "Give the policy the time", "if the reward reads it", TRAINED
     )
-    updates: Count = setting(200, "Adam steps for a trial, at most", of=TRAINED)
+    updates: Count = setting(
+        200, "Adam steps for a trial, at most", "200; 400 for physics", TRAINED
+    )
     learning_rate: float = setting(
         0.08, "Adam's largest step size", "0.08; 0.01 for recurrent", TRAINED, gt=0
     )
@@ -109,7 +111,7 @@ class LearnSettings(ControlSettings, ModelOptions):
     restarts: int = setting(
         3,
         "Policies optimised at once, the best so far first",
-        "3; 2 for moments",
+        "3; 2 for moments; 6 for physics",
         TRAINED,
         ge=1,
         le=32,

@@ -1,0 +1,152 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from fmpy import simulate_fmu
+from physics import PLANTS, fitted
+from typer.testing import CliRunner
+
+import rollcast
+from rollcast import RollcastError, Task
+from rollcast.cli.app import app
+
+pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
+TANK = PLANTS["tank"]
+slow = pytest.mark.slow
+
+
+def log_of(plant, seed=0, rows=300):
+    return plant.log(np.random.default_rng(seed), rows)
+
+
+@pytest.fixture(scope="module")
+def tank(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tank")
+    return folder, fitted(TANK, log_of(TANK), folder)
+
+
+def test_constants_are_found_and_forecasts_hold_far_from_the_logs(tank):
+    folder, model = tank
+    assert rollcast.load_model(folder / "model").parameters == model.parameters
+    for name, truth in TANK.truth.items():
+        estimate, deviation = model.parameters[name]
+        assert abs(estimate - truth) < 3 * deviation < 0.05 * truth
+    assert "learned" not in model.verdict.chosen
+    assert (model.verdict.confounded, model.verdict.at_bounds) == ([], [])
+    assert "Where the equations are wrong" in (folder / "model/report.html").read_text()
+    paths = model.forecast([[4.0]], np.full((1000, 1), 10.0))[:, -1, 0]
+    assert np.quantile(paths, 0.005) < (10 * 0.04 / 0.05) ** 2 < np.quantile(paths, 0.995)
+    assert paths.std() < 1
+    assert model.linearize([4.0], [2.5]).dcgain() == pytest.approx(3.2, rel=0.02)
+
+
+def test_a_run_is_not_resumed_under_other_equations(tank):
+    other = replace(TANK, equations=TANK.equations.replace("sqrt(y)", "y"))
+    with pytest.raises(RollcastError, match=r"other settings.*physics was"):
+        fitted(other, log_of(TANK), tank[0])
+
+
+@pytest.mark.parametrize(
+    ("rate", "said"),
+    [
+        ("log(-1 - k * y**2)", "NaN or infinite"),
+        pytest.param("1 + exp(y + k)", "runs away", marks=slow),
+    ],
+)
+def test_equations_that_blow_up_name_their_line(tmp_path, rate, said):
+    plant = replace(TANK, equations=f'[parameters]\nk = [1.0, 2.0]\n[rates]\ny = "{rate}"\n')
+    with pytest.raises(RollcastError, match=f"line 4: the equations blow up: 'y' .*{said}"):
+        fitted(plant, log_of(TANK), tmp_path)
+
+
+def test_equations_go_with_no_other_model(tmp_path):
+    with pytest.raises(RollcastError, match="physics is a setting of physics, not of gp"):
+        fitted(TANK, log_of(TANK), tmp_path, model="gp")
+
+
+@slow
+def test_parameters_that_the_logs_cannot_tell_apart_are_named(tmp_path):
+    text = TANK.equations.replace("gain * u", "gain * area * u")
+    text = text.replace("[rates]", "area = [0.1, 5.0]\nunused = [0.0, 1.0]\n[rates]")
+    with pytest.warns(rollcast.RollcastWarning, match="cannot tell apart gain, area"):
+        model = fitted(replace(TANK, equations=text), log_of(TANK), tmp_path)
+    assert model.verdict.confounded == [["gain", "area"], ["unused"]]
+    assert model.parameters["k"][0] == pytest.approx(0.05, rel=0.03)
+    assert model.forecast([[4.0]], np.full((200, 1), 2.5))[:, -1].std() < 0.2
+
+
+@slow
+def test_what_the_equations_leave_is_learned_and_the_parameters_stay(tmp_path):
+    def rates(x, u, gain, k):
+        return [TANK.rates(x, u, gain, k)[0] + 0.012 * np.cos(2.5 * (u - 2.5))]
+
+    plant = replace(TANK, rates=rates, inputs=(1, 4, 12))
+    model, test = fitted(plant, log_of(plant, rows=600), tmp_path), log_of(plant, 1)
+    assert "with a learned part" in model.verdict.chosen
+    assert model.parameters["gain"][0] == pytest.approx(0.04, rel=0.15)
+    misses = model.forecast(test[:20], test[:-1]).mean(axis=0)[:, 0] - test.y[20:]
+    assert misses.std() < 0.08
+
+
+@slow
+def test_a_stiff_hidden_state_is_fitted(tmp_path):
+    text = TANK.equations.replace("gain * u", "gain * flow") + 'flow = "5000 * (u - flow)"\n'
+    model = fitted(replace(TANK, equations=text), log_of(TANK, rows=150), tmp_path)
+    assert model.parameters["k"][0] == pytest.approx(0.05, rel=0.05)
+
+
+@slow
+def test_a_controller_is_designed_in_it_and_both_are_exported(tank, tmp_path):
+    task = Task(horizon=100, target={"y": 5.0}, actions={"u": (0, 6)})
+    policy, level = rollcast.train(tank[0] / "model", task, tmp_path / "policy").policy, 4.0
+    for _ in range(200):
+        level += 4 * TANK.rates([level], policy.act([level])[0], 0.04, 0.05)[0]
+    assert level == pytest.approx(5, abs=0.02)
+    rollcast.export(tmp_path / "policy", tmp_path / "pump.c")
+    rollcast.export(tank[0] / "model", tmp_path / "tank.fmu")
+    given = {"start_values": {"u": 3.0}, "stop_time": 4000, "output_interval": 4}
+    assert simulate_fmu(tmp_path / "tank.fmu", **given)["y"][-1] == pytest.approx(5.76, rel=0.02)
+
+
+def test_a_designed_run_keeps_its_bounds_rates_and_limits(tank, tmp_path):
+    task, out = tmp_path / "task.toml", tmp_path / "plan.csv"
+    tables = (
+        "[target]\ny = 5.0\n[limits]\ny = [2, 7]\n[actions]\nu = [0, 6]\n[rate_limits]\nu = 1.3"
+    )
+    task.write_text("horizon = 60\n" + tables)
+    words = ["design", tank[0] / "model", "--task", task, "--steps", 150, "--out", out, "--json"]
+    said = json.loads(CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout)
+    assert said["chance"] == 0.95
+    assert said["gain"] > 1.5 * said["random_gain"] > 0
+    plan, levels = pd.read_csv(out), [4.0]
+    assert (list(plan), len(plan)) == (["u"], 150)
+    assert plan.u.between(0, 6).all()
+    assert plan.u.diff().abs().max() <= 1.3 + 1e-12
+    for pump in np.repeat(plan.u, 10):
+        levels.append(levels[-1] + 0.4 * TANK.rates(levels[-1:], pump, 0.04, 0.05)[0])
+    assert 2 < min(levels) < max(levels) < 7
+
+
+def test_design_never_replaces_a_log(tank, tmp_path):
+    log_of(TANK).to_csv(log := tmp_path / "log.csv", index=False)
+    task = Task(horizon=60, target={"y": 5.0}, actions={"u": (0, 6)})
+    with pytest.raises(RollcastError, match="is not a run that design planned"):
+        rollcast.design(tank[0] / "model", task, log, steps=50)
+
+
+@slow
+def test_design_refuses_limits_that_no_run_keeps(tank):
+    task = Task(horizon=60, target={"y": 4.0}, limits={"y": (3.9, 4.1)}, actions={"u": (0, 6)})
+    with pytest.raises(RollcastError, match="no run of 150 steps keeps the limits"):
+        rollcast.design(tank[0] / "model", task, steps=150)
+
+
+@slow
+def test_with_its_equations_the_pendulum_is_solved_in_one_trial(tmp_path):
+    equations = Path(__file__).parents[2] / "examples/pendulum_physics.toml"
+    learner = rollcast.learn("pendulum", tmp_path, physics=equations, trials=1)
+    assert learner.trials[0].evaluation.solved >= 18
+    assert [one[0] for one in learner.model.parameters.values()] == pytest.approx([1, 1], abs=0.05)
