@@ -55,7 +55,7 @@ PLANTS = {
         *([0.0, 0.0], 0.2, (-6, 6, 8), 0.03, [0.0, 0.15]),
     ),
     "heated wall": Plant(
-        "[parameters]\ngain = [0.0, 2.0]\nloss = [0.001, 1.0]\nlag = [1.0, 200.0]\n"
+        "[parameters]\ngain = [0.0, 2.0]\nloss = [0.001, 0.03]\nlag = [1.0, 200.0]\n"
         '[rates]\ny = "(core - y) / lag"\ncore = "gain * u - loss * (core - 293)"\n',
         {"gain": 0.2, "loss": 0.01, "lag": 15.0},
         lambda x, u, gain, loss, lag: [(x[1] - x[0]) / lag, gain * u - loss * (x[1] - 293)],

@@ -79,6 +79,17 @@ def test_parameters_that_the_logs_cannot_tell_apart_are_named(tmp_path):
 
 
 @slow
+def test_two_sets_of_parameters_that_fit_alike_are_both_within_the_deviations(tmp_path):
+    """Its two time constants can change places."""
+    wall = PLANTS["heated wall"]
+    free = replace(wall, equations=wall.equations.replace("0.03]", "1.0]"))
+    model = fitted(free, log_of(wall), tmp_path)
+    assert model.verdict.confounded == [["gain", "loss", "lag"]]
+    for name, (estimate, deviation) in model.parameters.items():
+        assert abs(estimate - wall.truth[name]) < 1.645 * deviation
+
+
+@slow
 def test_what_the_equations_leave_is_learned_and_the_parameters_stay(tmp_path):
     def rates(x, u, gain, k):
         return [TANK.rates(x, u, gain, k)[0] + 0.012 * np.cos(2.5 * (u - 2.5))]
@@ -88,7 +99,9 @@ def test_what_the_equations_leave_is_learned_and_the_parameters_stay(tmp_path):
     assert "with a learned part" in model.verdict.chosen
     assert model.parameters["gain"][0] == pytest.approx(0.04, rel=0.15)
     misses = model.forecast(test[:20], test[:-1]).mean(axis=0)[:, 0] - test.y[20:]
-    assert misses.std() < 0.08
+    assert misses.std() < 3 * TANK.sensor
+    errors = model.verdict.tried
+    assert errors.pop(model.verdict.chosen) < 0.6 * min(errors.values())
 
 
 @slow

@@ -24,6 +24,7 @@ PLANS, KNOTS, PLAN_UPDATES = 8, 6, 40  # episodes that do the task, of so many h
 NOISE_LAGS, LEAST_NOISE = 6, 1e-3
 FIRST_TRIES, UPDATES, RATE = 24, 80, 0.08
 WALL = 100.0  # the price of a limit's margin, beside the logarithm of the variance that is left
+BEND = 0.6  # the doubt of an action that is half its range beyond the logs, in half ranges
 SHRINKINGS = 12
 
 Actions = Float[Any, "steps action"]
@@ -41,6 +42,7 @@ class Experiment(eqx.Module):
     key: PRNGKeyArray  # of the systems
     rest: Float[Array, " action"]  # which holds the system still, as far as any does
     most: Float[Array, " action"]  # that an action may move in a step
+    logged: Float[Array, "2 action"]  # the range in which an action's effect is known
     whitening: Any = None  # [lag, state, state]: a filter that leaves white noise
     needs: Any = None  # [system, system]: their products along the task's episodes, of trace 1
 
@@ -58,14 +60,27 @@ class Experiment(eqx.Module):
         count: int,
         noise: Any,
     ) -> tuple[Float[Array, "steps batch state"], Terms]:
-        simulator = self.simulator
-        draws, first = simulator.reset(key, count)
+        """Beyond the logs, each system's actuators bend in a way of their own."""
+        (low, high), objective = (
+            self.simulator.bounds,
+            replace(self.simulator.objective, rate_limits=None),
+        )
+        unbounded = jnp.stack([low - jnp.inf, high + jnp.inf])
+        simulator, half = (
+            replace(self.simulator, bounds=unbounded, objective=objective),
+            (high - low) / 2,
+        )
+        bends = BEND * jax.random.normal(
+            jax.random.fold_in(key, 6), (2, count, len(low)), low.dtype
+        )
+        draws, first = self.simulator.reset(key, count)
         white = noise * draws.system.white(
             jax.random.fold_in(key, 5), first.window.state, len(actions)
         )
 
         def advance(state: Any, row: Any) -> Any:
-            action = jnp.broadcast_to(row[0], (count, len(self.rest)))
+            beyond = row[0] - jnp.clip(row[0], *self.logged)
+            action = row[0] + jnp.where(beyond < 0, *bends) * beyond**2 / (half + 1e-30)
             state, terms = simulator.step(draws, state, action, row[1])
             return state, (state.window.state, terms)
 

@@ -89,7 +89,10 @@ def hides_state(layout: Layout, episodes: Sequence[Episode]) -> bool:
 def _held_out(
     kernel: Float[np.ndarray, "rows rows"], y: Float[np.ndarray, "rows column"]
 ) -> Float[np.ndarray, " column"]:
-    """Kernel regression's mean squared error, on short runs of rows that are left out in turn."""
+    """Kernel regression's squared error, on short runs of rows that are left out in turn.
+
+    It is the usual one: a hidden state shows all along, and a stretch of new ground does not.
+    """
     fold, errors = np.arange(len(y)) // FOLDS % FOLDS, np.zeros((3, *y.shape))
     for index, ridge in enumerate((1e-4, 1e-2, 1.0)):
         precision = np.linalg.inv(kernel + ridge * np.eye(len(y)))
@@ -97,7 +100,7 @@ def _held_out(
             errors[index, held] = np.linalg.solve(
                 precision[np.ix_(held, held)], precision[held] @ y
             )
-    return np.mean(errors**2, axis=1).min(axis=0)
+    return (np.median(np.abs(errors), axis=1).min(axis=0) / 0.6745) ** 2
 
 
 def _standard(values: Float[np.ndarray, "rows column"]) -> Float[np.ndarray, "rows column"]:

@@ -78,8 +78,12 @@ class Verdict(BaseModel):
         reasons = [one for one in self.unshown.items() if one[1] != CONSTANT]  # said at the start
         notes = [unshown_effect(name, why) for name, why in reasons]
         for names in self.confounded:
-            what = f"tell apart {', '.join(names)}" if names[1:] else f"show {names[0]}"
-            notes.append(f"the logs cannot {what}; give one its known value, or log more. {REMEDY}")
+            what = (
+                f"tell apart {', '.join(names)}; give one"
+                if names[1:]
+                else f"show {names[0]}; give it"
+            )
+            notes.append(f"the logs cannot {what} its known value, or log another run. {REMEDY}")
         return notes + [
             f"{name} is at an end of its range, so the range or the equations may be wrong"
             for name in self.at_bounds

@@ -13,7 +13,7 @@ from rollcast.models.physics.equations import Physics
 
 MOST_SUBSTEPS = 16  # beyond which an implicit method is the quicker
 SECANT, JUMP_SUBSTEPS = 0.05, 3  # where rates jump: in a state's scale; and at least
-TOLERANCE, MOST_IMPLICIT_STEPS = 1e-5, 200
+TOLERANCE, MOST_IMPLICIT_STEPS, HUGE = 1e-5, 200, 1e18
 
 
 class Flow(NamedTuple):
@@ -72,7 +72,8 @@ def _integrated(flow: Flow, grid: Grid, values: Array) -> Array:
 
     def rates(time: Any, moved: Array, _: None) -> Array:
         x = within(physics.ranges, first + grid.scale * moved)
-        return grid.step_time * physics.rates(x, u, parameters) / grid.scale
+        found = partial(_finite_rates, physics) if flow.stiff else physics.rates
+        return grid.step_time * found(x, u, parameters) / grid.scale
 
     term = diffrax.ODETerm(rates)
     if flow.stiff:
@@ -97,6 +98,23 @@ def _integrated(flow: Flow, grid: Grid, values: Array) -> Array:
         ]
 
     return jax.lax.fori_loop(0, grid.substeps, substep, unmoved)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _finite_rates(physics: Physics, *values: Array) -> Array:
+    """An implicit method raises on infinity, where a bad start should only lose."""
+    return _finite(physics.rates(*values))
+
+
+@_finite_rates.defjvp
+def _finite_rates_jvp(physics: Physics, primals: Any, tangents: Any) -> Any:
+    slopes = jax.jacfwd(physics.rates, (0, 1, 2))(*primals)
+    moves = [_finite(slope) @ move for slope, move in zip(slopes, tangents, strict=True)]
+    return _finite_rates(physics, *primals), sum(moves)
+
+
+def _finite(values: Array) -> Array:
+    return jnp.nan_to_num(values).clip(-HUGE, HUGE)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -22,7 +22,7 @@ from rollcast.models.options import FitSettings
 from rollcast.models.physics.equations import Physics
 from rollcast.models.physics.estimation import Fit, begun, improved
 from rollcast.models.physics.model import GreyBox
-from rollcast.models.physics.posterior import confounded, covariance_of, root_of
+from rollcast.models.physics.posterior import posterior_of, root_of
 from rollcast.models.physics.search import accurate, blowing_up, searched
 from rollcast.models.statespace.assembly import coverage_of
 from rollcast.models.statespace.identification import MOST_PAST
@@ -166,13 +166,11 @@ class PhysicsFit:
         if len(self._series) > len(fit.series):
             fit = improved(fit.on(self._series.part(MOST_ROWS)), 1, free_run)
         judged = fit.running_free() if free_run else fit
-        rivals = [replace(one, cost=one.cost - self._fits[0].cost + fit.cost) for one in self._fits]
-        covariance = covariance_of(judged, () if free_run else rivals)
-        loose = tuple(map(tuple, confounded(fit, covariance)))
+        covariance, deviations, loose = posterior_of(judged, () if free_run else self._fits)
         if np.any(amplitude):
             fit = _with_learned(fit.on(self._sample), amplitude, free_run, 2)
         root = root_of(fit.running_free() if free_run else fit, covariance)
-        assembled = partial(self._assembled, fit, root, np.sqrt(np.diag(covariance)), loose)
+        assembled = partial(self._assembled, fit, root, deviations, loose)
         if free_run:
             assembled = partial(assembled, beside=jax.device_put(np.median(fit.done.moves, axis=0)))
         folds, found = [assembled(one.plant) for one in tried.by_fold], None

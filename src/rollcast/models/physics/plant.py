@@ -104,8 +104,8 @@ class Plant(eqx.Module):
         guesses = jnp.asarray(np.vstack([0 * spread[:1], spread]), y.dtype)
         errors = jax.vmap(lambda z: seen * self.error(y, self.read(z)))(guesses)
         costs = jnp.sum(errors**2, axis=1) + 0.02 * jnp.sum(guesses**2, axis=1)
-        best = jnp.nan_to_num(costs, nan=jnp.inf)
-        best = times((best == best.min()) & (jnp.cumsum(best == best.min()) == 1), guesses)
+        costs = jnp.where(costs < LARGEST, costs, LARGEST)
+        best = times(is_best := (costs == costs.min()).astype(y.dtype), guesses) / is_best.sum()
 
         def refined(z: Array, _: None) -> tuple[Array, None]:
             by_state = jax.jacfwd(self.read)(z)

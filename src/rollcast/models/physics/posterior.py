@@ -1,6 +1,7 @@
 """How well the logs fix a fit's weights."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -10,38 +11,45 @@ from scipy.sparse.csgraph import connected_components
 from rollcast.models.physics.estimation import WILD, Fit
 
 MOST_LAGS = 12  # of the autoregression that stands for correlated errors
-RIVAL = 4.0  # in −2 log likelihood: another optimum that the logs allow as well
-LOOSE, ENTANGLED, TOGETHER = 0.25, 25.0, 0.8  # see `confounded`
+RIVAL = 10.0  # in −2 log likelihood: another optimum that the logs allow as well
+LOOSE, FREE = 0.25, 0.7  # a deviation, as a share of its estimate; and of its range's
+ENTANGLED, TOGETHER = 25.0, 0.8  # a variance's inflation by the other parameters; a correlation
+FAR = 5.0  # deviations
 HALVINGS = 8
 
 
-def covariance_of(fit: Fit, rivals: Sequence[Fit] = ()) -> Float[np.ndarray, "parameter parameter"]:
-    """Of the parameters. It allows for errors that are correlated, and is within the ranges."""
-    ranges = np.ptp(fit.plant.physics.bounds, axis=0)
-    covariance = _laplace(fit, fit.of_parameters, ranges / 12**0.5)
-    near = [one for one in rivals if one.cost < fit.cost + RIVAL * fit.redundancy]
-    gaps = np.reshape(
-        [one.plant.parameters - fit.plant.parameters for one in near], (len(near), len(ranges))
-    )
-    gaps = gaps[np.any(gaps**2 > 9 * np.diag(covariance), axis=1)]
-    return covariance + gaps.T @ gaps / (len(gaps) + 1)
+class Posterior(NamedTuple):
+    covariance: Float[np.ndarray, "parameter parameter"]  # about the fit's own optimum
+    deviations: Float[np.ndarray, " parameter"]  # which also reach the optima that fit as well
+    confounded: tuple[tuple[str, ...], ...]  # what the logs cannot tell apart; alone, not show
 
 
-def confounded(fit: Fit, covariance: Float[np.ndarray, "parameter parameter"]) -> list[list[str]]:
-    """Groups of parameters that the logs cannot tell apart. One alone is not shown at all.
+def posterior_of(fit: Fit, optima: Sequence[Fit]) -> Posterior:
+    """Of the parameters. The `optima` are those of one series, the best first.
 
-    Such a parameter is about as unsure as its range; or is loose, but would be sure if the others
-    were known.
+    A parameter is confounded if it is about as unsure as its range; if it is loose, but would be
+    sure were the others known; or if another optimum is far from it.
     """
-    physics, deviations = fit.plant.physics, np.sqrt(np.diag(covariance))
+    physics, estimates = fit.plant.physics, fit.plant.parameters
+    spreads = np.ptp(physics.bounds, axis=0) / 12**0.5
+    if not len(spreads):
+        return Posterior(np.zeros((0, 0)), spreads, ())
+    covariance = _laplace(fit, fit.of_parameters, spreads)
+    deviations = np.sqrt(np.diag(covariance))
     correlations = covariance / np.outer(deviations, deviations)
     inflation = np.diag(np.linalg.pinv(correlations, 1e-15, hermitian=True))
-    is_free = deviations > 0.7 * np.ptp(physics.bounds, axis=0) / 12**0.5
-    is_tied = (deviations > LOOSE * np.abs(fit.plant.parameters)) & (inflation > ENTANGLED)
-    loose = is_free | is_tied
+    loose = (deviations > LOOSE * np.abs(estimates)) & (inflation > ENTANGLED)
+    loose |= deviations > FREE * spreads
     links = (np.abs(correlations) > TOGETHER) & (loose | loose[:, None])
+
+    near = [one for one in optima[1:] if one.cost < optima[0].cost + RIVAL * fit.redundancy]
+    gaps = np.abs([one.plant.parameters - estimates for one in (fit, *near)])
+    far = gaps > FAR * deviations
+    links |= far.T @ far
     labels, names = connected_components(links)[1], np.array(physics.parameter_names)
-    return [names[labels == label].tolist() for label in np.unique(labels[loose])]
+    groups = (names[labels == label].tolist() for label in np.unique(labels[loose | far.any(0)]))
+    widest = np.hypot(deviations, (far * gaps).max(axis=0) / 2**0.5)
+    return Posterior(covariance, widest, tuple(map(tuple, groups)))
 
 
 def root_of(

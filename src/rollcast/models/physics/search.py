@@ -18,7 +18,8 @@ from rollcast.models.physics.passes import first_states
 from rollcast.models.physics.plant import Plant
 from rollcast.models.survey import Survey
 
-STARTS, TRIED, FINALISTS = 32, 8, 3
+STARTS, TRIED, FINALISTS, ROUNDS = 32, 8, 3, 8
+SAME = 0.1  # parameters that differ by no more than this share
 DECADES = 4  # below its top, that a range from 0 is searched through
 UNITS, ROWS = 24, 128
 FIRST_SENSOR, FIRST_PROCESS = 0.1, 0.02  # a filter that remembers a few steps has a smooth cost
@@ -44,7 +45,7 @@ def searched(
         ]
         fits = _best(in_threads(lambda plant: _piloted(plant, series), usable), TRIED)
         fits = _best(in_threads(lambda fit: improved(fit, 1, False), fits), FINALISTS)
-        fits = _best(in_threads(lambda fit: improved(fit, 3, False), fits), FINALISTS)
+        fits = _best(in_threads(lambda fit: improved(fit, ROUNDS, False), fits), FINALISTS)
         if stiff or (fits and needed(fits[0]) <= MOST_SUBSTEPS):
             break
         stiff = True
@@ -149,14 +150,22 @@ def _placed(plant: Plant, series: Series, parameters: Float[np.ndarray, " parame
 def _piloted(plant: Plant, series: Series) -> Fit:
     """A hidden state's size is first seen in a run where only the measured ones are corrected."""
     shown = 1.0 * plant.physics.reads.any(axis=0)
-    pilot = begun(replace(plant, prior=np.diag(shown + 1e-12), process=shown), series)
-    fit = pilot.standardised().changed(process=np.full(plant.order, FIRST_PROCESS))
+    for _ in range(2):  # the first may have begun far off
+        pilot = replace(plant, prior=np.diag(shown + 1e-12), process=shown)
+        plant = begun(pilot, series).standardised().plant
+    fit = begun(replace(plant, process=np.full(plant.order, FIRST_PROCESS)), series)
     with np.errstate(all="ignore"):
         return replace(fit, cost=np.mean(fit.done.errors**2) if fit.is_sound else np.inf)
 
 
 def _best(fits: list[Fit], count: int) -> list[Fit]:
-    return sorted((one for one in fits if one.cost < 1e20), key=lambda one: one.cost)[:count]
+    """Of those that have come to one optimum, only the best."""
+    kept: list[Fit] = []
+    for fit in sorted((one for one in fits if one.cost < 1e20), key=lambda one: one.cost):
+        own = fit.plant.parameters
+        if not any(np.allclose(own, one.plant.parameters, SAME, 0) for one in kept):
+            kept.append(fit)
+    return kept[:count]
 
 
 def _points(plant: Plant, series: Series) -> tuple[np.ndarray, np.ndarray]:

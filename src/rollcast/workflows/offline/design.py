@@ -17,6 +17,7 @@ from rollcast.core.seeds import key_from, stream
 from rollcast.core.settings import Placement
 from rollcast.core.trees import cast
 from rollcast.data.logs.writing import table_bytes
+from rollcast.models.extrapolation import edges_of
 from rollcast.runs.files import write_atomically
 from rollcast.runs.outputs import design_with, destination
 from rollcast.simulation.scenarios import last_actions
@@ -51,7 +52,9 @@ def design(
         bound, names = source.task, source.task.layout.action_names
         file = None if out is None else destination(out, design_with(names), [task])
         simulator = source.simulators(EnvironmentSettings(noise="smooth"), options.seed)[1]
-        parts = cast((_resting(source, options.seed), _largest_moves(source)), np.float32)
+        parts = cast(
+            (_resting(source, options.seed), _largest_moves(source), _logged(source)), np.float32
+        )
         experiment = Experiment(replace(simulator, freezes=False), key_from(rng), *parts)
         allowed = (1 - options.chance) / PRUDENCE
         found = designed(
@@ -82,6 +85,13 @@ def _resting(source: Source, seed: int) -> Float[np.ndarray, " action"]:
     if np.isnan(last).any():
         last = holding(source.model, starts.filled().states[:, -1])[:, : task.layout.n_action]
     return np.clip(np.median(last, axis=0), *task.bounds)
+
+
+def _logged(source: Source) -> Float[np.ndarray, "2 action"]:
+    """Equations say what any action does, and a choice lies between no others."""
+    if source.model.parameters or source.task.layout.choices:
+        return source.task.bounds
+    return edges_of(np.vstack([one.actions for one in source.episodes]))
 
 
 def _largest_moves(source: Source) -> Float[np.ndarray, " action"]:
