@@ -36,6 +36,7 @@ nav:
       - choosing.md
       - learning.md
       - forecasting.md
+      - physics.md
       - training.md
       - controllers.md
       - deploying.md

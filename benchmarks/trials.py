@@ -11,10 +11,11 @@ from pathlib import Path
 
 import rollcast
 
-TOML = str(Path(__file__).parents[1] / "examples/pendulum.toml")
+EXAMPLES = Path(__file__).parents[1] / "examples"
+TOML = str(EXAMPLES / "pendulum.toml")
 GROUPS = {
     "defaults": ["pendulum", "mountain-car", TOML, "double-pendulum", "swing-up"],
-    "exploration": ["mountain-car exploration=0.3"],
+    "physics": [f"pendulum physics={EXAMPLES / 'pendulum_physics.toml'}"],
     "controllers": ["pendulum model=gp", "pendulum model=gp controller=mlp"],
 }
 STARTS, NEEDED = 20, 18
@@ -26,7 +27,7 @@ class Solved(Exception):
 
 def trials_until_solved(row, seed, trials, out):
     (task, *pairs), entries, began = row.split(), [], time.perf_counter()
-    name = " ".join([Path(task).name, *pairs])
+    name = " ".join([Path(task).name, *(Path(pair).name for pair in pairs)])
 
     def note(entry):
         entries.append(entry)

@@ -32,6 +32,7 @@ from rollcast.runs.manifest import Manifest
 from rollcast.simulation.registry import PROPAGATIONS
 from rollcast.tasks.registry import built_in
 from rollcast.workflows import settings as declared
+from rollcast.workflows.offline.design import Design
 from rollcast.workflows.offline.train import Training
 
 MADE_BY_ROLLCAST = (rollcast.Model, rollcast.Policy)
@@ -41,6 +42,7 @@ KEYWORDS = {
     "logs": [LogSpec],
     "evaluate": [declared.EvaluateSettings, Placement],
     "predict": [declared.PredictSettings, Placement],
+    "design": [declared.DesignSettings, Placement],
     "train": [declared.TrainSettings, declared.Evaluating, Placement],
     "ModelEnv": [declared.EnvironmentSettings],
     "Task": [rollcast.Task],
@@ -71,7 +73,8 @@ def library():
                 yield from arguments(f"{name}.{key}", member)
             elif not key.startswith(("_", "model_")) and not issubclass(found, BaseModel):
                 yield f"attribute {name}.{key}"
-    yield from (f"attribute Training.{one.name}" for one in dataclasses.fields(Training))
+    for result in (Training, Design):
+        yield from (f"attribute {result.__name__}.{one.name}" for one in dataclasses.fields(result))
     for name, groups in KEYWORDS.items():
         for key, field in (pair for one in groups for pair in one.model_fields.items()):
             yield f"setting {name} {key}"

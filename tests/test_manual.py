@@ -68,6 +68,13 @@ def test_the_building_is_kept_warm_for_less(monkeypatch):
     assert (logs[0].lowest - logs[0].room).clip(0).sum() < 2
 
 
+@pytest.mark.slow
+def test_equations_and_the_next_run():
+    follow("docs/physics.md")
+    assert set(rollcast.load_model("runs/equations").parameters) == {"gain", "lag", "outlet"}
+    assert pd.read_csv("next.csv").pump.diff().abs().max() <= 20
+
+
 def test_forecasting():
     follow("docs/forecasting.md", flags=LINEAR)
     assert len(pd.read_csv("forecast.csv")) == 30

@@ -1,4 +1,4 @@
-"""MPC, learned rewards and ends, exploration, and every combination of `learn`."""
+"""MPC, learned rewards and ends, and every combination of `learn`."""
 
 import itertools
 import re
@@ -14,15 +14,12 @@ from systems import QUICK, TANK, Tank, playing, run_tank
 import rollcast
 from rollcast import Learner, RollcastError, Task
 from rollcast.control.mpc import Planner, _coloured
-from rollcast.core.protocols import window_of
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
 from rollcast.runs.policy import Policy
-from rollcast.simulation.scenarios import exploring
 from rollcast.tasks.environment import bound_task
 from rollcast.tasks.recovery import with_recovery_cost
 from rollcast.tasks.termination import fit_termination
-from rollcast.workflows.defaults import learn_settings
 from rollcast.workflows.learning.study import fit_to_trials
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
@@ -294,30 +291,6 @@ def test_a_stop_is_neither_fitted_nor_the_end_of_a_trial(tmp_path):
     assert (first["states"].max(), len(first["actions"]), first["terminated"]) == (32, 20, False)
     assert learner.model.forecast([[28.0]], [[90.0]]).mean() == pytest.approx(32.4, abs=0.15)
     assert 28 < run_tank(learner.policy.act)[0].max() < 31
-
-
-def test_exploration_pays_where_the_model_has_no_data():
-    bound, rng = bound_task(Task(**LINE, target=[0.0], weights=[1e-9])), np.random.default_rng(0)
-    x, u = rng.uniform(-1, 1, (40, 1)), rng.uniform(-1, 2, (40, 1))
-    runs = [
-        Episode(np.array([a, a + np.sin(3 * a) + b]), b[None]) for a, b in zip(x, u, strict=True)
-    ]
-    model = fit_to_trials(bound, runs, learn_settings(bound, {"model": "gp"}), rng)
-    bonus = exploring(bound, simulator_in(bound, [[0.0]], model), runs, 0.5)
-    known, unknown = -bonus.cost(
-        bonus.model, window_of(jnp.array([[0.0], [4]]), 1), jnp.zeros((2, 1))
-    )
-    assert known < 0.02
-    assert 0.45 < unknown <= 0.5
-
-
-def test_exploration_changes_the_trial_but_not_the_saved_planner(tmp_path):
-    rig = Task(**TANK | {"state": ["level"], "actions": {"inflow": (0, 100)}, "env": None})
-    learner = Learner(rig, tmp_path, **PLANNING | {"model": "gp"}, exploration=100)
-    levels, inflows = run_tank(playing(np.random.default_rng(0).uniform(30, 60, (20, 1))), 38.0)
-    learner.add_episode(levels + np.sin(levels), inflows)
-    assert abs(run_tank(learner.improve().act, 38.0)[0][-1] - 40) > 10
-    assert abs(run_tank(rollcast.load_policy(tmp_path).act, 38.0)[0][-1] - 40) < 5
 
 
 @pytest.mark.slow

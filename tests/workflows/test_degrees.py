@@ -131,7 +131,7 @@ def test_a_unit_that_contradicts_the_model_is_refused(unit, fields, message):
 
 def test_a_run_in_degrees_plans_and_steps_across_the_seam(tmp_path):
     task = Task(**RIG, state=["th"], angles=["th:deg"], target=[-170], weights=[20**-2])
-    small = {"population": 64, "particles": 1, "lookahead": 1, "exploration": 0}
+    small = {"population": 64, "particles": 1, "lookahead": 1}
     learner = rollcast.Learner(task, tmp_path, model="linear", controller="mpc", **small)
     learner.add_episode(log("deg").states, PUSHES)
     learner.improve()

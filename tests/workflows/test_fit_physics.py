@@ -53,7 +53,7 @@ def test_a_run_is_not_resumed_under_other_equations(tank):
     ("rate", "said"),
     [
         ("log(-1 - k * y**2)", "NaN or infinite"),
-        pytest.param("1 + exp(y + k)", "runs away", marks=slow),
+        ("1 + exp(y + k)", "runs away"),
     ],
 )
 def test_equations_that_blow_up_name_their_line(tmp_path, rate, said):
@@ -124,6 +124,7 @@ def test_a_controller_is_designed_in_it_and_both_are_exported(tank, tmp_path):
     assert simulate_fmu(tmp_path / "tank.fmu", **given)["y"][-1] == pytest.approx(5.76, rel=0.02)
 
 
+@slow
 def test_a_designed_run_keeps_its_bounds_rates_and_limits(tank, tmp_path):
     task, out = tmp_path / "task.toml", tmp_path / "plan.csv"
     tables = (

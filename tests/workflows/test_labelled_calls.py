@@ -22,7 +22,7 @@ def test_labels_in_another_order_are_matched_by_every_call(tmp_path):
     log["Q1"] = heat[:, 0]
     rig = {"horizon": 5, "actions": {"Q1": (-1, 1), "Q2": (-1, 1)}}
     task = Task(**rig, state=["th", "T"], angles=["th:deg"], reward=nearness)
-    small = {"population": 256, "particles": 1, "lookahead": 1, "exploration": 0}
+    small = {"population": 256, "particles": 1, "lookahead": 1}
     learner = rollcast.Learner(task, tmp_path, model="linear", controller="mpc", **small)
     learner.add_episode(log, log)
     learner.add_starts(log[:1])

@@ -97,7 +97,7 @@ class Experiment(eqx.Module):
         """The share of the variance along the task's episodes that a run would leave."""
         shown, whitening, needs = self.differences(actions), self.whitening, self.needs
         padded = jnp.pad(shown, ((NOISE_LAGS, 0), (0, 0), (0, 0)))
-        white = sum(
+        white: Any = sum(
             padded[NOISE_LAGS - lag :][: len(shown)] @ whitening[lag]
             for lag in range(len(whitening))
         )
@@ -154,7 +154,7 @@ def designed(
             (np.resize(shares[np.unique(knot, return_index=True)[1]], shares.shape), knot),
             np.float32,
         )
-        finalists.append(np.asarray(_improved(experiment, *given, keys[1])))
+        finalists.append(np.asarray(_improved(experiment, given[0], given[1], keys[1])))
     checked = [kept(one, CHECKED) for one in finalists]
     best = min(checked, key=lambda one: (one.crossings > risk * CHECKED, one.left))
     return best._replace(left_by_chance=float(np.median([one.left for one in random])))
@@ -164,7 +164,7 @@ def _steps(
     steps: int, hold: int, bounds: np.ndarray, choices: tuple[int, ...], rng: np.random.Generator
 ) -> Float[np.ndarray, "steps action"]:
     shape = steps, bounds.shape[1]
-    levels = rng.choice(choices, shape) if choices else rng.uniform(*bounds, shape)
+    levels = rng.choice(choices, shape) if choices else rng.uniform(bounds[0], bounds[1], shape)
     holds = rng.integers(max(hold // 2, 1), 3 * hold // 2, shape, endpoint=True)
     columns = [np.repeat(a, b)[:steps] for a, b in zip(levels.T, holds.T, strict=True)]
     return np.column_stack(columns).astype(float)
@@ -195,7 +195,7 @@ def _needs(experiment: Experiment, watched: tuple[int, ...], rng: np.random.Gene
     return cast(products / np.trace(products), np.float32)
 
 
-_played = eqx.filter_jit(Experiment.played)
+_played: Any = eqx.filter_jit(Experiment.played)
 
 
 @eqx.filter_jit

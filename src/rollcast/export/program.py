@@ -27,7 +27,7 @@ _MOVES = {
     *("concatenate", "stack", "unstack", "tile", "stop_gradient", "copy"),
 }
 _INDEXED = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2, "scatter": None}
-_AS_THEY_RUN = {"maybe_set", "nonbatchable", "select_if_vmap"}  # Equinox's, in Diffrax's solvers
+_AS_THEY_RUN = {"maybe_set", "nonbatchable", "select_if_vmap", "vprim"}  # in Diffrax's solvers
 _FOLDS = {"reduce_max": "max", "reduce_min": "min"}
 # The rest, in terms of `each`.
 _DERIVED: dict[str, Callable[..., Any]] = {

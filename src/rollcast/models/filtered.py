@@ -121,7 +121,7 @@ class Filtered(Learned):
         )
 
     def drifted(
-        self, window: Window, action: Array, slopes: Array, reads: Float[Array, "batch state order"]
+        self, window: Window, action: Array, slopes: Array, reads: Float[Any, "batch state order"]
     ) -> Float[Array, "batch order"]:
         """The drift of a step, along the states that each sensor `reads`."""
         drift: Any = self.drift

@@ -1,4 +1,4 @@
-"""What a step costs, or earns, for how unsure the model is of it."""
+"""What a step costs for how unsure the model is of it."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rollcast.core.protocols import Window
-from rollcast.models.dynamics import Dynamics
 
 
 class UncertaintyPenalty(eqx.Module):
@@ -20,15 +19,3 @@ class UncertaintyPenalty(eqx.Module):
         self, model: Any, window: Window, action: Float[Array, "batch action"]
     ) -> Float[Array, " batch"]:
         return self.weight * jnp.sqrt(model.unsureness(window, action, self.unit) + 1e-12)
-
-
-class ExplorationBonus(eqx.Module):
-    """A cost of down to −`largest`. It saturates, or leaving the data would pay without end."""
-
-    largest: Float[Array, ""]
-
-    def __call__(
-        self, model: Dynamics, window: Window, action: Float[Array, "batch action"]
-    ) -> Float[Array, " batch"]:
-        unknown = model.regressor.predict(model.standardised(window, action)).epistemic.mean(axis=1)
-        return -self.largest * jnp.sqrt((unknown + 1e-8) / (unknown + 0.1))

@@ -22,7 +22,7 @@ from rollcast.data.episode import Episode
 from rollcast.data.windows import Windows, some_windows
 from rollcast.models.drift_fitting import drift_of
 from rollcast.models.learned import Learned
-from rollcast.models.uncertainty import ExplorationBonus, UncertaintyPenalty
+from rollcast.models.uncertainty import UncertaintyPenalty
 from rollcast.simulation.results import Returns, returns_of
 from rollcast.simulation.simulator import Simulator, run
 from rollcast.simulation.starts import resting
@@ -30,7 +30,7 @@ from rollcast.simulation.stress import DELAY, Stress, random_upsets
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.objectives import stated_objective
-from rollcast.tasks.scoring import episode_rewards, terms_along
+from rollcast.tasks.scoring import terms_along
 
 SET_POINT_CHANGES = 0.6  # the share of training's episodes
 QUIET = 2.0  # what a settled move of an action's whole range costs, in a step's largest loss
@@ -185,17 +185,6 @@ def _usual_cost(task: BoundTask, simulator: Simulator, starts: Windows) -> float
     objective = simulator.objective
     own = replace(objective, bands=None) if objective.step_cost else objective
     return float(terms_along(task, own, Episode(starts.states[:, -1], actions)).earned.std())
-
-
-def exploring(
-    task: BoundTask, simulator: Simulator, episodes: Sequence[Episode], weight: float
-) -> Simulator:
-    """`weight` is the largest bonus, as a share of the range of the rewards seen."""
-    if not weight:
-        return simulator
-    seen = [episode_rewards(task, simulator.objective, one, len(one))[0] for one in episodes]
-    span = 1.0 if task.goal else np.ptp(np.concatenate(seen)) or 1.0
-    return replace(simulator, cost=ExplorationBonus(cast(np.float64(weight * span), np.float32)))
 
 
 def typical_change(task: BoundTask, episodes: Sequence[Episode]) -> Float[np.ndarray, " state"]:

@@ -33,7 +33,7 @@ MAX_PREDICTED_VALUES = 50_000_000
 
 
 # To give any of these is to ask for a network.
-OF_A_SEARCH = {"particles", "propagation", "lookahead", "exploration", "preset", "algorithm"}
+OF_A_SEARCH = {"particles", "propagation", "lookahead", "preset", "algorithm"}
 NETWORKS = (TRAINED, "recurrent")
 
 
@@ -124,7 +124,6 @@ def obstacle(settings: LearnSettings, task: BoundTask, propagation: str) -> str 
         needs["the squared-exponential kernel"] = settings.kernel == "squared-exponential"
         needs["the controller rbf"] = settings.controller == "rbf"
         needs["a target with weights as the reward"] = task.goal is not None
-        needs["no exploration"] = not settings.exploration
     unmet = [need for need, met in needs.items() if not met]
     return f"the propagation {propagation} needs {' and '.join(unmet)}" if unmet else None
 

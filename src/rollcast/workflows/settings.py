@@ -101,13 +101,6 @@ class LearnSettings(ControlSettings, ModelOptions):
     )
     first_horizon: int | None = setting(None, "A shorter horizon for the first trials", ge=1)
     first_trials: int = setting(6, "Trials that use first_horizon", ge=1)
-    exploration: float = setting(
-        0.0,
-        "The largest bonus for a step that the model is unsure of, as a share of the reward's "
-        "range. It steers trials, never the choice of the saved policy",
-        ge=0,
-        le=100,
-    )
     restarts: int = setting(
         3,
         "Policies optimised at once, the best so far first",

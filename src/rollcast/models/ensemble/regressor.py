@@ -1,6 +1,7 @@
 """An ensemble as a regressor. It computes in its weights' dtype, whatever its input's."""
 
 from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -61,7 +62,8 @@ class Ensemble(eqx.Module):
 
     def draw(self, key: PRNGKeyArray, count: int, noise: Noise) -> Draw:
         member_key, function_key = jax.random.split(key)
-        size, kernel = len(self.members.factors), self.kernel if noise == "smooth" else None
+        size = len(self.members.factors)
+        kernel: Any = self.kernel if noise == "smooth" else None
         if self.pooled:
             return PooledDraw(self, kernel and kernel.draw(function_key, count))
         # Rows take the members in turn, from a random one, so any count of rows is unbiased.

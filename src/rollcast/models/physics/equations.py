@@ -111,8 +111,8 @@ class Physics:
         alike = {i: name for name in self.state_names for i in matches(name, self.reading_names)}
         sensors = {}
         for column, name in enumerate(self.reading_names):
-            if (key := given.get(column)) is not None:
-                sensors["readings", key] = self._table("readings")[key]
+            if column in given:
+                sensors["readings", given[column]] = self._table("readings")[given[column]]
             elif column in alike:
                 sensors["readings", name] = f"`{alike[column]}`"
             else:

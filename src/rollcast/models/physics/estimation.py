@@ -5,6 +5,7 @@ A round runs the filter, holds its gains, and leaves the weights to bounded leas
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -61,7 +62,7 @@ class Fit:
             return replace(self, series=series)
         return begun(self.plant, series).recentred().recentred()
 
-    def changed(self, **parts: np.ndarray) -> "Fit":
+    def changed(self, **parts: Any) -> "Fit":
         return replace(self, plant=replace(self.plant, **parts))
 
     def held(self, weights: Float[np.ndarray, " weight"], causes: slice = slice(0)) -> Pass:

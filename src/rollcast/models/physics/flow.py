@@ -12,7 +12,7 @@ from rollcast.core.scaling import Values
 from rollcast.models.physics.equations import Physics
 
 MOST_SUBSTEPS = 16  # beyond which an implicit method is the quicker
-SECANT, JUMP_SUBSTEPS = 0.05, 3  # where rates jump: in a state's scale; and at least
+SECANT, JUMP_SUBSTEPS = 0.05, 2  # where rates jump: in a state's scale; and at least
 TOLERANCE, MOST_IMPLICIT_STEPS, HUGE = 1e-5, 200, 1e18
 
 
@@ -90,14 +90,17 @@ def _integrated(flow: Flow, grid: Grid, values: Array) -> Array:
             throw=False,
         )
         return solution.ys[0]
-    solver, span = diffrax.Tsit5(scan_kind="lax"), (zero, one / grid.substeps.astype(one.dtype))
+    # Tsit5's large weights of both signs magnify a jump. Bosh3 has none, and half the stages.
+    solver = (diffrax.Bosh3 if physics.jumps else diffrax.Tsit5)(scan_kind="lax")
+    count = grid.substeps * (1 + physics.jumps)
+    span = zero, one / count.astype(one.dtype)
 
     def substep(index: Any, moved: Array) -> Array:
         return solver.step(term, *span, moved, None, solver.init(term, *span, moved, None), False)[
             0
         ]
 
-    return jax.lax.fori_loop(0, grid.substeps, substep, unmoved)
+    return jax.lax.fori_loop(0, count, substep, unmoved)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -126,5 +129,5 @@ def rate_slopes(
 
 def substeps_for(slopes: Float[np.ndarray, "rows order order"]) -> int:
     """Given the rates' slopes for a whole step: so many that none outlasts a time constant."""
-    speeds = np.abs(np.linalg.eigvals(np.nan_to_num(slopes, posinf=0, neginf=0))).max(axis=1)
+    speeds = np.abs(np.linalg.eigvals(slopes)).max(axis=1)
     return int(np.clip(np.ceil(np.quantile(speeds, 0.9)), 1, MOST_SUBSTEPS + 1))

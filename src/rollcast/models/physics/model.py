@@ -144,7 +144,7 @@ class GreyBox(Filtered):
         return self.plant.corrected(belief, *self._read(reading))[0]
 
 
-_behind = eqx.filter_jit(Plant.behind)
+_behind: Any = eqx.filter_jit(Plant.behind)
 
 
 @jax.jit

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from rollcast.core.padding import pad
 from rollcast.data.series import Series
-from rollcast.models.physics.plant import Plant
+from rollcast.models.physics.plant import Belief, Plant
 from rollcast.models.statespace.equations import Correction, times
 
 CHUNK, FIRSTS = 128, 16
@@ -50,10 +50,10 @@ def run(
 ) -> Pass:
     """With the gains of `held`, the slopes by the `causes` are exact."""
     (rows, m), n, plant = series.y.shape, plant.order, jax.device_put(plant)
-    blank = Correction(np.zeros((rows, m, n)), np.zeros((rows, m, m)), np.zeros((rows, m)))
+    zeros: Any = np.zeros((rows, m, n)), np.zeros((rows, m, m)), np.zeros((rows, m))
     starts = firsts[np.cumsum(series.first) - 1]
     columns = series.y, 1.0 * series.seen, series.pinned, series.u, series.doubt, series.first
-    table = *columns, starts, held.corrections if held else blank
+    table = *columns, starts, held.corrections if held else Correction(*zeros)
     belief = np.zeros(n), np.zeros((n, n)), np.zeros((n, len(plant.weights) + n))
     chunks = []
     for first in range(0, rows, CHUNK):
@@ -73,7 +73,7 @@ def _filter(plant: Plant, belief: Any, rows: Any, holds: Any) -> Any:
     def step(belief: Any, row: Any) -> Any:
         y, seen, pinned, u, doubt, first, start, given = row
         fresh = plant.begun(start)
-        before = fresh._make(jnp.where(first, *pair) for pair in zip(fresh, belief, strict=True))
+        before = Belief(*(jnp.where(first, a, b) for a, b in zip(fresh, belief, strict=True)))
 
         def held(own: Correction) -> Correction:
             return jax.tree.map(lambda a, b: jnp.where(holds, a, b), given, own)

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.stats import qmc
 
-from rollcast.core.scaling import Scaler, Turns, Values, radians_per_unit, wrap
+from rollcast.core.scaling import Scaler, Turns, radians_per_unit, wrap
 from rollcast.core.storable import storable
 from rollcast.models.physics.equations import Physics
 from rollcast.models.physics.flow import Flow, Grid, change, within
@@ -44,17 +44,17 @@ class Plant(eqx.Module):
     physics: Physics = eqx.field(static=True)
     turns: Turns = eqx.field(static=True)  # of the readings
     stiff: bool = eqx.field(static=True)
-    step_time: Float[Values, ""]
-    substeps: Int[Values, ""]
+    step_time: Float[Any, ""]
+    substeps: Int[Any, ""]
     states: Scaler
     inputs: Scaler
     readings: Scaler
-    prior: Float[Values, "order order"]  # the covariance of a state that has not been read
-    process: Float[Values, " order"]  # the standard deviations of the noises
-    sensor: Float[Values, " state"]
-    weights: Float[Values, " weight"]
-    inner: Float[Values, "feature unit"]  # of the basis' tanh units, which are random
-    amplitude: Float[Values, " order"]
+    prior: Float[Any, "order order"]  # the covariance of a state that has not been read
+    process: Float[Any, " order"]  # the standard deviations of the noises
+    sensor: Float[Any, " state"]
+    weights: Float[Any, " weight"]
+    inner: Float[Any, "feature unit"]  # of the basis' tanh units, which are random
+    amplitude: Float[Any, " order"]
 
     @property
     def order(self) -> int:

@@ -13,12 +13,19 @@ from rollcast.data.series import Series
 from rollcast.data.windows import evenly
 from rollcast.models.physics.equations import Physics
 from rollcast.models.physics.estimation import Fit, begun, improved
-from rollcast.models.physics.flow import JUMP_SUBSTEPS, MOST_SUBSTEPS, rate_slopes, substeps_for
+from rollcast.models.physics.flow import (
+    HUGE,
+    JUMP_SUBSTEPS,
+    MOST_SUBSTEPS,
+    rate_slopes,
+    substeps_for,
+)
 from rollcast.models.physics.passes import first_states
 from rollcast.models.physics.plant import Plant
 from rollcast.models.survey import Survey
 
 STARTS, TRIED, FINALISTS, ROUNDS = 32, 8, 3, 8
+EXPLOSIVE = 3.0  # the logarithm of how much a small error grows in a step
 SAME = 0.1  # parameters that differ by no more than this share
 DECADES = 4  # below its top, that a range from 0 is searched through
 UNITS, ROWS = 24, 128
@@ -34,7 +41,12 @@ def searched(
     plants += [_placed(plants[0], series, one) for one in starts[1:]]
     points = [_points(one, series) for one in plants]
     refuse_undefined(plants, points)
-    needs = [_substeps(plant, *at) for plant, at in zip(plants, points, strict=True)]
+    slopes = [_slopes(plant, *at) for plant, at in zip(plants, points, strict=True)]
+    growths = [np.median(np.linalg.eigvals(one).real.max(axis=1)) for one in slopes]
+    if min(growths) > EXPLOSIVE:
+        raise _running_away(physics, np.median(slopes[0], axis=0).diagonal().argmax())
+    calm = np.flatnonzero(np.less_equal(growths, EXPLOSIVE))
+    plants, needs = [plants[i] for i in calm], [substeps_for(slopes[i]) for i in calm]
     # The quicker method goes first, unless nearly every start is stiff.
     stiff = bool(np.quantile(needs, 0.25) > MOST_SUBSTEPS)
     while True:
@@ -57,7 +69,7 @@ def searched(
 def needed(fit: Fit) -> int:
     """Substeps, along the states that it finds."""
     rows = evenly(np.arange(len(fit.series)), ROWS)
-    return _substeps(fit.plant, fit.done.states[rows], fit.series.u[rows])
+    return substeps_for(_slopes(fit.plant, fit.done.states[rows], fit.series.u[rows]))
 
 
 def accurate(fit: Fit) -> Fit:
@@ -87,12 +99,16 @@ def blowing_up(fit: Fit) -> Exception:
     unread = replace(fit.series, seen=fit.series.seen & fit.series.first[:, None])
     sizes = np.nan_to_num(np.abs(replace(fit, series=unread).done.states), nan=np.inf)
     row = np.argmax(sizes.max(axis=1) >= min(sizes.max(), 1e3))
-    name = fit.plant.physics.state_names[sizes[row].argmax()]
+    return _running_away(fit.plant.physics, sizes[row].argmax())
+
+
+def _running_away(physics: Physics, state: np.intp) -> Exception:
+    name = physics.state_names[state]
     why = (
         f"the equations blow up: '{name}' runs away where the logs do not. Check the signs, the "
         "parameters' ranges, and that rates are per unit of the logs' time"
     )
-    return fit.plant.physics.error("rates", name, why)
+    return physics.error("rates", name, why)
 
 
 def _starts(physics: Physics, rng: np.random.Generator) -> Float[np.ndarray, "start parameter"]:
@@ -178,9 +194,10 @@ def _physical(plant: Plant, z: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, n
     return x, plant.inputs.mean + plant.inputs.scale * u
 
 
-def _substeps(plant: Plant, z: np.ndarray, u: np.ndarray) -> int:
+def _slopes(plant: Plant, z: np.ndarray, u: np.ndarray) -> Float[np.ndarray, "rows order order"]:
+    """Of the rates, for a whole step."""
     slopes = rate_slopes(plant.physics, *_physical(plant, z, u), plant.parameters)
-    return substeps_for(plant.step_time * jax.device_get(slopes))
+    return np.nan_to_num(plant.step_time * jax.device_get(slopes)).clip(-HUGE, HUGE)
 
 
 def _integrating(plant: Plant, stiff: bool, substeps: int) -> Plant:

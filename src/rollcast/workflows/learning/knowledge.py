@@ -89,15 +89,11 @@ class Knowledge:
     def steps(self) -> int:
         return sum(map(len, self.episodes))
 
-    def simulator(
-        self, exploring: bool = False, starts: Windows | None = None, horizon: int = 0
-    ) -> Simulator:
+    def simulator(self, starts: Windows | None = None, horizon: int = 0) -> Simulator:
         task, starts = self.task, starts and evenly(starts, STARTS)
         plain = scenarios.simulator_of(
             task, self.model, self.objective, starts, self.settings.noise
         )
-        bonus = exploring * self.settings.exploration
-        plain = scenarios.exploring(task, plain, self.episodes, bonus)
         if task.is_large and self.settings.controller == "auto":
             plain = scenarios.capped(task, plain, self.episodes, LARGE_REACH)
         return replace(plain, horizon=horizon or task.horizon, analogues=self._analogues)
@@ -131,7 +127,7 @@ class Knowledge:
         # A target that moves is held closely, so its reward is flat nearly everywhere.
         recipe = SHAPED_SEARCH if task.tracks else SEARCH
         optimiser = Optimiser(self._propagation(), recipe, settings.updates, settings.learning_rate)
-        simulator = self._for_search(trial, exploring=True)
+        simulator = self._for_search(trial)
         with jax.enable_x64(self._precise):
             simulator, starts = self._cast((simulator, starts))
             value, policy = search(optimiser, simulator, starts, rng, advance)
@@ -160,7 +156,7 @@ class Knowledge:
         """The states under each propagation or, for one that does not apply, why not."""
         if not isinstance(policy, Network) or isinstance(policy, Actor | Scheduled):
             return {}
-        plain = self.settings.model_copy(update={"noise": "independent", "exploration": 0.0})
+        plain = self.settings.model_copy(update={"noise": "independent"})
         reasons = {name: obstacle(plain, self.task, name) for name in PROPAGATIONS}
         usable = {name: self._propagation(name) for name in PROPAGATIONS if not reasons[name]}
         simulator = self.simulator(starts=self.starts(), horizon=self._lookahead(trial))
@@ -224,7 +220,7 @@ class Knowledge:
             return within_start(self.task, self.episodes, otherwise=firsts)
         return just_begun(self.task, firsts)
 
-    def _for_search(self, trial: int, exploring: bool = False) -> Simulator:
+    def _for_search(self, trial: int) -> Simulator:
         task, starts, horizon = self.task, self.starts(), self._lookahead(trial)
         timed = (
             task.depends_on_time if self.settings.time_input is None else self.settings.time_input
@@ -232,4 +228,4 @@ class Knowledge:
         needed = max(self._horizon(trial), task.written.evaluation_horizon or 0)
         if horizon < needed and not (timed or task.written.reference):
             starts = with_best_visited(task, self.objective, starts, self.episodes, STARTS)
-        return self.simulator(exploring, starts, horizon)
+        return self.simulator(starts, horizon)

@@ -141,7 +141,7 @@ def _run_trial(learner: Learner, environment: Environment, trial: int, most: flo
         int(min(horizon_of(task, learner._settings, trial), most)),
         task.set_point(trial),
     )
-    act = actor_of(learner._policy(exploring=True), set_point, task.signals_in(number, steps))
+    act = actor_of(learner._policy(), set_point, task.signals_in(number, steps))
     if learner._run.manifest.practice:
         act = _practising(learner, act, recording)
     _run_episode(learner, environment, act, f"trial {trial}", steps, set_point, recording)

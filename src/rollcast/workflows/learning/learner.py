@@ -92,7 +92,7 @@ class Learner:
         """Of all the policies found so far, the best in the model of all the data so far."""
         if not self._trials:
             raise RollcastError("there is no policy yet: add an episode, then call improve()")
-        return self._policy(exploring=False)
+        return self._policy()
 
     @property
     def model(self) -> Model:
@@ -154,7 +154,7 @@ class Learner:
             self._run.commit(
                 {"policy": (_policy_name(trial), policy)}, trials=[*self._trials, entry]
             )
-        return self._policy(exploring=True)
+        return self._policy()
 
     def report(self) -> Path:
         """Bring the model and `report.html` up to date, and return the report's path."""
@@ -257,7 +257,7 @@ class Learner:
         with self._working():
             known = self._study_ahead(self._episodes, episode)
             if known.practice is None:
-                return self._policy(exploring=True)
+                return self._policy()
             return Policy(known.practice.learner.actor, self._task, None, known.episodes)
 
     def _study_ahead(self, earlier: list[Episode], part: Episode) -> Knowledge:
@@ -268,10 +268,10 @@ class Learner:
     def _saved_policy(self, trial: int) -> Controller:
         return load_weights(self._run.path / _policy_name(trial))
 
-    def _policy(self, exploring: bool) -> Policy:
+    def _policy(self) -> Policy:
         with on_device(self._device), jax.enable_x64(False):
             known = self._current()
-            controller = self._run.load("policy").deployed(lambda: known.simulator(exploring))
+            controller = self._run.load("policy").deployed(known.simulator)
             return Policy(controller, self._task, self._task.rate_limits, self._episodes)
 
     def _picture(self, entry: Trial) -> TrialPicture:
