@@ -20,7 +20,7 @@ MPC_LOOKAHEAD = 30
 # Table I's usual column, and the authors' optimiser. A task's own `paper` table goes over it.
 PAPER_SEARCH = {"units": 35, "particles": 100, "restarts": 4, "updates": 250, "learning_rate": 0.2}
 # Equations hold far from the data, so there the search, not the model, limits a first trial.
-PHYSICS_SEARCH = {"restarts": 6, "updates": 400}
+PHYSICS_SEARCH = {"restarts": 4, "updates": 800, "particles": 32}
 SAC = {"epochs": 40, "updates": 500, "learning_rate": 1e-3, "memory": 32, "units": 64}
 # Table 3. It leaves the networks and the replay's size to the code that the paper follows.
 PAPER_SAC = {"epochs": 250, "updates": 1000, "learning_rate": 3e-4, "memory": 128, "units": 128}
@@ -74,7 +74,8 @@ def learn_settings(
     if controller == "recurrent":
         implied["learning_rate"] = 0.01
     if given.get("physics"):
-        implied |= {"model": PHYSICS, "step_time": task.step_time or 1.0} | PHYSICS_SEARCH
+        implied |= {"model": PHYSICS, "step_time": task.step_time or 1.0}
+        implied |= PHYSICS_SEARCH if controller != "mpc" else {}
     if given.get("propagation") == "moments":
         implied |= {"model": "gp", "max_points": 128, "restarts": 2}
     networks = given.get("model", implied.get("model")) in ENSEMBLES

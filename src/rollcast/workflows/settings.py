@@ -39,7 +39,7 @@ class ControlSettings(Seeded):
         None, "Give the policy the time", "if the reward reads it", TRAINED
     )
     updates: Count = setting(
-        200, "Adam steps for a trial, at most", "200; 400 for physics", TRAINED
+        200, "Adam steps for a trial, at most", "200; 800 for physics", TRAINED
     )
     learning_rate: float = setting(
         0.08, "Adam's largest step size", "0.08; 0.01 for recurrent", TRAINED, gt=0
@@ -47,7 +47,7 @@ class ControlSettings(Seeded):
     particles: int = setting(
         16,
         "Trajectories in each gradient, or systems for each plan",
-        "16; for mpc 5, or 1 with gp or dgcn",
+        "16; 32 for physics; for mpc 5, or 1 with gp or dgcn",
         ge=1,
         le=2048,
     )
@@ -104,7 +104,7 @@ class LearnSettings(ControlSettings, ModelOptions):
     restarts: int = setting(
         3,
         "Policies optimised at once, the best so far first",
-        "3; 2 for moments; 6 for physics",
+        "3; 2 for moments; 4 for physics",
         TRAINED,
         ge=1,
         le=32,
