@@ -58,8 +58,8 @@ def test_evolution_climbs_a_return_that_has_no_slope():
 
 def test_the_budgets_hold_the_published_experiments():
     standard = Counter(cell.task for cell in cells_of("policy-search", "standard"))
-    assert standard == {"pendulum": 22, "double-pendulum": 22, "mountain-car": 7, "swing-up": 7}
-    assert len(cells_of("policy-search", "paper")) == 4 * (1 + 7 * 20)
+    assert standard == {"pendulum": 25, "double-pendulum": 22, "mountain-car": 7, "swing-up": 7}
+    assert len(cells_of("policy-search", "paper")) == 4 * (1 + 7 * 20) + 20  # and the mixture
     assert len(cells_of("calibration", "standard")) == 5 * 5 * 4
     penalties = Counter(cell.settings["penalty"] for cell in cells_of("offline-control", "paper"))
     assert penalties == {0.25: 5 * 5 * 5, 0: 5 * 3 * 3, 1: 5 * 3 * 3}
