@@ -109,7 +109,10 @@ class PhysicsFit:
         return bool(np.median(unknown, axis=0).diagonal().max() > SHOWN**2)
 
     def _free_run(self) -> Fit:
-        fits = in_threads(lambda fit: improved(accurate(fit), 3, True), self._fits)
+        # A poor optimum that has emptied a tank is stiff, and would take minutes.
+        starts = [accurate(one) for one in self._fits]
+        starts = [one for one in starts if one.plant.stiff <= starts[0].plant.stiff]
+        fits = in_threads(lambda fit: improved(fit, 3, True), starts)
         best = min(fits, key=Fit.free_run_error)
         return improved(accurate(best).on(self._sample), 2, True)
 
