@@ -11,7 +11,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from rollcast.core.errors import RollcastError
 from rollcast.core.expressions import Expression
@@ -66,6 +66,11 @@ class Physics:
         """1 where a reading names a state."""
         own = [*self.expressions.values()][len(self.state_names) :]
         return 1.0 * np.array([np.isin(range(len(self.state_names)), one.columns) for one in own])
+
+    @cached_property
+    def unread(self) -> Int[np.ndarray, " _"]:
+        """The states that no sensor reads alone."""
+        return np.flatnonzero(self.reads[self.reads.sum(axis=1) == 1].sum(axis=0) == 0)
 
     @property
     def jumps(self) -> bool:

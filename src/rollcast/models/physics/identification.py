@@ -66,7 +66,7 @@ class PhysicsFit:
             rival, best = improved(self._fits[0].on(late), 3, False), self._fits[0]
             if rival.cost < best.cost - DELAY * best.redundancy:
                 self._fits, delays = searched(physics, survey, late, step_time, rng), survey.delays
-        self._series, self._delays = survey.series.delayed(delays), delays
+        self._series = survey.series.delayed(delays)
         self._sample = survey.sample.delayed(delays) if any(delays) else survey.sample
         self._stepwise = improved(accurate(self._fits[0]).on(self._sample), 2, False)
         done, order = self._stepwise.done, self._stepwise.plant.order
@@ -119,11 +119,8 @@ class PhysicsFit:
     def _tried(self, validation: Validation, fit: Fit, free_run: bool) -> Tried:
         def without(fold: Fold) -> Fit:
             own = self._training(fit, fold)
-            return replace(
-                (own.running_free() if free_run else own)
-                .solved()
-                .changed(process=fit.plant.process, sensor=fit.plant.sensor)
-            )
+            solved = (own.running_free() if free_run else own).solved()
+            return solved.changed(process=fit.plant.process, sensor=fit.plant.sensor)
 
         by_fold = in_threads(without, validation.folds)
         return Tried(fit, free_run, by_fold, self._error(validation, by_fold))

@@ -78,8 +78,7 @@ class Plant(eqx.Module):
 
     def learned(self, z: Float[Array, " order"], u: Float[Array, " input"]) -> Array:
         """A state that a sensor reads alone counts by that reading, so an angle has no turns."""
-        reads, read, angles = self.physics.reads, self.read(z), np.flatnonzero(self.turns)
-        unread = np.flatnonzero(reads[reads.sum(axis=1) == 1].sum(axis=0) == 0)
+        unread, read, angles = self.physics.unread, self.read(z), np.flatnonzero(self.turns)
         turned = (self.readings.restore(read) * radians_per_unit(self.turns).astype(z.dtype))[
             angles
         ]

@@ -127,8 +127,7 @@ def _starts(physics: Physics, rng: np.random.Generator) -> Float[np.ndarray, "st
 
 def _blank(physics: Physics, survey: Survey, step_time: float, rng: np.random.Generator) -> Plant:
     (m, n), reads, turns = physics.reads.shape, physics.reads, survey.layout.turns
-    unread = np.count_nonzero(reads[reads.sum(axis=1) == 1].sum(axis=0) == 0)
-    features = m + np.count_nonzero(turns) + unread + len(physics.input_names) + 1
+    features = m + np.count_nonzero(turns) + len(physics.unread) + len(physics.input_names) + 1
     ranged = np.isfinite(physics.ranges).all(axis=0)
     ends = np.where(ranged, physics.ranges, 0)
     # With no range to go by, a state is taken to be of the size of the readings.
