@@ -81,7 +81,7 @@ def _improver(known: Knowledge, whole: Simulator, gains: Float[np.ndarray, " ste
     survival = SURVIVAL * np.mean(lost) * max(gains.mean(), 0)
     recent = np.vstack([one.actions for one in episodes])[-RECENT_STEPS:]
     spread = SPREAD * recent.std(axis=0) / (np.ptp(task.bounds, axis=0) / 2 + 1e-30) + 1e-3
-    entropy = np.log(spread * np.sqrt(2 * np.pi * np.e)).mean()
+    entropy = np.log(spread * np.sqrt(2 * np.pi)).mean() + 0.5
     numbers = (
         *np.array([discount, rate, entropy, survival]),
         scenarios.typical_change(task, episodes),
