@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +23,7 @@ from rollcast.models.gp.posterior import GaussianProcess
 from rollcast.models.gp.training import negative_log_likelihood
 from rollcast.models.kernels import KERNELS
 from rollcast.models.options import ModelOptions
-from rollcast.models.regressor import Samples
+from rollcast.models.regressor import RecalibratedDraw, Samples
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -173,6 +175,25 @@ def test_a_draw_adds_the_white_noise(chirp, noise):
     step = function(x, jnp.ones((1, 1))) - function(x, jnp.zeros((1, 1)))
     expected = marginal.variance if noise == "independent" else marginal.aleatoric
     np.testing.assert_allclose(step**2, expected, rtol=1e-8)
+
+
+def test_a_recalibrated_draw_is_a_blend_with_the_mean_even_on_noise_free_data():
+    x = wave(200)[0]
+    clean = replace(covariance_of("squared-exponential"), log_noise=jnp.array(-20.0))
+    y, rng = np.sin(2 * x[:, 0]) + x[:, 1], np.random.default_rng(0)
+    model = GaussianProcess(stack([condition(clean, x, y, 256, rng)]))
+    given = jnp.array(wave(50, seed=1)[0]), jnp.array(rng.normal(size=(50, 1)))
+
+    @jax.jit
+    def both(trust, spread):
+        function = model.draw(jax.random.key(0), 50, "smooth")
+        slow = RecalibratedDraw(model, function, trust, spread)
+        return function.recalibrated(trust, spread)(*given), slow(*given)
+
+    # With no spread, the slow form is the mean in float64.
+    for trust, spread in ((0.7, 2.0), (1.0, 0.0)):
+        quick, slow = both(jnp.array(trust), jnp.array([spread]))
+        np.testing.assert_allclose(quick, slow, atol=0.5 * NOISE_FLOOR * AMPLITUDE)
 
 
 def test_likelihood_gradient_agrees_with_finite_differences(chirp):

@@ -24,7 +24,7 @@ from rollcast.models.features import feature_names, is_change, regression_pairs
 from rollcast.models.learned import Affine, Learned, Linearised, in_units
 from rollcast.models.linear import Linear, least_squares, whitening
 from rollcast.models.options import ModelOptions
-from rollcast.models.regressor import Draw, Fitter, Marginal, Regressor, Samples
+from rollcast.models.regressor import Draw, Fitter, Marginal, Regressor, Samples, recalibrated
 from rollcast.models.replay import replay
 from rollcast.models.support import find_support
 
@@ -66,7 +66,10 @@ class Dynamics(Learned):
         if self.drift is not None:
             key, drift_key = jax.random.split(key)
             slopes = self.drift.slopes(drift_key, count)
-        return DrawnSystem(self, self.regressor.draw(key, count, noise), slopes)
+        function = self.regressor.draw(key, count, noise)
+        if (found := self.recalibration) is not None:
+            function = recalibrated(self.regressor, function, found.trust, found.spread)
+        return DrawnSystem(self, function, slopes)
 
     def rescaled(self, frame: Frame) -> "Dynamics":
         outputs, base = in_units((self.outputs, self.base), np.array(frame.scale))
@@ -223,11 +226,8 @@ class DrawnSystem(System):
         white: Float[Array, "batch state"],
     ) -> tuple[Float[Array, "batch state"], None]:
         x = self.dynamics.standardised(window, action)
-        y = self.function(x, white)
-        if (recalibration := self.dynamics.recalibration) is not None:
-            mean = self.dynamics.regressor.predict(x).mean
-            y = recalibration.trust * mean + recalibration.spread * (y - mean)
-        state, drift = window.state + self.dynamics.change(x, y), self.dynamics.drift
+        state = window.state + self.dynamics.change(x, self.function(x, white))
+        drift = self.dynamics.drift
         if drift is None or self.slopes is None:
             return state, None
         return state + drift.change(x, self.slopes), None

@@ -36,6 +36,14 @@ class Draw(Protocol):
 
 
 @runtime_checkable
+class Recalibrating(Protocol):
+    """A draw that can be recalibrated once, and so needs no second pass for the mean."""
+
+    def recalibrated(self, trust: Float[Array, ""], spread: Float[Array, " output"]) -> Draw:
+        """trust × mean + spread × (draw − mean)."""
+
+
+@runtime_checkable
 class Regressor(Protocol):
     def predict(self, x: Float[Array, "batch input"]) -> Marginal: ...
 
@@ -64,3 +72,24 @@ class MarginalDraw(eqx.Module):
     ) -> Float[Array, "batch output"]:
         marginal = self.regressor.predict(x)
         return marginal.mean + jnp.sqrt(marginal.variance) * white
+
+
+class RecalibratedDraw(eqx.Module):
+    regressor: Regressor
+    function: Draw
+    trust: Float[Array, ""]
+    spread: Float[Array, " output"]
+
+    def __call__(
+        self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
+    ) -> Float[Array, "batch output"]:
+        mean = self.regressor.predict(x).mean
+        return self.trust * mean + self.spread * (self.function(x, white) - mean)
+
+
+def recalibrated(
+    regressor: Regressor, function: Draw, trust: Float[Array, ""], spread: Float[Array, " output"]
+) -> Draw:
+    if isinstance(function, Recalibrating):
+        return function.recalibrated(trust, spread)
+    return RecalibratedDraw(regressor, function, trust, spread)

@@ -1,10 +1,12 @@
 """A conditioned process: its marginals, and whole functions drawn from it."""
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.core.settings import Noise
@@ -80,7 +82,9 @@ class Functions(eqx.Module):
 
     def __call__(self, x: Float[Array, "batch input"], white: Column) -> Column:
         embedded, noise = self.posterior.covariance.embed(x)
-        return _latent(embedded, jax.lax.stop_gradient(self)) + jnp.sqrt(noise) * white
+        # Float32 is three times as quick, and its rounding stays under the noise's floor.
+        single = optax.tree.cast((embedded, jax.lax.stop_gradient(self)), jnp.float32)
+        return _latent(*single).astype(x.dtype) + jnp.sqrt(noise) * white
 
     def value_and_slope(self, embedded: Embedded) -> tuple[Column, Embedded]:
         """Without the noise. Each row depends on its own input alone."""
@@ -122,11 +126,18 @@ def _draw_functions(posterior: Posterior, key: PRNGKeyArray, count: int) -> Func
 
 class PathwiseDraw(eqx.Module):
     outputs: Functions  # stacked
+    spread: Float[Array, " output"] | float = 1.0  # of the white noise
 
     def __call__(
         self, x: Float[Array, "batch input"], white: Float[Array, "batch output"]
     ) -> Float[Array, "batch output"]:
-        return jax.vmap(lambda one, column: one(x, column))(self.outputs, white.T).T
+        return jax.vmap(lambda one, column: one(x, column))(self.outputs, (self.spread * white).T).T
+
+    def recalibrated(self, trust: Float[Array, ""], spread: Float[Array, " output"]) -> Draw:
+        own, mean = self.outputs, self.outputs.posterior.weights[:, None]
+        prior = spread[:, None, None, None] * own.prior_weights
+        update = trust * mean + spread[:, None, None] * (own.update_weights - mean)
+        return PathwiseDraw(replace(own, prior_weights=prior, update_weights=update), spread)
 
 
 @storable("gaussian-process")
