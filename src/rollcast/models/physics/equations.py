@@ -67,9 +67,9 @@ class Physics:
         own = [*self.expressions.values()][len(self.state_names) :]
         return 1.0 * np.array([np.isin(range(len(self.state_names)), one.columns) for one in own])
 
-    @cached_property
+    @property
     def unread(self) -> Int[np.ndarray, " _"]:
-        """The states that no sensor reads alone."""
+        """The states that no sensor reads alone. Not cached: JAX would recall its first dtype."""
         return np.flatnonzero(self.reads[self.reads.sum(axis=1) == 1].sum(axis=0) == 0)
 
     @property
