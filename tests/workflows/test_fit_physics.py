@@ -164,3 +164,12 @@ def test_with_its_equations_the_pendulum_is_solved_in_one_trial(tmp_path):
     learner = rollcast.learn("pendulum", tmp_path, physics=equations, trials=1)
     assert learner.trials[0].evaluation.solved >= 18
     assert [one[0] for one in learner.model.parameters.values()] == pytest.approx([1, 1], abs=0.05)
+
+
+@slow
+def test_a_dead_time_is_found_beside_the_equations(tmp_path):
+    log = log_of(TANK)
+    model = fitted(TANK, log.assign(u=log.u.shift(-5)).dropna(), tmp_path)
+    (effect,) = model.verdict.effects
+    assert effect.dead_time.estimate == pytest.approx(5 * 4, abs=2)
+    assert model.parameters["k"][0] == pytest.approx(0.05, rel=0.03)

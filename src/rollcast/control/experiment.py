@@ -2,6 +2,7 @@
 
 The systems' differences span the model's uncertainty. A run shrinks each mix of them by how far
 it shows above the noise; what is left is weighed along episodes that do the task well.
+A short log makes too simple a model, so the systems' actuators also differ in ways that it lacks.
 """
 
 from dataclasses import replace
@@ -24,7 +25,8 @@ PLANS, KNOTS, PLAN_UPDATES = 8, 6, 40  # episodes that do the task, of so many h
 NOISE_LAGS, LEAST_NOISE = 6, 1e-3
 FIRST_TRIES, UPDATES, RATE = 24, 80, 0.08
 WALL = 100.0  # the price of a limit's margin, beside the logarithm of the variance that is left
-BEND = 0.6  # the doubt of an action that is half its range beyond the logs, in half ranges
+BEND = 0.4  # the doubt of an action that is half its range beyond the logs, in half ranges
+FORM, PARTS = 0.25, 4  # the doubt of an action's effect in each of so many bands of speed, and size
 SHRINKINGS = 12
 
 Actions = Float[Any, "steps action"]
@@ -43,8 +45,10 @@ class Experiment(eqx.Module):
     rest: Float[Array, " action"]  # which holds the system still, as far as any does
     most: Float[Array, " action"]  # that an action may move in a step
     logged: Float[Array, "2 action"]  # the range in which an action's effect is known
+    form: Float[Array, ""]  # the doubt of the model's form
     whitening: Any = None  # [lag, state, state]: a filter that leaves white noise
-    needs: Any = None  # [system, system]: their products along the task's episodes, of trace 1
+    known: Any = None  # [system, system]: the root of the precision that the logs give
+    needs: Any = None  # [system, system]: the root of their products along the task's episodes
 
     def limited(self, actions: Actions) -> Actions:
         def step(last: Array, wanted: Array) -> tuple[Array, Array]:
@@ -86,26 +90,49 @@ class Experiment(eqx.Module):
 
         return jax.lax.scan(advance, first, (actions, white))[1]
 
+    def distorted(self, actions: Actions) -> Float[Array, "steps system action"]:
+        """Each system has gains of its own for quick and slow moves, and for small and large."""
+        moves, (low, high) = actions - self.rest, self.simulator.bounds
+        rates = np.geomspace(1 / 2, min(4 / self.simulator.horizon, 1 / 4), PARTS, dtype=low.dtype)
+
+        def lag(lagged: Array, move: Array) -> tuple[Array, Array]:
+            return (lagged + rates[:, None] * (move - lagged),) * 2
+
+        lagged = jax.lax.scan(lag, jnp.zeros((PARTS, len(low)), low.dtype), moves)[1]
+        bands = jnp.diff(lagged, axis=1, prepend=moves[:, None], append=0)
+        # Waves over the range, the shorter the smaller, as in a smooth curve.
+        waves, width = np.arange(1, PARTS + 1, dtype=low.dtype)[:, None], high - low + 1e-30
+        curves = jnp.cos(np.pi * waves * ((actions - low) / width)[:, None]) * width / 8 / waves**2
+        parts = jnp.hstack([bands, curves])
+        shape = SYSTEMS, *parts.shape[1:]
+        gains = self.form * jax.random.normal(jax.random.fold_in(self.key, 7), shape, low.dtype)
+        return actions[:, None] + jnp.einsum("tpa,spa->tsa", parts, gains)
+
     def differences(self, actions: Actions) -> Float[Array, "steps system state"]:
         """In what the actions do, beside resting. Where each system started then counts little."""
         both = jnp.stack([actions, jnp.broadcast_to(self.rest, actions.shape)])
-        moved, resting = jax.vmap(lambda one: self.played(one, self.key, SYSTEMS, 0.0)[0])(both)
+        moved, resting = jax.vmap(
+            lambda one: self.played(self.distorted(one), self.key, SYSTEMS, 0.0)[0]
+        )(both)
         effects = jnp.nan_to_num(moved - resting).clip(-1e3, 1e3)
         return effects - effects.mean(axis=1, keepdims=True)
 
-    def left(self, actions: Actions) -> Float[Array, ""]:
-        """The share of the variance along the task's episodes that a run would leave."""
-        shown, whitening, needs = self.differences(actions), self.whitening, self.needs
+    def evidence(self, shown: Float[Array, "steps system state"]) -> Float[Array, "rows system"]:
+        """`differences`, in units of the noise."""
         padded = jnp.pad(shown, ((NOISE_LAGS, 0), (0, 0), (0, 0)))
         white: Any = sum(
-            padded[NOISE_LAGS - lag :][: len(shown)] @ whitening[lag]
-            for lag in range(len(whitening))
+            padded[NOISE_LAGS - lag :][: len(shown)] @ taps
+            for lag, taps in enumerate(self.whitening)
         )
+        return white.swapaxes(1, 2).reshape(-1, SYSTEMS) / SYSTEMS**0.5
+
+    def left(self, actions: Actions) -> Float[Array, ""]:
+        """The share of the variance along the task's episodes that a run would leave."""
+        rows = self.evidence(self.differences(actions))
         # The root of the precision: the precision itself is past what float32 holds.
-        rows = white.swapaxes(1, 2).reshape(-1, SYSTEMS) / SYSTEMS**0.5
-        root = jnp.linalg.qr(jnp.vstack([rows, jnp.eye(SYSTEMS, dtype=rows.dtype)]))[1]
+        root = jnp.linalg.qr(jnp.vstack([rows, self.known]))[1]
         inverse = jax.scipy.linalg.solve_triangular(root, jnp.eye(SYSTEMS, dtype=rows.dtype))
-        return jnp.sum(inverse * (needs @ inverse))
+        return jnp.sum((self.needs @ inverse) ** 2)
 
     def closest(
         self, actions: Actions, key: PRNGKeyArray, count: int
@@ -117,6 +144,7 @@ class Experiment(eqx.Module):
 
 def designed(
     experiment: Experiment,
+    logs: Float[np.ndarray, "rows action"],
     watched: tuple[int, ...],
     choices: tuple[int, ...],
     steps: int,
@@ -125,6 +153,7 @@ def designed(
 ) -> Found:
     """The run crosses a limit in at most the share `risk` of the systems, if resting does."""
     experiment = replace(experiment, whitening=_whitening(experiment, rng))
+    experiment = replace(experiment, known=_known(experiment, logs))
     experiment = replace(experiment, needs=_needs(experiment, watched, rng))
     bounds, rest = jax.device_get((experiment.simulator.bounds, experiment.rest))
     keys = key_from(rng), key_from(rng)
@@ -189,20 +218,39 @@ def _whitening(experiment: Experiment, rng: np.random.Generator) -> Array:
     return cast(taps @ unit, np.float32)
 
 
+def _known(experiment: Experiment, logs: Float[np.ndarray, "rows action"]) -> Array:
+    """The model has learned from the logs already; the errors of form have not."""
+    length = experiment.simulator.horizon
+    firsts = np.linspace(0, max(len(logs) - length, 0), PLANS).astype(int)
+    pieces = cast(logs.take(firsts[:, None] + np.arange(length), axis=0, mode="clip"), np.float32)
+    plain = replace(experiment, form=0 * experiment.form)
+    shown = _differences(experiment, pieces) - _differences(plain, pieces)
+    rows = np.asarray(_evidence(experiment, shown), float).reshape(-1, SYSTEMS)
+    rows *= (len(logs) / (PLANS * length)) ** 0.5
+    return cast(np.linalg.qr(np.vstack([rows, np.eye(SYSTEMS)]), "r"), np.float32)
+
+
 def _needs(experiment: Experiment, watched: tuple[int, ...], rng: np.random.Generator) -> Array:
-    shown = np.asarray(_along_plans(experiment, key_from(rng)), float)[..., list(watched)]
-    products = np.einsum("ptas,ptbs->ab", shown, shown) + 1e-30 * np.eye(SYSTEMS)
-    return cast(products / np.trace(products), np.float32)
+    shown = _differences(experiment, _plans(experiment, key_from(rng)))
+    rows = np.asarray(shown, float)[..., list(watched)].swapaxes(2, 3).reshape(-1, SYSTEMS)
+    root = np.linalg.qr(np.vstack([rows, 1e-15 * np.eye(SYSTEMS)]), "r")
+    return cast(root / np.linalg.norm(root @ np.linalg.inv(experiment.known)), np.float32)
 
 
 _played: Any = eqx.filter_jit(Experiment.played)
+_evidence: Any = eqx.filter_jit(jax.vmap(Experiment.evidence, (None, 0)))
 
 
 @eqx.filter_jit
-def _along_plans(
-    experiment: Experiment, key: PRNGKeyArray
-) -> Float[Array, "plan steps system state"]:
-    """Each plan is made for a start and a set point of its own."""
+def _differences(
+    experiment: Experiment, runs: Float[Array, "run steps action"]
+) -> Float[Array, "run steps system state"]:
+    return jax.lax.map(experiment.differences, runs)
+
+
+@eqx.filter_jit
+def _plans(experiment: Experiment, key: PRNGKeyArray) -> Float[Array, "plan steps action"]:
+    """Each is made for a start and a set point of its own."""
     (low, high), horizon = experiment.simulator.bounds, experiment.simulator.horizon
 
     def actions(shares: Array) -> Array:
@@ -215,8 +263,7 @@ def _along_plans(
 
     middle = (experiment.rest - low) / (high - low + 1e-30)
     first = middle + 0.3 * jax.random.normal(key, (KNOTS, PLANS, len(low)), low.dtype)
-    plans = actions(_descended(loss, first.clip(0, 1), PLAN_UPDATES))
-    return jax.lax.map(experiment.differences, plans.swapaxes(0, 1))
+    return actions(_descended(loss, first.clip(0, 1), PLAN_UPDATES)).swapaxes(0, 1)
 
 
 @eqx.filter_jit

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rollcast.control.experiment import CHECKED, Experiment, designed
+from rollcast.control.experiment import CHECKED, FORM, Experiment, designed
 from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.seeds import key_from, stream
@@ -52,13 +52,17 @@ def design(
         bound, names = source.task, source.task.layout.action_names
         file = None if out is None else destination(out, design_with(names), [task])
         simulator = source.simulators(EnvironmentSettings(noise="smooth"), options.seed)[1]
-        parts = cast(
-            (_resting(source, options.seed), _largest_moves(source), _logged(source)), np.float32
+        logs = np.vstack([one.actions for one in source.episodes])
+        # Equations say what any action does, and a choice lies between no others.
+        is_sure = bool(source.model.parameters or bound.layout.choices)
+        doubts = (bound.bounds, 0.0) if is_sure else (edges_of(logs), FORM)
+        parts = _resting(source, options.seed), _largest_moves(source), *map(np.array, doubts)
+        experiment = Experiment(
+            replace(simulator, freezes=False), key_from(rng), *cast(parts, np.float32)
         )
-        experiment = Experiment(replace(simulator, freezes=False), key_from(rng), *parts)
         allowed = (1 - options.chance) / PRUDENCE
         found = designed(
-            experiment, bound.watched, bound.layout.choices, options.steps, allowed, rng
+            experiment, logs, bound.watched, bound.layout.choices, options.steps, allowed, rng
         )
     if found.crossings > (1 - options.chance) * CHECKED:
         raise RollcastError(
@@ -85,13 +89,6 @@ def _resting(source: Source, seed: int) -> Float[np.ndarray, " action"]:
     if np.isnan(last).any():
         last = holding(source.model, starts.filled().states[:, -1])[:, : task.layout.n_action]
     return np.clip(np.median(last, axis=0), *task.bounds)
-
-
-def _logged(source: Source) -> Float[np.ndarray, "2 action"]:
-    """Equations say what any action does, and a choice lies between no others."""
-    if source.model.parameters or source.task.layout.choices:
-        return source.task.bounds
-    return edges_of(np.vstack([one.actions for one in source.episodes]))
 
 
 def _largest_moves(source: Source) -> Float[np.ndarray, " action"]:
