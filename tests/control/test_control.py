@@ -16,6 +16,7 @@ from rollcast import Learner, RollcastError, Task
 from rollcast.control.mpc import Planner, _coloured
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
+from rollcast.experiments.systems.classic import PENDULUM
 from rollcast.runs.policy import Policy
 from rollcast.tasks.environment import bound_task
 from rollcast.tasks.recovery import with_recovery_cost
@@ -331,3 +332,21 @@ def test_the_recovery_cost_grows_with_the_push_that_a_state_needs():
     assert guided.log_survival(returning, True) > guided.log_survival(leaving, True) + 0.02
     assert abs(plain.log_survival(returning, True) - plain.log_survival(leaving, True)) < 1e-3
     assert (guided.log_survival(states, False) == plain.log_survival(states, False)).all()
+
+
+class NarrowStarts(gym.Wrapper):
+    """The built-in pendulum's starts, a fifth as wide."""
+
+    def reset(self, **arguments):
+        self.env.reset(**arguments)
+        angle, speed = self.np_random.uniform([-0.8 * np.pi, 0.4], [-0.7 * np.pi, 0.6])
+        self.unwrapped.state = np.array([angle, speed])
+        return np.float32([np.cos(angle), np.sin(angle), speed]), {}
+
+
+@pytest.mark.slow
+def test_pilcos_single_gaussian_solves_the_pendulum_from_narrow_starts(tmp_path):
+    task = PENDULUM.model_copy(update={"env": lambda: NarrowStarts(gym.make("Pendulum-v1"))})
+    pilco = {"propagation": "moments", "mixture": False, "evaluation_episodes": 20}
+    runs = (rollcast.learn(task, tmp_path, trials=count, **pilco) for count in range(1, 7))
+    assert any(one.trials[-1].evaluation.solved >= 18 for one in runs)

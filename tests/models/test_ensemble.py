@@ -114,6 +114,22 @@ def test_the_fit_recovers_a_known_kernel(share, pure):
         np.testing.assert_allclose(kernel.lengths[0], lengths, rtol=0.15)
 
 
+def test_members_with_kernels_of_their_own_draw_from_them(ensemble):
+    """Only the first member's residual is a function, and so the same at a second visit."""
+    kernels = ResidualKernel(jnp.full((5, 1, 1), 0.5), jnp.array([[0.0], [1], [1], [1], [1]]))
+    function = type(ensemble)(ensemble.members, kernels).draw(KEY, 50, "smooth")
+    first, second = (function(jnp.ones((50, 1)), jnp.full((50, 1), one)) for one in (0.0, 1.0))
+    assert np.sum(first == second) == 10
+
+
+@pytest.mark.slow
+def test_the_papers_preset_fits_a_kernel_for_each_member():
+    options = ModelOptions(model="ensemble", preset="paper", members=2, residual_kernel="pure")
+    fitted = fit_ensemble(noisy_sine(100), options, np.random.default_rng(0))
+    first, second = fitted.kernel.lengths.ravel()
+    assert first != second
+
+
 def test_each_output_gets_its_own_calibrating_factor():
     residuals = np.random.default_rng(0).normal(size=(4000, 2)) * [0.3, 5.0]
     np.testing.assert_allclose(calibrating_factor(residuals), [0.3, 5.0], rtol=0.06)
