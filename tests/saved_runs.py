@@ -26,6 +26,12 @@ keep_runs = false
 settings = {epochs = 1, updates = 2, episodes = 20, fit = {model = "linear", linear-base = false}}
 grid = {learning_rate = [0.01, 0.02], controller = ["mlp"]}
 """
+EQUATIONS = """[parameters]
+gain = [0.0, 1.0]
+leak = [0.0, 1.0]
+[rates]
+level = "gain * inflow - leak * level"
+"""
 LEVELS = (20.0, 27.0, 35.0, 41.0)
 ASKED = RIG | {"actions": {"inflow": (0, 100)}}
 RANGED = ASKED | {"target": {"level": (30, 45)}, "relative_limits": {"level": (-np.inf, 3)}}
@@ -47,6 +53,12 @@ def logs():
 
 def fitting(**settings):
     return lambda out: rollcast.fit(logs(), out, state="level", action="inflow", **settings)
+
+
+def from_equations(out):
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "tank.toml")).write_text(EQUATIONS)
+        return fitting(physics=file)(out)
 
 
 def training(task, **settings):
@@ -89,6 +101,7 @@ MAKERS = {
     "fit-dgcn": fitting(model="dgcn", max_points=16),
     "fit-linear": fitting(model="linear", history=1),
     "fit-state-space": fitting(order=1),
+    "fit-physics": from_equations,
     "learn-rbf": learning(TANK, **QUICK, max_points=16),
     "learn-mpc": learning(
         {"env": PayingTank, "horizon": 20, "reward": "learned"},
@@ -101,6 +114,10 @@ MAKERS = {
     "train-mlp": training(ASKED, controller="mlp", **SMALL),
     "train-sac": training(ASKED, algorithm="sac", memory=4, gather=100, **SMALL),
     "train-mpc": training(RANGED, controller="mpc", lookahead=5, population=16, episodes=20),
+    **{
+        f"train-{name}": training(ASKED, controller=name, episodes=20)
+        for name in ("regulator", "predictive", "pid")
+    },
     "train-stopped": stopped(training(RANGED, memory=4, **SMALL)),
     "train-sac-stopped": stopped(
         training(ASKED, algorithm="sac", memory=4, gather=100, replay=10_000, **SMALL)
