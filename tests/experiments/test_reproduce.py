@@ -60,7 +60,7 @@ def test_the_budgets_hold_the_published_experiments():
     standard = Counter(cell.task for cell in cells_of("policy-search", "standard"))
     assert standard == {"pendulum": 25, "double-pendulum": 22, "mountain-car": 7, "swing-up": 7}
     assert len(cells_of("policy-search", "paper")) == 4 * (1 + 7 * 20) + 20  # and the mixture
-    assert len(cells_of("calibration", "standard")) == 5 * 5 * 4
+    assert len(cells_of("calibration", "standard")) == 3 * (5 * 2 + 2 * 2)
     penalties = Counter(cell.settings["penalty"] for cell in cells_of("offline-control", "paper"))
     assert penalties == {0.25: 5 * 5 * 5, 0: 5 * 3 * 3, 1: 5 * 3 * 3}
 
@@ -83,7 +83,7 @@ def test_table_2_is_the_mean_of_the_last_fifth_of_the_epochs(tmp_path):
     table = pd.read_csv(tmp_path / "table-2.csv").query("method == 'SPNN'")
     assert list(table.fusion) == ["91.5 ± 2.5", "19.5 ± 5.8", "13.0 ± 5.8"]
     assert table["cart pole"].notna().tolist() == [True, False, False]
-    assert "72 pending, 3 finished" in (tmp_path / "report.html").read_text()
+    assert "126 pending, 3 finished" in (tmp_path / "report.html").read_text()
 
 
 def test_a_task_is_solved_at_the_first_trial_that_holds_18_starts(tmp_path):

@@ -31,16 +31,19 @@ MODELS: dict[str, dict[str, Any]] = {
     "GP": {"model": "gp"},
     "DGCN": {"model": "dgcn"},
 }
+EVERY_MODEL = ("fusion", "train"), ("mountain-ridge", "random")  # on the standard budget
 
 
 def cells(budget: str, first: int) -> list[Cell]:
-    seeds, sets = 5, list(DATA_SETS)
-    sizes: dict[str, Any] = {"windows": 300 if budget == "standard" else 2000}
+    seeds, sets, sizes = 3, list(DATA_SETS), dict[str, Any](windows=300)
     if budget == "quick":
         seeds, sets, sizes = 1, sets[1:2], {"windows": 20, "validation": False}
+    elif budget == "paper":
+        seeds, sizes = 5, {"windows": 2000}
     return [
         Cell(replaying, task, {"dataset": dataset} | MODELS[model] | sizes, seed, model)
         for seed, (task, dataset), model in product(range(first, first + seeds), sets, MODELS)
+        if budget != "standard" or (task, dataset) in EVERY_MODEL or "model" not in MODELS[model]
     ]
 
 

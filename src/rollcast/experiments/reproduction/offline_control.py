@@ -41,10 +41,9 @@ def cells(budget: str, first: int) -> list[Cell]:
     methods = {name: one | sizes for name, one in PUBLISHED.items()}
     methods |= {name: one | own_sizes for name, one in OURS.items()}
     grid = list(product(range(first, first + seeds), sets, [PENALTY], methods))
-    if budget != "standard":
-        others = [0.0] if budget == "quick" else sorted({one for _, one in TABLE_5})
-        ridge = [one for one in sets if one[0] == PICTURED[0]]
-        grid += product(range(first, first + seeds), ridge, others, PUBLISHED)
+    others = [0.0] if budget == "quick" else sorted({one for _, one in TABLE_5})
+    ridge = [one for one in sets if one[0] == PICTURED[0]]
+    grid += product(range(first, first + seeds), ridge, others, PUBLISHED)
     return [
         Cell(controlling, task, {"dataset": data, "penalty": penalty} | methods[name], seed, name)
         for seed, (task, data), penalty, name in grid
