@@ -59,6 +59,7 @@ def test_the_tutorial_on_logs_and_the_pages_that_use_its_runs():
     assert len(pd.read_csv("forecast.csv")) == 3
 
 
+@pytest.mark.slow
 def test_the_building_is_kept_warm_for_less(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples/building")
     follow("docs/tutorials/building.md", flags={})

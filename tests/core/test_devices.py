@@ -119,6 +119,7 @@ class TestEveryCallKeepsToItsDeviceInFullFloat32:
         assert run_cell(cell, False, rollcast.__version__).entry.error is None
 
 
+@pytest.mark.slow
 def test_restarts_find_the_same_in_one_batch_as_in_threads(monkeypatch):
     bound, values = bound_task(rollcast.Task(**LINE, target=[0.0])), []
     simulator = simulator_in(bound, np.linspace(-2, 2, 32)[:, None])

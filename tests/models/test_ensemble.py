@@ -114,6 +114,7 @@ def test_the_fit_recovers_a_known_kernel(share, pure):
         np.testing.assert_allclose(kernel.lengths[0], lengths, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_members_with_kernels_of_their_own_draw_from_them(ensemble):
     """Only the first member's residual is a function, and so the same at a second visit."""
     kernels = ResidualKernel(jnp.full((5, 1, 1), 0.5), jnp.array([[0.0], [1], [1], [1], [1]]))

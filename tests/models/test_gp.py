@@ -279,6 +279,7 @@ def test_inducing_points_reproduce_the_exact_posterior():
 
 
 @pytest.mark.parametrize("fitter", [fit_gp, fit_dgcn])
+@pytest.mark.slow
 def test_twenty_thousand_transitions_are_summarised_and_all_count(fitter):
     (x, y), (new, _) = wave(20_000), wave(200, seed=1)
     with pytest.warns(RollcastWarning, match="256 inducing points"):

@@ -217,6 +217,7 @@ def test_evaluate_says_how_far_the_data_lies_outside(fitted, tmp_path):
     assert rollcast.evaluate(fitted[0], wild).outside.excess["torque"] > 4
 
 
+@pytest.mark.slow
 def test_forecasts_widen_outside_the_logs_and_their_mean_stays(fitted):
     plain = rollcast.Model(replace(fitted[1]._model, extrapolation=None), "smooth")
 

@@ -60,6 +60,7 @@ def test_the_verdict_has_the_plants_order_gain_time_constants_and_dead_time(late
     assert all(words in page for words in (verdict.why.split(".")[0], "Bode", str(effect.gain)))
 
 
+@pytest.mark.slow
 def test_under_a_noisy_sensor_the_intervals_hold_from_the_first_step_on_data_like_the_logs(late):
     table = plants.heater(1, 3000, 0.2, (0.6, 0.85), 6)
     result = rollcast.evaluate(late[0], table.assign(t=2.0 * table.index), horizon=20)
@@ -179,6 +180,7 @@ def test_a_policy_is_trained_under_the_logs_disturbances_and_exported(room, tmp_
     assert closed_loop(both, outside=5)[-10:] == pytest.approx(22, abs=1)
 
 
+@pytest.mark.slow
 def test_model_env_draws_whole_systems_with_their_hidden_state(late):
     env = rollcast.ModelVectorEnv(late[0], Task(**TASK), num_envs=50)
     env.reset(seed=0)

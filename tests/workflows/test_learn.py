@@ -37,6 +37,7 @@ def test_the_policy_works_in_physical_units_and_its_return_is_foreseen(tank_run)
     assert last.predicted_return == pytest.approx(last.real_return, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_users_task_spends_no_step_on_evaluation_unless_asked(tmp_path):
     quiet = rollcast.learn(Task(**TANK), tmp_path / "quiet", trials=1, **QUICK)
     assert Tank.steps == quiet.trials[0].real_steps == 40

@@ -54,6 +54,7 @@ def saved(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".npz"}
 
 
+@pytest.mark.slow
 def test_a_policy_from_logs_alone_holds_the_real_tank(model, tmp_path):
     result = rollcast.train(model, Task(**RIG), tmp_path, **SIZES["gradient"])
     policy, best = rollcast.load_policy(tmp_path), result.epochs[result.best_epoch - 1]

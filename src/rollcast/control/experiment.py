@@ -233,7 +233,7 @@ def _known(experiment: Experiment, logs: Float[np.ndarray, "rows action"]) -> Ar
 def _needs(experiment: Experiment, watched: tuple[int, ...], rng: np.random.Generator) -> Array:
     shown = _differences(experiment, _plans(experiment, key_from(rng)))
     rows = np.asarray(shown, float)[..., list(watched)].swapaxes(2, 3).reshape(-1, SYSTEMS)
-    root = np.linalg.qr(np.vstack([rows, 1e-15 * np.eye(SYSTEMS)]), "r")
+    root: Any = np.linalg.qr(np.vstack([rows, 1e-15 * np.eye(SYSTEMS)]), "r")
     return cast(root / np.linalg.norm(root @ np.linalg.inv(experiment.known)), np.float32)
 
 

@@ -82,9 +82,7 @@ class Functions(eqx.Module):
 
     def __call__(self, x: Float[Array, "batch input"], white: Column) -> Column:
         embedded, noise = self.posterior.covariance.embed(x)
-        # Float32 is three times as quick, and its rounding stays under the noise's floor.
-        single = optax.tree.cast((embedded, jax.lax.stop_gradient(self)), jnp.float32)
-        return _latent(*single).astype(x.dtype) + jnp.sqrt(noise) * white
+        return _latent(embedded, jax.lax.stop_gradient(self)) + jnp.sqrt(noise) * white
 
     def value_and_slope(self, embedded: Embedded) -> tuple[Column, Embedded]:
         """Without the noise. Each row depends on its own input alone."""
@@ -100,7 +98,9 @@ class Functions(eqx.Module):
 
 @jax.custom_jvp
 def _latent(embedded: Embedded, functions: Functions) -> Column:
-    return functions.value_and_slope(embedded)[0]
+    # Forecasts are three times as quick in float32, whose rounding stays under the noise's floor.
+    x, single = optax.tree.cast((embedded, functions), jnp.float32)
+    return single.value_and_slope(x)[0].astype(embedded.dtype)
 
 
 @_latent.defjvp
