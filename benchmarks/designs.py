@@ -2,7 +2,7 @@
 
 Each plant has a short first log. The next run is designed, or is random steps over the same range
 of the valves: as many rows, or twice as many. The error is that of a forecast of other steps.
-Plants 0 to 17 are for development, and 100 to 117 for the report. Runs are kept in --out.
+Plants 0 to 17 are for development, and 200 to 217 for the report. Runs are kept in --out.
 """
 
 import argparse
@@ -74,7 +74,7 @@ def measured(number, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--plants", nargs="+", type=int, default=range(100, 118))
+    parser.add_argument("--plants", nargs="+", type=int, default=range(200, 218))
     parser.add_argument("--out", type=Path, default=Path("runs/designs"))
     given, rows = parser.parse_args(), []
     warnings.simplefilter("ignore", rollcast.RollcastWarning)

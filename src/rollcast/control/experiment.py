@@ -46,6 +46,7 @@ class Experiment(eqx.Module):
     most: Float[Array, " action"]  # that an action may move in a step
     logged: Float[Array, "2 action"]  # the range in which an action's effect is known
     form: Float[Array, ""]  # the doubt of the model's form
+    resting: Any = None  # [steps, system, state]: the responses to `rest`
     whitening: Any = None  # [lag, state, state]: a filter that leaves white noise
     known: Any = None  # [system, system]: the root of the precision that the logs give
     needs: Any = None  # [system, system]: the root of their products along the task's episodes
@@ -108,13 +109,13 @@ class Experiment(eqx.Module):
         gains = self.form * jax.random.normal(jax.random.fold_in(self.key, 7), shape, low.dtype)
         return actions[:, None] + jnp.einsum("tpa,spa->tsa", parts, gains)
 
+    def responses(self, actions: Actions) -> Float[Array, "steps system state"]:
+        return self.played(self.distorted(actions), self.key, SYSTEMS, 0.0)[0]
+
     def differences(self, actions: Actions) -> Float[Array, "steps system state"]:
         """In what the actions do, beside resting. Where each system started then counts little."""
-        both = jnp.stack([actions, jnp.broadcast_to(self.rest, actions.shape)])
-        moved, resting = jax.vmap(
-            lambda one: self.played(self.distorted(one), self.key, SYSTEMS, 0.0)[0]
-        )(both)
-        effects = jnp.nan_to_num(moved - resting).clip(-1e3, 1e3)
+        effects = self.responses(actions) - self.resting[: len(actions)]
+        effects = jnp.nan_to_num(effects).clip(-1e3, 1e3)
         return effects - effects.mean(axis=1, keepdims=True)
 
     def evidence(self, shown: Float[Array, "steps system state"]) -> Float[Array, "rows system"]:
@@ -152,6 +153,7 @@ def designed(
     rng: np.random.Generator,
 ) -> Found:
     """The run crosses a limit in at most the share `risk` of the systems, if resting does."""
+    experiment = _rested(experiment, max(steps, experiment.simulator.horizon))
     experiment = replace(experiment, whitening=_whitening(experiment, rng))
     experiment = replace(experiment, known=_known(experiment, logs))
     experiment = replace(experiment, needs=_needs(experiment, watched, rng))
@@ -199,6 +201,13 @@ def _steps(
     return np.column_stack(columns).astype(float)
 
 
+def _rested(experiment: Experiment, steps: int) -> Experiment:
+    still = np.tile(experiment.rest, (steps, 1))
+    return replace(
+        experiment, resting=_responses(replace(experiment, resting=None, whitening=None), still)
+    )
+
+
 def _whitening(experiment: Experiment, rng: np.random.Generator) -> Array:
     """From an autoregression on what noise alone does to the resting system."""
     resting = np.tile(experiment.rest, (NOISE_LAGS + 64, 1))
@@ -220,10 +229,12 @@ def _whitening(experiment: Experiment, rng: np.random.Generator) -> Array:
 
 def _known(experiment: Experiment, logs: Float[np.ndarray, "rows action"]) -> Array:
     """The model has learned from the logs already; the errors of form have not."""
+    if not experiment.form:
+        return cast(np.eye(SYSTEMS), np.float32)
     length = experiment.simulator.horizon
     firsts = np.linspace(0, max(len(logs) - length, 0), PLANS).astype(int)
     pieces = cast(logs.take(firsts[:, None] + np.arange(length), axis=0, mode="clip"), np.float32)
-    plain = replace(experiment, form=0 * experiment.form)
+    plain = _rested(replace(experiment, form=0 * experiment.form), len(experiment.resting))
     shown = _differences(experiment, pieces) - _differences(plain, pieces)
     rows = np.asarray(_evidence(experiment, shown), float).reshape(-1, SYSTEMS)
     rows *= (len(logs) / (PLANS * length)) ** 0.5
@@ -237,6 +248,7 @@ def _needs(experiment: Experiment, watched: tuple[int, ...], rng: np.random.Gene
     return cast(root / np.linalg.norm(root @ np.linalg.inv(experiment.known)), np.float32)
 
 
+_responses: Any = eqx.filter_jit(Experiment.responses)
 _played: Any = eqx.filter_jit(Experiment.played)
 _evidence: Any = eqx.filter_jit(jax.vmap(Experiment.evidence, (None, 0)))
 

@@ -124,7 +124,7 @@ def _by_step(scores: Mapping[Noise, Scores], assessment: Assessment) -> Figure:
     plots = (
         ("miscalibration", "miscalibration", floor),
         ("overconfidence", "overconfidence", floor / 2),
-        ("coverage of the 90% interval", "coverage_90", 0.9),
+        ("90% coverage", "coverage_90", 0.9),
     )
     for axes, (title, field, ideal) in zip(grid, plots, strict=True):
         for noise, one in scores.items():
