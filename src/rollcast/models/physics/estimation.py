@@ -159,9 +159,20 @@ def begun(plant: Plant, series: Series) -> Fit:
 
 def improved(fit: Fit, rounds: int, free_run: bool, learned: bool = False) -> Fit:
     """On the errors of single steps, or of a `free_run`. The noise is fitted last."""
-    for _ in range(rounds):
+
+    def after_a_round(fit: Fit) -> Fit:
         fit = fit if learned else fit.standardised()  # the learned part needs its coordinates
-        before, fit = fit, (fit.running_free() if free_run else fit).recentred().solved(learned)
-        if not free_run and abs((fit := fit.with_noise()).cost - before.cost) < 1:
-            break
-    return fit.with_noise() if free_run else fit
+        return (fit.running_free() if free_run else fit).recentred().solved(learned)
+
+    if free_run:
+        for _ in range(rounds):
+            fit = after_a_round(fit)
+        return fit.with_noise()
+    # What gains under held gains can lose under its own, so each round is checked.
+    best = fit.with_noise()
+    for _ in range(rounds):
+        fit = after_a_round(fit).with_noise()
+        if not fit.cost < best.cost - 1:
+            return min(fit, best, key=lambda one: one.cost)
+        best = fit
+    return best

@@ -23,7 +23,7 @@ from rollcast.models.physics.equations import Physics
 from rollcast.models.physics.estimation import Fit, begun, improved
 from rollcast.models.physics.model import GreyBox
 from rollcast.models.physics.posterior import posterior_of, root_of
-from rollcast.models.physics.search import accurate, blowing_up, searched
+from rollcast.models.physics.search import accurate, blowing_up, physical, searched
 from rollcast.models.statespace.assembly import coverage_of
 from rollcast.models.statespace.identification import MOST_PAST
 from rollcast.models.survey import Survey
@@ -60,15 +60,16 @@ class PhysicsFit:
     ) -> None:
         self._survey, self._settings, none = survey, settings, (0,) * survey.layout.n_action
         rng, series = stream(settings.seed, "physics"), survey.series.part(SEARCH_ROWS)
-        self._fits, delays = searched(physics, survey, series, step_time, rng), none
+        self._optima, delays = searched(physics, survey, series, step_time, rng), none
         if any(survey.delays):
             late = survey.series.delayed(survey.delays).part(SEARCH_ROWS)
-            rival, best = improved(self._fits[0].on(late), 3, False), self._fits[0]
-            if rival.cost < best.cost - DELAY * best.redundancy:
-                self._fits, delays = searched(physics, survey, late, step_time, rng), survey.delays
+            best = self._optima.stepwise[0]
+            if improved(best.on(late), 3, False).cost < best.cost - DELAY * best.redundancy:
+                self._optima = searched(physics, survey, late, step_time, rng)
+                delays = survey.delays
         self._series = survey.series.delayed(delays)
         self._sample = survey.sample.delayed(delays) if any(delays) else survey.sample
-        self._stepwise = improved(accurate(self._fits[0]).on(self._sample), 2, False)
+        self._stepwise = self._polished(self._optima.stepwise[0], False)
         done, order = self._stepwise.done, self._stepwise.plant.order
         if not self._stepwise.is_sound:
             raise blowing_up(self._stepwise)
@@ -80,24 +81,21 @@ class PhysicsFit:
 
     def candidates(self, validation: Validation) -> list[Candidate]:
         plain = [self._tried(validation, self._stepwise, False)]
-        if not validation.under_feedback and (free := self._free_run()).is_sound:
-            plain.append(self._tried(validation, free, True))
+        if not validation.under_feedback:
+            free = self._polished(self._optima.free_run, True)
+            plain += [self._tried(validation, free, True)] if free.is_sound else []
         if not min(one.error for one in plain) < WILD:
             raise blowing_up(self._stepwise)
         self._plain = min(plain, key=lambda one: one.error * FREE_RUNS**one.free_run)
-        tried = [self._plain]
-        for amplitude in AMPLITUDES:
-            tried.append(self._learning(validation, tried[-1], amplitude))
-            if not tried[-1].error < WORSE * min(one.error for one in tried):
-                break
-        learned = min(tried[1:], key=lambda one: one.error)
+        # Where the equations do not hold, it is free runs that have the benefit of the doubt.
+        base = min(plain, key=lambda one: one.error / FREE_RUNS**one.free_run)
+        learned = self._with_a_learned_part(validation, base)
         return [self._candidate(validation, one) for one in (*plain, learned)]
 
     def misfit(self) -> Misfit:
         plant, done, series = (fit := self._plain.fit).plant, fit.done, fit.series
         later = np.flatnonzero(series.age > plant.order)
-        x = plant.states.mean + plant.states.scale * done.states
-        u = plant.inputs.mean + plant.inputs.scale * series.u
+        x, u = physical(plant, done.states, series.u)
         rates = done.nudges * plant.states.scale / plant.step_time
         names = plant.physics.state_names + plant.physics.input_names
         return Misfit(names, np.hstack([x, u])[later - 1], rates[later])
@@ -108,13 +106,8 @@ class PhysicsFit:
         unknown = np.linalg.inv(np.linalg.inv(plant.prior) + shown.swapaxes(1, 2) @ shown)
         return bool(np.median(unknown, axis=0).diagonal().max() > SHOWN**2)
 
-    def _free_run(self) -> Fit:
-        # A poor optimum that has emptied a tank is stiff, and would take minutes.
-        starts = [accurate(one) for one in self._fits]
-        starts = [one for one in starts if one.plant.stiff <= starts[0].plant.stiff]
-        fits = in_threads(lambda fit: improved(fit, 3, True), starts)
-        best = min(fits, key=Fit.free_run_error)
-        return improved(accurate(best).on(self._sample), 2, True)
+    def _polished(self, fit: Fit, free_run: bool) -> Fit:
+        return improved(accurate(fit).on(self._sample), 2, free_run)
 
     def _tried(self, validation: Validation, fit: Fit, free_run: bool) -> Tried:
         def without(fold: Fold) -> Fit:
@@ -124,6 +117,14 @@ class PhysicsFit:
 
         by_fold = in_threads(without, validation.folds)
         return Tried(fit, free_run, by_fold, self._error(validation, by_fold))
+
+    def _with_a_learned_part(self, validation: Validation, plain: Tried) -> Tried:
+        tried = [plain]
+        for amplitude in AMPLITUDES:
+            tried.append(self._learning(validation, tried[-1], amplitude))
+            if not tried[-1].error < WORSE * min(one.error for one in tried):
+                break
+        return min(tried[1:], key=lambda one: one.error)
 
     def _learning(self, validation: Validation, last: Tried, amplitude: float) -> Tried:
         changes = np.diff(last.fit.done.states, axis=0)[~last.fit.series.first[1:]].std(axis=0)
@@ -166,29 +167,26 @@ class PhysicsFit:
         if len(self._series) > len(fit.series):
             fit = improved(fit.on(self._series.part(MOST_ROWS)), 1, free_run)
         judged = fit.running_free() if free_run else fit
-        covariance, deviations, loose = posterior_of(judged, () if free_run else self._fits)
+        covariance, deviations, loose = posterior_of(
+            judged, () if free_run else self._optima.stepwise
+        )
         if np.any(amplitude):
             fit = _with_learned(fit.on(self._sample), amplitude, free_run, 2)
         root = root_of(fit.running_free() if free_run else fit, covariance)
-        assembled = partial(self._assembled, fit, root, deviations, loose)
-        if free_run:
-            assembled = partial(assembled, beside=jax.device_put(np.median(fit.done.moves, axis=0)))
-        folds, found = [assembled(one.plant) for one in tried.by_fold], None
+        whole = self._assembled(fit, free_run, root, deviations, loose)
+        folds, found = (
+            [replace(whole, plant=cast(one.plant, np.float64)) for one in tried.by_fold],
+            None,
+        )
         if self._settings.recalibration:
             replayer = partial(validation.replays, folds, samples=SAMPLES, noise="smooth")
             found = fit_spread(
                 replayer, 1.0, self.layout.n_state, least=LEAST_SPREAD if free_run else 1.0
             )
-        return folds, assembled(fit.plant), found
+        return folds, whole, found
 
     def _assembled(
-        self,
-        fit: Fit,
-        root: np.ndarray,
-        deviations: np.ndarray,
-        loose: Any,
-        plant: Any,
-        beside: Any = None,
+        self, fit: Fit, free_run: bool, root: np.ndarray, deviations: np.ndarray, loose: Any
     ) -> GreyBox:
         survey, done, series = self._survey, fit.done, fit.series
         later = np.flatnonzero(~series.first)
@@ -197,11 +195,11 @@ class PhysicsFit:
         curvature = left_by(before, done.predicted[later] - shown[later - 1]).std(axis=0)
         inputs, support = coverage_of(survey, self._series, self._series.counts)
         model = GreyBox(
-            plant=plant,
+            plant=fit.plant,
             root=jax.device_put(root),
             deviations=jax.device_put(deviations),
             confounded=loose,
-            beside=beside,
+            beside=jax.device_put(np.median(done.moves, axis=0)) if free_run else None,
             readings=Scaler(*jax.device_put(tuple(survey.readings))),
             actions=Scaler(*jax.device_put(tuple(survey.actions))),
             ranges=jax.device_put(self._series.ranges),

@@ -1,6 +1,7 @@
 """Fits of the equations alone, from starts all over the parameters' ranges."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ from rollcast.models.physics.passes import first_states
 from rollcast.models.physics.plant import Plant
 from rollcast.models.survey import Survey
 
-STARTS, TRIED, FINALISTS, ROUNDS = 32, 8, 3, 8
+STARTS, TRIED, FINALISTS, ROUNDS, FREE_ROUNDS = 32, 8, 3, 8, 2
 EXPLOSIVE = 3.0  # the logarithm of how much a small error grows in a step
 SAME = 0.1  # parameters that differ by no more than this share
 DECADES = 4  # below its top, that a range from 0 is searched through
@@ -32,12 +33,16 @@ UNITS, ROWS = 24, 128
 FIRST_SENSOR, FIRST_PROCESS = 0.1, 0.02  # a filter that remembers a few steps has a smooth cost
 
 
+class Optima(NamedTuple):
+    stepwise: list[Fit]  # the likeliest first
+    free_run: Fit
+
+
 def searched(
     physics: Physics, survey: Survey, series: Series, step_time: float, rng: np.random.Generator
-) -> list[Fit]:
-    """The best first."""
+) -> Optima:
     starts = _starts(physics, rng)
-    plants = [_placed(_blank(physics, survey, step_time, rng), series, starts[0])]
+    plants = [_placed(_blank(physics, survey, step_time), series, starts[0])]
     plants += [_placed(plants[0], series, one) for one in starts[1:]]
     points = [_points(one, series) for one in plants]
     refuse_undefined(plants, points)
@@ -55,15 +60,41 @@ def searched(
             for one, need in zip(plants, needs, strict=True)
             if stiff or need <= MOST_SUBSTEPS
         ]
-        fits = _best(in_threads(lambda plant: _piloted(plant, series), usable), TRIED)
-        fits = _best(in_threads(lambda fit: improved(fit, 1, False), fits), FINALISTS)
-        fits = _best(in_threads(lambda fit: improved(fit, ROUNDS, False), fits), FINALISTS)
+        piloted = _best(in_threads(lambda plant: _piloted(plant, series), usable), STARTS)
+        fits = _best(in_threads(lambda fit: improved(fit, 1, False), piloted[:TRIED]), TRIED)
+        finalists = in_threads(lambda fit: improved(fit, ROUNDS, False), fits[:FINALISTS])
+        fits = _best(finalists + fits[FINALISTS:], TRIED)
         if stiff or (fits and needed(fits[0]) <= MOST_SUBSTEPS):
             break
         stiff = True
     if not fits:
         raise blowing_up(begun(usable[0], series))
-    return fits
+    free = _free_run(fits[:FINALISTS], piloted)
+    if free.cost < fits[0].cost:
+        fits = _best([*fits, improved(free, ROUNDS, False)], TRIED)
+    features = len(free.plant.inner)
+    inner = rng.normal(size=(features, UNITS)) * 1.5 / features**0.5
+    return Optima([_with_units(one, inner) for one in fits], _with_units(free, inner))
+
+
+def _with_units(fit: Fit, inner: Float[np.ndarray, "feature unit"]) -> Fit:
+    """The search has none, since a pass carries a slope for every weight."""
+    weights = np.r_[fit.plant.weights, np.zeros(fit.plant.order * inner.shape[1])]
+    return fit.changed(inner=inner, weights=weights)
+
+
+def _free_run(optima: list[Fit], starts: list[Fit]) -> Fit:
+    """It has starts of its own: single steps pass over thresholds, and favour a plant at rest."""
+
+    def closest(fits: list[Fit], count: int) -> list[Fit]:
+        return [fits[i] for i in np.argsort(in_threads(Fit.free_run_error, fits))[:count]]
+
+    # A poor optimum that has emptied a tank is stiff, and would take minutes.
+    optima = [accurate(one) for one in optima]
+    fits = [one for one in optima if one.plant.stiff <= optima[0].plant.stiff]
+    fits = in_threads(lambda fit: improved(fit, 1, True), fits + closest(starts, TRIED))
+    fits = in_threads(lambda fit: improved(fit, FREE_ROUNDS, True), closest(fits, FINALISTS))
+    return closest(fits, 1)[0]
 
 
 def needed(fit: Fit) -> int:
@@ -82,7 +113,7 @@ def refuse_undefined(plants: list[Plant], points: list[tuple[np.ndarray, np.ndar
     """An expression that is mostly NaN or infinite at the logged rows, from every start."""
     physics, shares = plants[0].physics, []
     for plant, at in zip(plants, points, strict=True):
-        x, u = _physical(plant, *at)
+        x, u = physical(plant, *at)
         with np.errstate(all="ignore"):
             values = [
                 physics.values(x[i], u[i], plant.parameters, False) for i in range(0, ROWS, 8)
@@ -125,7 +156,7 @@ def _starts(physics: Physics, rng: np.random.Generator) -> Float[np.ndarray, "st
     return np.where(is_even, low + shares * (high - low), spread).clip(low, high)
 
 
-def _blank(physics: Physics, survey: Survey, step_time: float, rng: np.random.Generator) -> Plant:
+def _blank(physics: Physics, survey: Survey, step_time: float) -> Plant:
     (m, n), reads, turns = physics.reads.shape, physics.reads, survey.layout.turns
     features = m + np.count_nonzero(turns) + len(physics.unread) + len(physics.input_names) + 1
     ranged = np.isfinite(physics.ranges).all(axis=0)
@@ -146,8 +177,8 @@ def _blank(physics: Physics, survey: Survey, step_time: float, rng: np.random.Ge
         prior=np.eye(n),
         process=np.zeros(n),
         sensor=np.full(m, FIRST_SENSOR),
-        weights=np.zeros(len(physics.parameter_names) + n * (features + UNITS)),
-        inner=rng.normal(size=(features, UNITS)) * 1.5 / features**0.5,
+        weights=np.zeros(len(physics.parameter_names) + n * features),
+        inner=np.zeros((features, 0)),
         amplitude=np.zeros(n),
     )
 
@@ -155,7 +186,7 @@ def _blank(physics: Physics, survey: Survey, step_time: float, rng: np.random.Ge
 def _placed(plant: Plant, series: Series, parameters: Float[np.ndarray, " parameter"]) -> Plant:
     """With these parameters, and the states that sensors read scaled as the logs show them."""
     plant = replace(plant, weights=np.r_[parameters, plant.weights[len(parameters) :]])
-    x = _physical(plant, *_points(plant, series))[0]
+    x = physical(plant, *_points(plant, series))[0]
     spread, old = x.std(axis=0), plant.states
     shown = plant.physics.reads.any(axis=0) & (spread > 1e-9 * old.scale)
     states = Scaler(np.where(shown, x.mean(axis=0), old.mean), np.where(shown, spread, old.scale))
@@ -188,14 +219,14 @@ def _points(plant: Plant, series: Series) -> tuple[np.ndarray, np.ndarray]:
     return first_states(plant, series, rows), series.u[rows]
 
 
-def _physical(plant: Plant, z: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def physical(plant: Plant, z: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     x = (plant.states.mean + plant.states.scale * z).clip(*plant.physics.ranges)
     return x, plant.inputs.mean + plant.inputs.scale * u
 
 
 def _slopes(plant: Plant, z: np.ndarray, u: np.ndarray) -> Float[np.ndarray, "rows order order"]:
     """Of the rates, for a whole step."""
-    slopes = rate_slopes(plant.physics, *_physical(plant, z, u), plant.parameters)
+    slopes = rate_slopes(plant.physics, *physical(plant, z, u), plant.parameters)
     return np.nan_to_num(plant.step_time * jax.device_get(slopes)).clip(-HUGE, HUGE)
 
 
