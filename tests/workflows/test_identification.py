@@ -244,3 +244,18 @@ def test_an_unstable_lag_models_forecast_stays_finite(tmp_path):
     table = plants.regulated(pole=1.1, steps=8, feedback=3)
     model = rollcast.fit(table, tmp_path, model="linear", history=2, validation=False, **COLUMNS)
     assert np.isfinite(model.forecast([1.0], [5] * 20_000, 3)).all()
+
+
+@pytest.mark.slow
+def test_a_short_log_shows_a_valves_curve(tmp_path):
+    def logged(seed):
+        rng = np.random.default_rng(seed)
+        u, y = np.repeat(rng.uniform(-1, 1, 20), 20), [0.0]
+        for flow in np.expm1(u[:-1]):
+            y.append(0.93 * y[-1] + 0.07 * flow)
+        return pd.DataFrame({"u": u, "y": y + 0.03 * rng.normal(size=400)}), np.array(y)
+
+    model, (test, truth) = rollcast.fit(logged(0)[0], tmp_path, **COLUMNS), logged(1)
+    assert model.verdict.chosen.startswith("Hammerstein")
+    paths = model.forecast(test.y[:30], test.u[:-1])[..., 0]
+    assert np.sqrt(np.mean((paths.mean(axis=0) - truth[30:]) ** 2)) < 0.02

@@ -14,7 +14,7 @@ from rollcast.models.statespace.passes import flattened, widened
 LOAD_POLE = 0.95
 # The precisions of a nonlinear model's prior, about the linear model and the units as first drawn.
 LINEAR, INNER, OUTER = 30.0, 3.0, 30.0
-FIRST_INNER = 0.7
+FIRST_INNER, CURVES_SPAN = 0.7, 2.0
 LOAD_STEP = 0.05
 
 
@@ -92,6 +92,26 @@ def with_units(
     return replace(equations, transition=transition, sensors=sensors)
 
 
+def with_input_curves(
+    equations: Equations, varies: Bool[np.ndarray, " input"], units: int
+) -> Equations:
+    """Hammerstein's form: each unit sees one input, and is centred on a part of its range.
+
+    The other units are blank. They give it the shape, and so the compilation, of `with_units`.
+    """
+    moves, reads = equations.transition, equations.sensors
+    inner, inputs = np.zeros((len(moves.linear), units)), equations.order + np.flatnonzero(varies)
+    for row, own in zip(inputs, np.array_split(np.arange(units), len(inputs)), strict=True):
+        inner[row, own] = FIRST_INNER
+        inner[-1, own] = CURVES_SPAN * (2 * (np.arange(len(own)) + 0.5) / len(own) - 1)
+
+    def curved(old: Map, inner: np.ndarray) -> Map:
+        return Map(old.linear, inner, np.zeros((inner.shape[1], old.linear.shape[1])))
+
+    blank = np.zeros((len(reads.linear), units // 2))
+    return replace(equations, transition=curved(moves, inner), sensors=curved(reads, blank))
+
+
 def prior_of(
     equations: Equations,
     order: int,
@@ -99,7 +119,10 @@ def prior_of(
     plant: bool = True,
     noise: bool = True,
 ) -> Prior:
-    """For `standardised` equations. The flags say which parts a fit may move."""
+    """For `standardised` equations. The flags say which parts a fit may move.
+
+    What a unit does not see, it never will.
+    """
     n, moves, sensors = equations.order, equations.transition, equations.sensors
     is_plant = np.arange(n) < order
     # A slow plant's state changes little in a step, and so must what is added to it.
@@ -113,13 +136,13 @@ def prior_of(
         equations,
         transition=Map(
             linear,
-            np.outer(takes, np.ones(moves.inner.shape[1])),
-            np.outer(np.full(len(moves.outer), plant), steps * is_plant),
+            np.where(moves.inner == 0, 0.0, takes[:, None]),
+            np.outer(plant * moves.inner.any(axis=0), steps * is_plant),
         ),
         sensors=Map(
             np.outer(np.maximum(shows, plant * noise), np.ones(len(equations.root))),
-            np.outer(shows, np.ones(sensors.inner.shape[1])),
-            np.full(sensors.outer.shape, 1.0 * plant),
+            np.where(sensors.inner == 0, 0.0, shows[:, None]),
+            np.outer(plant * sensors.inner.any(axis=0), np.ones(len(equations.root))),
         ),
         gain=noise
         * np.where(is_plant, np.outer(1 / np.linalg.norm(equations.root, axis=1), steps), 1),

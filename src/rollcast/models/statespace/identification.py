@@ -63,6 +63,8 @@ class Fit:
     def name(self) -> str:
         kinds = {"free runs" if one.simulates else "single steps" for one in self.by_fold[0]}
         form = "nonlinear" if self.is_nonlinear else "linear"
+        if self.is_nonlinear and not self.by_fold[0][0].equations.sensors.inner.any():
+            form = "Hammerstein"
         fitted_to = " and ".join(sorted(kinds))
         return f"{form} state-space model of order {self.order}, fitted to {fitted_to}"
 
@@ -119,10 +121,27 @@ class Identification:
             fits[fits.index(best)] = self._while_it_gains(validation, best, ROUNDS - 2)
         # A fold lacks a third of the data. On few rows that costs a nonlinear model the most.
         handicap = STARVED if few and self._is_plainly_nonlinear(best) else NONLINEAR
-        return [
+        return self._with_input_curves(validation, stepwise, to_beat) + [
             self._candidate(validation, one, handicap * A_STATE ** (one.order - min(ladder)))
             for one in fits
         ]
+
+    def _with_input_curves(
+        self, validation: Validation, stepwise: Member, to_beat: float
+    ) -> list[Candidate]:
+        """A valve's curve takes few weights, so a short log can show it."""
+        order, varies = self.layout.order, self._series.varies
+        if not 0 < 2 * varies.sum() <= (units := self._units(order)):
+            return []
+        members = [
+            one._replace(equations=forms.with_input_curves(one.equations, varies, units))
+            for one in (stepwise, self._free_runs.get(order))
+            if one
+        ]
+        fit = self._advanced(validation, Fit(order, [members] * len(validation.folds)))
+        if fit.error < to_beat:
+            fit = self._while_it_gains(validation, fit, ROUNDS - 1)
+        return [self._candidate(validation, fit, NONLINEAR)]
 
     def _is_plainly_nonlinear(self, fit: Fit) -> bool:
         """By the AIC of its single steps."""
@@ -166,10 +185,12 @@ class Identification:
     def _curved(
         self, validation: Validation, order: int, members: list[Member], rounds: int
     ) -> Fit:
-        columns = order + self.layout.n_action + self.layout.n_state
-        units = int(np.clip(min(self._cells**0.5 / 4, MOST_WEIGHTS / (2 * columns)), *UNITS))
-        fit = self._with_units(Fit(order, [members] * len(validation.folds)), units)
+        fit = self._with_units(Fit(order, [members] * len(validation.folds)), self._units(order))
         return self._while_it_gains(validation, fit, rounds)
+
+    def _units(self, order: int) -> int:
+        columns = order + self.layout.n_action + self.layout.n_state
+        return int(np.clip(min(self._cells**0.5 / 4, MOST_WEIGHTS / (2 * columns)), *UNITS))
 
     def _with_units(self, fit: Fit, units: int) -> Fit:
         rng, varies = stream(self._settings.seed, "units", units), self._series.varies
