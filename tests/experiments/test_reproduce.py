@@ -83,7 +83,23 @@ def test_table_2_is_the_mean_of_the_last_fifth_of_the_epochs(tmp_path):
     table = pd.read_csv(tmp_path / "table-2.csv").query("method == 'SPNN'")
     assert list(table.fusion) == ["91.5 ± 2.5", "19.5 ± 5.8", "13.0 ± 5.8"]
     assert table["cart pole"].notna().tolist() == [True, False, False]
-    assert "126 pending, 3 finished" in (tmp_path / "report.html").read_text()
+    assert "168 pending, 3 finished" in (tmp_path / "report.html").read_text()
+
+
+def test_the_noises_are_compared_seed_by_seed_and_each_data_set_counts_alike(tmp_path):
+    def tables_of(cell):
+        seed = cell.seed - FIRST_SEED
+        gain = 2 * seed if cell.task == "fusion" else -4
+        score = 10 * seed + gain * (cell.case == "SPNN")
+        return {"results": {"epoch": [1], "saved": [True], "normalised": [score]}}
+
+    cells = cells_of("offline-control", "standard")
+    cells = [one for one in cells if one.task == "fusion" or one.settings["dataset"] == "medium"]
+    reported(tmp_path, "offline-control", [one for one in cells if "PNN" in one.case], tables_of)
+    (row,) = pd.read_csv(tmp_path / "noises.csv").to_dict("records")
+    # Gains of 0, 2 and 4 have a standard error of 1.155, and t is 4.303 for three.
+    assert (row["fusion"], row["ridge, medium"]) == ("2.0 ± 5.0", "−4.0 ± 0.0")
+    assert row["mean"] == "−1.0 ± 2.5"
 
 
 def test_a_task_is_solved_at_the_first_trial_that_holds_18_starts(tmp_path):

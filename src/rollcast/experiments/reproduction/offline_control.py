@@ -18,6 +18,7 @@ from rollcast.runs.store import RunStore
 from rollcast.simulation.scenarios import rollouts_of, true_simulator
 
 PATHS, PATH_STRIDE, BINS = 100, 4, np.linspace(-6, 5, 45)
+PAIRED_SEEDS = 10  # SAC varies so much on the ridge that fewer cannot tell the noises apart
 # The paper has neither drift nor recalibration on replays, which would suit one noise only.
 _SAC = {"algorithm": "sac", "drift": 0.0, "fit.validation": False}
 PUBLISHED: dict[str, dict[str, Any]] = {
@@ -44,6 +45,9 @@ def cells(budget: str, first: int) -> list[Cell]:
     others = [0.0] if budget == "quick" else sorted({one for _, one in TABLE_5})
     ridge = [one for one in sets if one[0] == PICTURED[0]]
     grid += product(range(first, first + seeds), ridge, others, PUBLISHED)
+    if budget == "standard":
+        later = range(first + seeds, first + PAIRED_SEEDS)
+        grid += product(later, ridge, [PENALTY], ["PNN", "SPNN"])
     return [
         Cell(controlling, task, {"dataset": data, "penalty": penalty} | methods[name], seed, name)
         for seed, (task, data), penalty, name in grid

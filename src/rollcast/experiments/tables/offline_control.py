@@ -5,15 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy import stats
 
 from rollcast.experiments.tables.published import PENALTY, TABLE_2, TABLE_5
-from rollcast.experiments.tables.tables import ours, theirs, with_panels
+from rollcast.experiments.tables.tables import Row, ours, theirs, with_panels
 from rollcast.report.comparisons import Sheet, curves, with_error
 from rollcast.report.figures import MODEL, WIDTH
 
 LAST_SHARE = 0.2
 FORM = "{:.1f} ± {:.1f}"
 CLIFF = 5
+PAIRS = (("SPNN", "PNN"), ("gradient, smooth", "gradient, independent"))
 
 
 def fill(sheet: Sheet, tables: Mapping[str, pd.DataFrame]) -> None:
@@ -30,6 +32,9 @@ def fill(sheet: Sheet, tables: Mapping[str, pd.DataFrame]) -> None:
         "standard error over the seeds. The saved policy is the epoch that the model rates best."
     )
     sheet.table("table-2", "Table 2", note, pd.DataFrame(table))
+    if gains := _gains(_last(usual)):
+        note = "Table 2's differences, paired by seed, with their 95% intervals."
+        sheet.table("noises", "What smooth noise gains", note, pd.DataFrame(gains))
     if len(usual) < len(rows):
         note = f"As Table 2, whose penalty is {PENALTY}."
         sheet.table("table-5", "Table 5", note, _table_5(rows))
@@ -46,8 +51,35 @@ def _mean(rows: pd.DataFrame) -> str:
     return with_error(rows.groupby("seed").normalised.mean(), ".1f")
 
 
+def _last(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows.trained > 1 - LAST_SHARE + 1e-9]
+
+
 def _late(rows: pd.DataFrame) -> str:
-    return _mean(rows[rows.trained > 1 - LAST_SHARE + 1e-9])
+    return _mean(_last(rows))
+
+
+def _gains(rows: pd.DataFrame) -> list[Row]:
+    scores = rows.pivot_table("normalised", ["panel", "seed"], "variant")
+    table = []
+    for smooth, independent in PAIRS:
+        pairs = scores.reindex(columns=[smooth, independent]).dropna()
+        gains = (pairs[smooth] - pairs[independent]).rename("gain").reset_index()
+        if len(gains) and gains.panel.value_counts().min() > 1:
+            row = ours(gains, _with_interval, f"{smooth} less {independent}")
+            table.append(row | {"mean": _with_interval(gains)})
+    return table
+
+
+def _with_interval(gains: pd.DataFrame) -> str:
+    """Each data set counts alike, whatever its seeds; the degrees of freedom are Welch's."""
+    by_set = gains.groupby("panel").gain
+    parts = (by_set.sem() / by_set.ngroups) ** 2
+    half = 0.0
+    if variance := parts.sum():
+        freedom = variance**2 / (parts**2 / (by_set.count() - 1)).sum()
+        half = stats.t.ppf(0.975, freedom) * variance**0.5
+    return FORM.format(by_set.mean().mean(), half).replace("-", "−")
 
 
 def _table_5(rows: pd.DataFrame) -> pd.DataFrame:
