@@ -68,15 +68,13 @@ def _of_physics(
     rng: np.random.Generator,
     step_time: float,
 ) -> Choice:
-    layout, steps = survey.layout, np.count_nonzero(record.age)
+    steps = np.count_nonzero(record.age)
     if steps < (fewest := max(FEWEST_PHYSICS, len(physics.parameter_names) + 2)):
         raise RollcastError(f"the logs give {steps} steps, and these equations need {fewest}")
     with _on_cpu():
         fit = PhysicsFit(physics, survey, settings, step_time)
         horizon, own = settings.horizon or survey.horizon(fit.poles, fit.layout.delays), fit.layout
-        past = min(own.history, record.age.max() // 2)
-        validation = validation_of(record, layout.turns, horizon, past, settings.seed, rng)
-        validation = replace(validation, under_feedback=bool(survey.feedback.answers.any()))
+        validation = _validation(survey, record, horizon, own.history, settings.seed, rng)
         candidates = fit.candidates(validation)
     lags = replace(own, order=0, history=min(own.span + own.order, own.history))
     linear = LagFit(lags, record, linear_settings(settings), rng, thins=True)
@@ -118,12 +116,8 @@ class _Trials:
             delays, sample = (0,) * len(delays), survey.sample
         poles = self.identification.poles if first else arx_poles(sample, history)
         past = max(history + max(delays, default=0), first and self.identification.layout.history)
-        parts = (
-            self.settings.horizon or survey.horizon(poles, delays),
-            min(past, self.record.age.max() // 2),
-        )
-        validation = validation_of(self.record, layout.turns, *parts, self.settings.seed, self.rng)
-        validation = replace(validation, under_feedback=bool(survey.feedback.answers.any()))
+        horizon = self.settings.horizon or survey.horizon(poles, delays)
+        validation = _validation(survey, self.record, horizon, past, self.settings.seed, self.rng)
 
         yardstick = self._lags(history, delays, linear_settings(self.settings))
         if not (self.tries_states or yardstick):
@@ -167,6 +161,14 @@ class _Trials:
         layout = replace(self.survey.layout, history=span, delays=delays)
         fit = LagFit(layout, self.record, settings, self.rng, thins=True)
         return fit if fit.can_be_validated and _whole_share(self.record, span) > WHOLE else None
+
+
+def _validation(
+    survey: Survey, record: Record, horizon: int, past: int, seed: int, rng: np.random.Generator
+) -> Validation:
+    past = min(past, record.age.max() // 2)
+    validation = validation_of(record, survey.layout.turns, horizon, past, seed, rng)
+    return replace(validation, under_feedback=bool(survey.feedback.answers.any()))
 
 
 def _best(candidates: list[Candidate]) -> Candidate:
