@@ -13,7 +13,7 @@ from rollcast.report.comparisons import Sheet, curves, with_error
 from rollcast.report.figures import MODEL, WIDTH
 
 LAST_SHARE = 0.2
-FORM = "{:.1f} ± {:.1f}"
+FORM = "{:z.1f} ± {:.1f}"
 CLIFF = 5
 PAIRS = (("SPNN", "PNN"), ("gradient, smooth", "gradient, independent"))
 
