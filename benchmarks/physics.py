@@ -111,7 +111,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", rollcast.RollcastWarning)
     for row in options.rows:
         if row == "tanks":
-            for seed in options.seeds or range(200, 203):
+            for seed in options.seeds or range(203, 206):
                 tanks(seed)
         else:
             coverage(row, options.seeds or range(200, 240))
