@@ -1,3 +1,6 @@
+import shape_checks  # noqa: F401
+
+# isort: split
 import gc
 import os
 from pathlib import Path
@@ -12,6 +15,9 @@ from toy_systems import QUICK, TANK, Tank, unoptimised_programs
 
 import rollcast
 
+# These take many thousands of small steps, whose shapes other tests have checked.
+LONG_LOOPS = ("test_guards.py", "test_upsets.py", "test_signals.py", "test_releases.py")
+
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -24,6 +30,7 @@ def pytest_configure(config):
     """
     # Tracing makes millions of objects, which the collector would otherwise keep going through.
     gc.set_threshold(50_000)
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # only debuggers read them
     if jax.__version_info__[:2] != (0, 10):
         return
     flags = [
@@ -63,6 +70,7 @@ def pytest_runtest_setup(item):
     """
     place = item.path.relative_to(Path(__file__).parent).parts[0]
     is_end_to_end = place in ("workflows", "export", "cli", "experiments", "test_manual.py")
+    is_end_to_end |= place == "extensions" or item.path.name in LONG_LOOPS
     unchecked = is_end_to_end and item.get_closest_marker("slow") is None
     jaxtyping.config.update("jaxtyping_disable", unchecked)
 

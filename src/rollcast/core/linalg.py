@@ -60,7 +60,11 @@ def vecmat(x: Float[Alike, "..."], A: Float[Values, "..."]) -> Float[Alike, "...
     xp = x.__array_namespace__()
     if xp is not np:
         return xp.sum(x[..., None] * A, axis=-2)
-    return xp.matmul(x, A) if A.ndim == 2 else xp.matmul(x[..., None, :], A)[..., 0, :]
+    if A.ndim == 2:
+        return xp.matmul(x, A)
+    if A.ndim == x.ndim + 1 and A.shape[-3] == 1:  # rows that share a matrix make one product
+        return xp.matmul(x, A[..., 0, :, :])
+    return xp.matmul(x[..., None, :], A)[..., 0, :]
 
 
 def matvec(A: Float[Values, "..."], x: Float[Alike, "..."]) -> Float[Alike, "..."]:
@@ -73,3 +77,9 @@ def matmul(A: Float[Values, "..."], B: Float[Values, "..."]) -> Float[Values, ".
     if isinstance(A, np.ndarray):
         return A @ B
     return (A[..., None] * B[..., None, :, :]).sum(axis=-2)
+
+
+def covariance_root(covariance: Float[np.ndarray, "*batch size size"]) -> Float[np.ndarray, "..."]:
+    """A root of its finite, positive part, with a principal direction in each row."""
+    variances, directions = np.linalg.eigh(np.where(np.isfinite(covariance), covariance, 0))
+    return np.sqrt(np.maximum(variances, 0))[..., None] * directions.mT

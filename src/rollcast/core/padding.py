@@ -1,9 +1,11 @@
 """Data grows each trial; padding it to a few sizes keeps compilations few."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Int, PyTree, Shaped
 
 
 def padded_size(count: int, smallest: int = 64) -> int:
@@ -21,3 +23,14 @@ def pad(values: Shaped[np.ndarray, "..."], size: int, axis: int = 0) -> Shaped[n
 def flat(values: Any) -> Any:
     """Return `values` with its last two axes merged."""
     return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
+
+
+def in_batches(
+    function: Callable[[Int[np.ndarray, " batch"]], PyTree], count: int, size: int
+) -> PyTree:
+    """Return the results for `count` rows, from calls that are each given `size` row numbers.
+
+    The last call is filled up with the first rows again, so that all share one compiled program.
+    """
+    batches = np.resize(np.arange(count), (-(-count // size), size))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(function, batches))

@@ -101,6 +101,13 @@ def wrap(values: Float[Values, "*batch state"], turns: Turns) -> Float[Values, "
     return values - turn * values.__array_namespace__().round(values / np.where(turn, turn, 1))
 
 
+def wrap_scaled(
+    values: Float[Values, "*batch state"], scale: Float[Values, " state"], turns: Turns
+) -> Float[Values, "..."]:
+    """`wrap`, for values that were divided by `scale`."""
+    return wrap(values * scale, turns) / scale
+
+
 def unroll(states: Float[Values, "*batch state"], turns: Turns) -> Float[Values, "..."]:
     """Replace each angle by its cosine and sine, which come last."""
     if not any(turns):

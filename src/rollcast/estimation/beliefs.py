@@ -16,9 +16,9 @@ from jaxtyping import Array, Bool, Float
 
 from rollcast.core.kalman import Belief, total_jacobian
 from rollcast.core.linalg import matmul
-from rollcast.core.padding import padded_size
+from rollcast.core.padding import in_batches, padded_size
 from rollcast.core.protocols import Model, Window
-from rollcast.core.scaling import Values, wrap
+from rollcast.core.scaling import Values, wrap_scaled
 from rollcast.data.windows import Windows
 from rollcast.estimation.filter import Readings, corrected, first_belief, predicted
 from rollcast.systems.dynamics import Dynamics
@@ -96,7 +96,7 @@ def last_reading_foreseen(
         _, marginal = _estimated(model, Windows(unread, windows.actions, windows.episode))
     else:
         tables = windows.states[:, :-1], windows.actions
-        marginal = _in_batches(partial(_next_from_window, model), tables, 256)
+        marginal = _on_tables(partial(_next_from_window, model), tables, 256)
     return np.asarray(marginal.mean), np.add(
         *jax.device_get((marginal.epistemic, marginal.aleatoric))
     )
@@ -117,15 +117,16 @@ def _estimated(model: Filtered, past: Windows, spare: int = 0) -> tuple[Window, 
         np.pad(table, ((0, 0), (empty, 0), (0, 0)), constant_values=np.nan)
         for table in (past.states, past.actions)
     ]
-    return _in_batches(partial(_estimate, model.for_estimation()), tables, batch)
+    return _on_tables(partial(_estimate, model.for_estimation()), tables, batch)
 
 
-def _in_batches(function: Callable[..., Result], tables: Sequence[np.ndarray], size: int) -> Result:
+def _on_tables(function: Callable[..., Result], tables: Sequence[np.ndarray], size: int) -> Result:
     """A compiled function over batches of one size, so that no shape follows the data."""
-    count = len(tables[0])
-    batches = np.resize(np.arange(count), (-(-count // size), size))
-    results = [function(*jax.device_put([table[rows] for table in tables])) for rows in batches]
-    return jax.tree.map(lambda *parts: jax.device_put(np.concatenate(parts)[:count]), *results)
+
+    def of_rows(rows: np.ndarray) -> Result:
+        return function(*jax.device_put([table[rows] for table in tables]))
+
+    return jax.device_put(in_batches(of_rows, len(tables[0]), size))
 
 
 @eqx.filter_jit
@@ -162,7 +163,7 @@ def _filtered(
 def _first_belief(model: Filtered, readings: Readings) -> Belief:
     causes = None if model.theta_root is None else len(model.theta_root)
     return model.for_each_filter(
-        lambda own: first_belief(own, own.first_state(readings.y, readings.seen), causes)
+        lambda own: first_belief(own, own.filter_start(readings.y, readings.seen), causes)
     )
 
 
@@ -179,7 +180,7 @@ def _corrected(model: Filtered, belief: Belief, reading: Float[Array, " state"])
     readings, scale = _standardised(model, reading), model.readings.scale
 
     def the_short_way(y: Values, prediction: Values) -> Values:
-        return wrap((y - prediction) * scale, model.layout.turns) / scale
+        return wrap_scaled(y - prediction, scale, model.layout.turns)
 
     def correct(dynamics: Dynamics, own: Belief) -> Belief:
         return corrected(dynamics, own, readings, the_short_way)[0]

@@ -2,12 +2,13 @@
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from rollcast.core.protocols import Window
+from rollcast.core.scaling import Turns, wrap
 from rollcast.core.seeds import key_from
 from rollcast.core.settings import Noise
-from rollcast.data.gaps import walked
+from rollcast.data.gaps import nearest, walked
 from rollcast.data.windows import Windows
 from rollcast.estimation.beliefs import believed
 from rollcast.systems.features import is_change
@@ -32,6 +33,40 @@ def own_paths(
         return _from_beliefs(model, past, planned, samples, noise, rng)
     assert isinstance(model, LagModel)
     return _from_windows(model, past, planned, samples, noise, rng)
+
+
+class Sampler:
+    """Draws a model's own paths in compiled programs, which serve every kind of model."""
+
+    def paths(
+        self,
+        model: Posterior,
+        past: Windows,
+        planned: Plans,
+        samples: int,
+        noise: Noise,
+        rng: np.random.Generator,
+    ) -> Float[np.ndarray, "window sample step state"]:
+        return own_paths(model, past, planned, samples, noise, rng)
+
+    def variants(
+        self, model: Posterior, windows: int, samples: int, noise: Noise, rng: np.random.Generator
+    ) -> Int[np.ndarray, "window sample"]:
+        """Whose filter each path starts from, if `paths` is given an equal `rng`."""
+        return model.variants_drawn(windows * samples, noise, rng).reshape(windows, samples)
+
+
+COMPILED = Sampler()
+
+
+def continuing(
+    paths: Float[np.ndarray, "window sample step state"], past: Windows, turns: Turns
+) -> Float[np.ndarray, "window sample step state"]:
+    """Angles go on from the last reading, by the short way."""
+    if not any(turns):
+        return paths
+    last = np.nan_to_num(nearest(past.states))[:, None, -1:] + np.zeros_like(paths[:, :, :1])
+    return last + np.cumsum(wrap(np.diff(paths, axis=2, prepend=last), turns), axis=2)
 
 
 def _from_beliefs(

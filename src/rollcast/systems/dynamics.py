@@ -20,7 +20,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree, PyTreeDef
 
-from rollcast.core.kalman import Measurement, Transition
+from rollcast.core.kalman import Measurement, Transition, condition
+from rollcast.core.linalg import matvec
 from rollcast.core.scaling import Values
 
 State = Float[Values, "*batch size"]
@@ -65,7 +66,22 @@ class Dynamics(eqx.Module):
 
     @abstractmethod
     def first_state(self, y: Reading, seen: Reading) -> State:
-        """The mean that a filter begins with, and that its first reading y is to correct."""
+        """The state that a fit begins with, and that its first reading y is to correct."""
+
+    def filter_start(self, y: Reading, seen: Reading) -> State:
+        """The mean that a forecast's filter begins with. It is worth more work than a fit's."""
+        return self.first_state(y, seen)
+
+    def nearer_the_reading(self, x: State, y: Reading, seen: Reading) -> State:
+        """The likeliest state given a first reading y, if h is linearised at x and not at 0.
+
+        This is a step of the iterated extended Kalman filter (Bell and Cathey, 1993).
+        """
+        measurement = self.linearised_h(x)
+        size = x.shape[-1]
+        prior = x.__array_namespace__().broadcast_to(self.first_covariance, (*x.shape, size))
+        K = condition(prior, measurement, seen)[1].K
+        return matvec(K, self.innovation(y, measurement.y) + matvec(measurement.C, x))
 
     @property
     @abstractmethod

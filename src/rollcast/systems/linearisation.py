@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.core.kalman import Measurement, Transition
-from rollcast.core.scaling import wrap
+from rollcast.core.scaling import wrap_scaled
 from rollcast.data.windows import Windows
 from rollcast.systems.dynamics import Dynamics
 from rollcast.systems.features import acting
@@ -103,7 +103,7 @@ def _state_behind(
     x, scale = np.array(host.first_state(y, np.ones_like(y))), model.scalers[0].scale
     for _ in range(iterations if reach else 0):
         A, B, C, offset, reading, Q = _affine(x, host.linearised_f(x, u), host.linearised_h(x))
-        miss = np.asarray(wrap((reading - y) * scale, turns)) / scale
+        miss = np.asarray(wrap_scaled(reading - y, scale, turns))
         plant = Affine(A[:order, :order], B[:order, :0], C[:, :order], offset[:order], miss, Q)
         # Each equation of rest counts a tenth as much as a reading, whatever the state's speed.
         speeds = np.linalg.norm(plant.A - np.eye(order), axis=1)

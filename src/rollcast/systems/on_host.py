@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from rollcast.core.kalman import Measurement, Transition
+from rollcast.core.padding import in_batches
 from rollcast.systems.dynamics import Dynamics
 
 Rows = Float[np.ndarray, "..."]
@@ -40,6 +41,9 @@ class OnHost:
     def first_state(self, y: Rows, seen: Rows) -> Rows:
         return self._evaluated("first_state", y, seen)
 
+    def filter_start(self, y: Rows, seen: Rows) -> Rows:
+        return self._evaluated("filter_start", y, seen)
+
     @cached_property
     def _stack(self) -> tuple[int, ...]:
         return self.dynamics.R.shape[:-1] if self.dynamics.is_stack else ()
@@ -52,17 +56,14 @@ class OnHost:
             return getattr(type(dynamics), method)(dynamics, *full)  # binding a method is slow
 
         count = math.prod(shape)
-        size = 1 if count == 1 else self.batch
         tables = [vectors.reshape(count, vectors.shape[-1]) for vectors in full]
-        results = []
-        for rows in np.resize(np.arange(count), (math.ceil(count / size), size)):
+
+        def of_rows(rows: np.ndarray) -> PyTree:
             own = jax.tree.map(partial(_in_turn, rows), dynamics) if stack else dynamics
-            results.append(_over_rows(method, own, *(table[rows] for table in tables)))
+            return _over_rows(method, own, *(table[rows] for table in tables))
 
-        def joined(*parts: Array) -> np.ndarray:
-            return np.concatenate(parts)[:count].reshape(*shape, *parts[0].shape[1:])
-
-        return jax.tree.map(joined, *results)
+        results = in_batches(of_rows, count, 1 if count == 1 else self.batch)
+        return jax.tree.map(lambda rows: rows.reshape(*shape, *rows.shape[1:]), results)
 
 
 def _with_batch_axes(vectors: Rows, shape: tuple[int, ...]) -> Rows:

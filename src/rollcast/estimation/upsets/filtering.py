@@ -4,29 +4,21 @@
     y  = h(z) + offset + v
 
 Those three are known to be 0 until an event says otherwise. So with no event, this is the model's
-own filter. Each past has several beliefs, side by side.
+own filter.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from rollcast.core import kalman
 from rollcast.core.kalman import Measurement, Transition
-from rollcast.core.scaling import wrap
-from rollcast.data.windows import Windows
-from rollcast.estimation.beliefs import AT_THE_END
+from rollcast.estimation.host_filter import Beliefs, Filter, Innovation, Means
 from rollcast.estimation.upsets.events import VARIANCES, Event, Kind, is_largest
-from rollcast.estimation.upsets.process import Process
 
 LEAK = 1e-4  # the variance of a load on a state that integrates, in that of the state
-ROUNDING = 1e-18  # a reading's least variance, in that of its logs
-
-Means = Float[np.ndarray, "past belief size"]
 
 
 class Parts(NamedTuple):
@@ -38,49 +30,9 @@ class Parts(NamedTuple):
     offset: slice
 
 
-class Beliefs(NamedTuple):
-    mean: Means
-    covariance: Float[np.ndarray, "past belief size size"]
-    wander: Float[np.ndarray, "past belief"]  # as in `Kind`
-
-
-class Innovation(NamedTuple):
-    """How a row's readings compare with each belief. The error and C are 0 for an unread sensor."""
-
-    error: Float[np.ndarray, "past belief state"]
-    C: Float[np.ndarray, "past belief state size"]
-    R: Float[np.ndarray, "past belief state"]
-    least_variance: Float[np.ndarray, "past belief state"]
-    seen: Bool[np.ndarray, "past belief state"]
-    # At an end of its range, with the prediction beyond. It has no error, and corrects nothing.
-    agrees: Bool[np.ndarray, "past belief state"]
-
-    def covariance(self, beliefs: Beliefs) -> Float[np.ndarray, "past belief state state"]:
-        """C P Cᵀ + R, and 1 for an unread sensor. A huge upset leaves it invertible."""
-        eye, jitter = np.eye(self.error.shape[2]), 1e-13
-        of_state = self.C @ beliefs.covariance @ self.C.mT
-        return of_state * (1 + jitter * eye) + np.where(self.seen, self.R, 1)[..., None] * eye
-
-
 @dataclass(frozen=True, eq=False)
-class Filter:
-    process: Process
-    past: Windows
-    beliefs: int  # for each past
-
-    @cached_property
-    def first_rows(self) -> Int[np.ndarray, " past"]:
-        """The row of each past's first reading."""
-        return (~np.isnan(self.past.states)).any(axis=2).argmax(axis=1)
-
-    @cached_property
-    def readings_left(self) -> Int[np.ndarray, "past rows"]:
-        """How many rows have a reading, from each row on."""
-        return np.cumsum(~np.isnan(self.past.states[:, ::-1]).all(axis=2), axis=1)[:, ::-1]
-
-    @property
-    def rows(self) -> range:
-        return range(self.first_rows.min(), self.past.states.shape[1])
+class UpsetFilter(Filter):
+    events: Int[np.ndarray, "past belief rows"] | None = None  # those that `run` goes through
 
     @cached_property
     def parts(self) -> Parts:
@@ -95,11 +47,14 @@ class Filter:
 
     @cached_property
     def prior(self) -> Beliefs:
-        first_reading = self.past.states[np.arange(len(self.past)), self.first_rows]
-        z, shape = self.parts.z, (len(self.past), self.beliefs, self.size)
-        mean, covariance = np.zeros(shape), np.zeros((*shape, self.size))
-        mean[..., z], covariance[..., z, z] = self.process.begun(first_reading)
-        return Beliefs(mean, covariance, np.zeros(shape[:2]))
+        own = Filter(self.process, self.past, self.beliefs).prior
+        more = (0, self.size - self.parts.z.stop)
+        same = (0, 0), (0, 0)
+        mean, covariance = (
+            np.pad(own.mean, (*same, more)),
+            np.pad(own.covariance, (*same, more, more)),
+        )
+        return Beliefs(mean, covariance, own.wander)
 
     @cached_property
     def shapes(self) -> Float[np.ndarray, "past belief kind size size"]:
@@ -144,38 +99,10 @@ class Filter:
     def linearised_h(self, mean: Means) -> Measurement:
         """The reading of the joined state. An offset is in spreads of the logs."""
         parts, spread = self.parts, self.process.spread
-        own = self.process.linearised_h(mean[..., parts.z])
+        own = super().linearised_h(mean[..., parts.z])
         C = np.zeros((*own.y.shape, self.size))
         C[..., parts.z], C[..., parts.offset] = own.C, np.diag(spread)
-        floor = np.zeros_like(own.y) + ROUNDING * spread**2
-        y = own.y + spread * mean[..., parts.offset]
-        return Measurement(y, C, own.R + floor, own.least_variance + floor)
-
-    def predicted(self, beliefs: Beliefs, row: int) -> Beliefs:
-        """The beliefs before the readings of `row`, from those after the row before."""
-        waiting = row <= self.first_rows
-        if waiting.all():
-            return self.prior
-        u = self._inputs[:, row - 1]
-        step = self.linearised_f(beliefs.mean, u)
-        if beliefs.wander.any():
-            step = step._replace(Q=step.Q + self.wandering(beliefs))
-        unknown = 1.0 * np.isnan(u)[:, None] if np.isnan(u).any() else None
-        mean, covariance, _ = kalman.predict(kalman.Belief(*beliefs[:2]), step, unknown)
-        after = Beliefs(np.asarray(mean), np.asarray(covariance), beliefs.wander.copy())
-        for own, first in zip(after, self.prior, strict=True):
-            own[waiting] = first[waiting]
-        return after
-
-    def innovation(self, beliefs: Beliefs, row: int) -> Innovation:
-        reading = self.past.states[:, row, None]
-        y, C, R, least_variance, _ = map(np.asarray, self.linearised_h(beliefs.mean))
-        error = np.asarray(wrap(reading - y, self.process.layout.turns))
-        (low, high), near = self.process.ranges, AT_THE_END * self.process.spread
-        agrees = (reading >= high - near) & (error < 0) | (reading <= low + near) & (error > 0)
-        seen = np.broadcast_to(~np.isnan(reading), error.shape)
-        error = np.where(seen & ~agrees, error, 0)
-        return Innovation(error, seen[..., None] * C, R, least_variance, seen, agrees)
+        return own._replace(y=own.y + spread * mean[..., parts.offset], C=C)
 
     def sized(
         self, innovation: Innovation, events: Int[np.ndarray, "#past #belief event"]
@@ -202,23 +129,17 @@ class Filter:
         """Predicted beliefs, after these events and the row's readings."""
         if (events != Event.NOTHING).any():
             beliefs = self._struck(beliefs, innovation, events)
-        error, C, R, least_variance, seen, agrees = innovation
-        tells = seen & ~agrees & (events != Event.FALSE_READING)[..., None]
-        measurement = Measurement(-error, C, R, least_variance)
-        after, _ = kalman.correct(kalman.Belief(*beliefs[:2]), measurement, error, 1.0 * tells)
-        return Beliefs(np.asarray(after.mean), np.asarray(after.covariance), beliefs.wander)
+        is_true = (events != Event.FALSE_READING)[..., None]
+        return self.corrected(beliefs, innovation._replace(seen=innovation.seen & is_true))
 
-    def run(
-        self, events: Int[np.ndarray, "past belief rows"] | None = None
-    ) -> Iterator[tuple[Beliefs, Innovation, Beliefs]]:
-        """For each row: the prediction, the innovation, and the beliefs after it."""
-        beliefs, nothing = self.prior, np.full((len(self.past), self.beliefs), Event.NOTHING)
-        for row in self.rows:
-            before = self.predicted(beliefs, row)
-            innovation = self.innovation(before, row)
-            now = nothing if events is None else events[..., row]
-            beliefs = self.advanced(before, innovation, now)
-            yield before, innovation, beliefs
+    def _step(self, beliefs: Beliefs, u: Float[np.ndarray, "past input"]) -> Transition:
+        step = self.linearised_f(beliefs.mean, u)
+        return step._replace(Q=step.Q + self.wandering(beliefs)) if beliefs.wander.any() else step
+
+    def _after(self, before: Beliefs, innovation: Innovation, row: int) -> Beliefs:
+        if self.events is None:
+            return self.corrected(before, innovation)
+        return self.advanced(before, innovation, self.events[..., row])
 
     def _struck(
         self, beliefs: Beliefs, innovation: Innovation, events: Int[np.ndarray, "past belief"]
@@ -242,7 +163,3 @@ class Filter:
         A = np.tile(np.eye(self.size), (len(self.past), self.beliefs, 1, 1))
         A[..., :n, load] = A[..., :n, rate] = A[..., load, rate] = np.eye(n)
         return A
-
-    @cached_property
-    def _inputs(self) -> Float[np.ndarray, "past steps input"]:
-        return self.process.inputs(self.past.actions)

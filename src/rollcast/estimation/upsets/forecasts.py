@@ -10,30 +10,37 @@ from copy import deepcopy
 import numpy as np
 from jaxtyping import Bool, Float
 
-from rollcast.core.scaling import Turns, wrap
 from rollcast.core.settings import Noise
-from rollcast.data.gaps import nearest
 from rollcast.data.windows import Windows
-from rollcast.estimation.paths import own_paths
-from rollcast.estimation.upsets.filtering import Filter
-from rollcast.estimation.upsets.process import Process
-from rollcast.estimation.upsets.search import HYPOTHESES, Explanations, explanations, is_surprising
+from rollcast.estimation.paths import COMPILED, Sampler, continuing
+from rollcast.estimation.process import Process
+from rollcast.estimation.upsets.filtering import UpsetFilter
+from rollcast.estimation.upsets.search import HYPOTHESES, Explanations, explanations, surprise
 from rollcast.estimation.upsets.shifts import shifts_of
 from rollcast.systems.posterior import Posterior
 
+SURPRISING = 4.0  # standard deviations, which the errors of a right model seldom reach
 SEARCHED_ROWS = 256  # the last rows that have a reading, beyond the model's history
 MOST_VALUES = 2_000_000  # in the covariances of the pasts that are searched at once
 
 
-def may_be_upset(model: Posterior, past: Windows) -> Bool[np.ndarray, " window"]:
-    """Which pasts contradict the model. That takes one reading more than the model starts from."""
+def may_be_upset(
+    model: Posterior, past: Windows, limit: float = SURPRISING
+) -> Bool[np.ndarray, " window"]:
+    """Which pasts contradict the model, by more than `limit` standard deviations."""
+    return surprises(model, past) > limit
+
+
+def surprises(model: Posterior, past: Windows) -> Float[np.ndarray, " window"]:
+    """Each past's `surprise`. It takes one reading more than the model starts from to have any."""
     # A filter remembers what came before the rows that are searched, and a window does not.
     past = past if model.layout.order else _recent(model, past)
-    suspect = np.sum(~np.isnan(past.states).all(axis=2), axis=1) > model.layout.lags + 1
-    if suspect.any():
+    can_tell = np.sum(~np.isnan(past.states).all(axis=2), axis=1) > model.layout.lags + 1
+    found = np.zeros(len(past))
+    if can_tell.any():
         with np.errstate(all="ignore"):
-            suspect[suspect] = is_surprising(Process(model), past[suspect])
-    return suspect
+            found[can_tell] = surprise(Process(model), past[can_tell])
+    return found
 
 
 def forecast_paths(
@@ -44,13 +51,14 @@ def forecast_paths(
     noise: Noise,
     rng: np.random.Generator,
     suspect: Bool[np.ndarray, " window"],
+    sampler: Sampler = COMPILED,
 ) -> Float[np.ndarray, "window sample step state"]:
     """The model's own paths, with the loads, jumps and offsets that each `suspect` past shows."""
     upset = np.flatnonzero(suspect)
     if not len(upset):
-        return own_paths(model, past, planned, samples, noise, rng)
+        return sampler.paths(model, past, planned, samples, noise, rng)
     recent, best = _recent(model, past), Process(model)
-    values = len(upset) * HYPOTHESES * Filter(best, recent, 1).size ** 2
+    values = len(upset) * HYPOTHESES * UpsetFilter(best, recent, 1).size ** 2
     batches = np.array_split(upset, min(-(-values // MOST_VALUES), len(upset)))
     # The model's uncertainty grows with what it reads, but an offset is not in the plant.
     start = Windows(recent.states.copy(), recent.actions, recent.episode)
@@ -59,9 +67,8 @@ def forecast_paths(
         for rows, found in searches:
             start.states[rows] -= _offsets(best, recent[rows], found)
 
-    variants = model.variants_drawn(len(past) * samples, noise, deepcopy(rng))
-    variants = variants.reshape(len(past), samples)
-    paths = own_paths(model, start, planned, samples, noise, rng)
+    variants = sampler.variants(model, len(past), samples, noise, deepcopy(rng))
+    paths = sampler.paths(model, start, planned, samples, noise, rng)
     (own_rng,) = rng.spawn(1)
     for rows, found in searches:
         with np.errstate(all="ignore"):
@@ -69,7 +76,7 @@ def forecast_paths(
                 model, recent[rows], start[rows], planned[rows], found, variants[rows], own_rng
             )
         shifted = paths[rows] + np.where(np.isfinite(shifts), shifts, 0)
-        paths[rows] = _continuing(shifted, recent[rows], model.layout.turns).clip(*best.ranges)
+        paths[rows] = continuing(shifted, recent[rows], model.layout.turns).clip(*best.ranges)
     return paths
 
 
@@ -77,9 +84,9 @@ def _offsets(
     process: Process, past: Windows, found: Explanations
 ) -> Float[np.ndarray, "window rows state"]:
     """The sensors' offsets in each row, under the likeliest explanation."""
-    leader, offsets = Filter(process, past, 1), np.zeros_like(past.states)
     events = found.events[np.arange(len(past)), found.chances.argmax(axis=1), None]
-    for row, (_, _, beliefs) in zip(leader.rows, leader.run(events), strict=True):
+    leader, offsets = UpsetFilter(process, past, 1, events), np.zeros_like(past.states)
+    for row, (_, _, beliefs) in zip(leader.rows, leader.run(), strict=True):
         offsets[:, row] = beliefs.mean[:, 0, leader.parts.offset] * process.spread
     return np.where(np.isfinite(offsets), offsets, 0)
 
@@ -89,13 +96,3 @@ def _recent(model: Posterior, past: Windows) -> Windows:
     later = np.cumsum(~np.isnan(past.states[:, ::-1]).all(axis=2), axis=1).min(axis=0)
     first = np.sum(later > SEARCHED_ROWS + model.layout.history)
     return Windows(past.states[:, first:], past.actions[:, first:], past.episode)
-
-
-def _continuing(
-    paths: Float[np.ndarray, "window sample step state"], past: Windows, turns: Turns
-) -> Float[np.ndarray, "window sample step state"]:
-    """Angles go on from the last reading, by the short way."""
-    if not any(turns):
-        return paths
-    last = np.nan_to_num(nearest(past.states))[:, None, -1:] + np.zeros_like(paths[:, :, :1])
-    return last + np.cumsum(wrap(np.diff(paths, axis=2, prepend=last), turns), axis=2)

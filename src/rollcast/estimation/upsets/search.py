@@ -13,13 +13,14 @@ no event. That makes the likelihood of a row Student's t.
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy.special import gammaln
 
 from rollcast.data.windows import Windows
+from rollcast.estimation.host_filter import Beliefs, Filter, Innovation
+from rollcast.estimation.process import Process
 from rollcast.estimation.upsets.events import VARIANCES, Chances, Event
-from rollcast.estimation.upsets.filtering import Beliefs, Filter, Innovation
-from rollcast.estimation.upsets.process import Process
+from rollcast.estimation.upsets.filtering import UpsetFilter
 
 HYPOTHESES = int(Event.FALSE_READING)  # one for each event before it
 LEAST_NOISE = 1e-3  # of a reading's spread in the logs: a smaller error is evidence of nothing
@@ -37,10 +38,10 @@ class NoiseSums(NamedTuple):
     readings: Float[np.ndarray, "..."]
 
 
-def is_surprising(process: Process, past: Windows, limit: float = 4.0) -> Bool[np.ndarray, " past"]:
-    """Whether some run of the model's own errors sums to more than `limit` standard deviations.
+def surprise(process: Process, past: Windows) -> Float[np.ndarray, " past"]:
+    """The largest sum of a run of the model's own errors, in standard deviations.
 
-    No event is likely otherwise. This is quick, and spares the search for nearly every past.
+    No event is likely unless this is large. It is quick, and spares the search for most pasts.
     """
     by_row = [
         _whitened(innovation.error, innovation.covariance(before) + _floor(process))[0]
@@ -52,12 +53,12 @@ def is_surprising(process: Process, past: Windows, limit: float = 4.0) -> Bool[n
     sums = np.cumsum(np.pad(errors, ((0, 0), (1, 0), (0, 0))), axis=1)
     lengths = 2 ** np.arange(len(by_row).bit_length())
     runs = [np.abs(sums[:, n:] - sums[:, :-n]).max(axis=(1, 2)) / n**0.5 for n in lengths]
-    return np.max(runs, axis=0) > limit
+    return np.max(runs, axis=0)
 
 
 def explanations(process: Process, past: Windows) -> Explanations:
     """The likeliest sequences of events in each past, with their chances."""
-    bank, shape = Filter(process, past, HYPOTHESES), (len(past), HYPOTHESES)
+    bank, shape = UpsetFilter(process, past, HYPOTHESES), (len(past), HYPOTHESES)
     beliefs, noise = bank.prior, NoiseSums(np.zeros(shape), np.zeros(shape))
     log_weights = np.full(shape, -np.inf)
     log_weights[:, 0] = 0
@@ -102,7 +103,7 @@ def _survivors(
     return parents[pasts, order], events[pasts, order]
 
 
-def _log_priors(bank: Filter, row: int) -> Float[np.ndarray, "past event"]:
+def _log_priors(bank: UpsetFilter, row: int) -> Float[np.ndarray, "past event"]:
     """It takes two rows of readings to tell an upset from a false reading."""
     is_first = bank.first_rows[:, None] == row
     priors = np.where(is_first, Chances().logarithms(True), Chances().logarithms(False))
@@ -112,7 +113,7 @@ def _log_priors(bank: Filter, row: int) -> Float[np.ndarray, "past event"]:
 
 
 def _log_likelihoods(
-    bank: Filter,
+    bank: UpsetFilter,
     beliefs: Beliefs,
     innovation: Innovation,
     noise: NoiseSums,

@@ -4,16 +4,18 @@ A filter that knows the explanation's events runs beside a plain twin that does 
 the difference between their forecasts.
 """
 
-from collections import deque
 from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from rollcast.core.linalg import covariance_root
+from rollcast.core.seeds import antithetic
 from rollcast.data.windows import Windows
+from rollcast.estimation.host_filter import Beliefs, Filter
+from rollcast.estimation.process import Process
 from rollcast.estimation.upsets.events import Event
-from rollcast.estimation.upsets.filtering import Beliefs, Filter
-from rollcast.estimation.upsets.process import Process
+from rollcast.estimation.upsets.filtering import UpsetFilter
 from rollcast.estimation.upsets.search import Explanations
 from rollcast.systems.posterior import Posterior
 
@@ -37,15 +39,15 @@ def shifts_of(
     """
     used, variant = np.unique(variants, return_inverse=True)
     copies = -(-filters // len(used))  # of each variant's filter
-    bank = Filter(Process(model, np.tile(used, copies)), past, len(used) * copies)
+    bank = UpsetFilter(Process(model, np.tile(used, copies)), past, len(used) * copies)
     events, twins_events = _resampled(found, bank, rng)
     twins_events[_repels(Process(model), start)] = Event.NOTHING
     same_past = np.array_equal(start.states, past.states, equal_nan=True)
     if same_past and (events == twins_events).all():
         return np.zeros((*variants.shape, planned.shape[1], model.layout.n_state))
 
-    twin = replace(bank, past=bank.process.as_taken(start))
-    upset, plain = _last_beliefs(bank, events), _last_beliefs(twin, twins_events)
+    upset = replace(bank, events=events).last()
+    plain = replace(bank, past=bank.process.as_taken(start), events=twins_events).last()
     ages = np.isin(events[..., ::-1], [Event.NOTHING, Event.FALSE_READING]).argmin(axis=2) + 1
     draw, copy = np.divmod(np.arange(variants.shape[1]) // len(used), copies)
     belief = variant.reshape(variants.shape) + len(used) * copy
@@ -53,13 +55,8 @@ def shifts_of(
     return _ahead(bank, upset, plain, ages, planned, places, rng)
 
 
-def _last_beliefs(bank: Filter, events: Events) -> Beliefs:
-    _, _, after = deque(bank.run(events), maxlen=1)[0]
-    return after
-
-
 def _resampled(
-    found: Explanations, bank: Filter, rng: np.random.Generator
+    found: Explanations, bank: UpsetFilter, rng: np.random.Generator
 ) -> tuple[Events, Events]:
     """By systematic resampling: the events for each filter, and those for its plain twin.
 
@@ -98,7 +95,7 @@ def _repels(process: Process, past: Windows) -> Bool[np.ndarray, " window"]:
 
 
 def _ahead(
-    bank: Filter,
+    bank: UpsetFilter,
     upset: Beliefs,
     plain: Beliefs,
     ages: Int[np.ndarray, "window belief"],
@@ -115,8 +112,8 @@ def _ahead(
     process, parts, steps = bank.process, bank.parts, bank.past.actions.shape[1]
     inputs = process.inputs(np.hstack([bank.past.actions, planned]))[:, steps:]
     shape = *upset.wander.shape, int(places[2].max()) + 1, bank.size
-    scatter = _antithetic(shape, rng) @ _root(upset.covariance - plain.covariance)
-    wander = _root(bank.wandering(upset))
+    scatter = antithetic(rng, shape, axis=2) @ covariance_root(upset.covariance - plain.covariance)
+    wander = covariance_root(bank.wandering(upset))
     ramp_ends = rng.exponential(ramp_lasts * ages[..., None, None], (*shape[:3], 1))
     mean, twins_mean, shifts = upset.mean.copy(), plain.mean.copy(), []
     for own in (mean, twins_mean):
@@ -129,21 +126,8 @@ def _ahead(
         mean, scatter = np.asarray(transition.x), scatter @ np.asarray(transition.A).mT
         twins_mean = np.asarray(bank.linearised_f(twins_mean, inputs[:, step]).x)
         if upset.wander.any():
-            scatter += _antithetic(shape, rng) @ wander
+            scatter += antithetic(rng, shape, axis=2) @ wander
         measurement = bank.linearised_h(mean)
         change = measurement.y - bank.linearised_h(twins_mean).y.clip(*process.ranges)
         shifts.append((change[:, :, None] + scatter @ measurement.C.mT)[places])
     return np.stack(shifts, axis=2)
-
-
-def _antithetic(shape: tuple[int, ...], rng: np.random.Generator) -> Float[np.ndarray, "..."]:
-    """Normal numbers in opposite pairs, so that a wide forecast's mean is not left to chance."""
-    windows, beliefs, draws, size = shape
-    half = rng.normal(size=(windows, beliefs, -(-draws // 2), size))
-    return np.stack([half, -half], axis=3).reshape(windows, beliefs, -1, size)[:, :, :draws]
-
-
-def _root(covariance: Float[np.ndarray, "*batch size size"]) -> Float[np.ndarray, "..."]:
-    """A root of its positive part, with a direction in each row."""
-    variances, directions = np.linalg.eigh(np.where(np.isfinite(covariance), covariance, 0))
-    return np.sqrt(np.maximum(variances, 0))[..., None] * directions.mT

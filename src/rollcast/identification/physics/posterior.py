@@ -9,6 +9,7 @@ from jaxtyping import Float
 from scipy import linalg, signal
 from scipy.sparse.csgraph import connected_components
 
+from rollcast.core.linalg import covariance_root
 from rollcast.identification.passes import Causes
 from rollcast.identification.physics.estimation import Fit
 from rollcast.identification.prediction_error import PseudoHuber, halved_until
@@ -71,7 +72,7 @@ def root_of(
     """
     plant, scored = fit.plant, fit.series.scored
     units = np.ptp(plant.physics.bounds, axis=0)
-    steps = _root(covariance / np.outer(units, units)) * units
+    steps = covariance_root(covariance / np.outer(units, units)) * units
     J = np.asarray(fit.held.run(plant, fit.of_parameters).jacobian)[scored]
 
     def bend(step: Float[np.ndarray, " parameter"]) -> float:
@@ -89,14 +90,8 @@ def root_of(
     count = len(fit.of_learned)
     learned = np.zeros((count, count))
     if np.any(plant.amplitude):
-        learned = _root(_sandwich(fit, fit.of_learned, np.ones(count)))
+        learned = covariance_root(_sandwich(fit, fit.of_learned, np.ones(count)))
     return linalg.block_diag(kept, learned)[-len(plant.weights) :]
-
-
-def _root(covariance: Float[np.ndarray, "size size"]) -> Float[np.ndarray, "size size"]:
-    """With a principal direction in each row."""
-    variances, directions = np.linalg.eigh(covariance)
-    return (directions * np.sqrt(np.maximum(variances, 0))).T
 
 
 def _sandwich(

@@ -5,11 +5,15 @@ takes z to be a Gaussian process of unit variance for each output, and gives eac
 from it. The marginals stay the PNN's, but errors at nearby inputs now go together.
 """
 
+from collections.abc import Callable
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rollcast.core.linalg import vecmat
 from rollcast.core.storable import storable
 from rollcast.systems.fourier import cosine_of_turns
 
@@ -44,6 +48,22 @@ class ResidualKernel(eqx.Module):
         frequencies = normal / (2 * jnp.pi * self.lengths.T[..., None])
         phases = jax.random.uniform(phase_key, (count, outputs, BASES), self.lengths.dtype)
         return ResidualFunctions(frequencies.reshape(inputs, -1), phases, self.white_share)
+
+    def draw_on_host(
+        self, rng: np.random.Generator, batch: tuple[int, ...], bases: int = 16
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """`draw` in NumPy. Each function has frequencies of its own, so fewer `bases` will do."""
+        lengths, w = np.asarray(self.lengths), np.asarray(self.white_share)
+        normal = rng.normal(size=(*batch, lengths.shape[1], len(lengths), bases))
+        frequencies = (normal / lengths.T[..., None]).reshape(*normal.shape[:-2], -1)
+        phases = rng.uniform(0, 2 * np.pi, (*batch, len(lengths), bases))
+
+        def residuals(x: np.ndarray, white: np.ndarray) -> np.ndarray:
+            angles = vecmat(x, frequencies).reshape(phases.shape) + phases
+            smooth = (2 / bases) ** 0.5 * np.cos(angles.astype(np.float32)).sum(axis=-1)
+            return np.sqrt(1 - w) * smooth + np.sqrt(w) * white
+
+        return residuals
 
 
 class ResidualFunctions(eqx.Module):

@@ -15,9 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from rollcast.core.kalman import condition
-from rollcast.core.linalg import matmul, matvec, vecmat
-from rollcast.core.scaling import Scaler, Turns, Values, radians_per_unit, wrap
+from rollcast.core.linalg import matmul, vecmat
+from rollcast.core.scaling import Scaler, Turns, Values, radians_per_unit, wrap_scaled
 from rollcast.core.storable import storable
 from rollcast.systems.dynamics import Covariance, Dynamics, Input, Reading, State
 from rollcast.systems.physics.equations import Physics
@@ -80,7 +79,7 @@ class Plant(Dynamics):
         return self.sensor**2
 
     def innovation(self, y: Reading, predicted: Reading) -> Reading:
-        return wrap((y - predicted) * self.readings.scale, self.turns) / self.readings.scale
+        return wrap_scaled(y - predicted, self.readings.scale, self.turns)
 
     @property
     def first_covariance(self) -> Covariance:
@@ -93,10 +92,7 @@ class Plant(Dynamics):
         """
 
         def refined(z: Array, _: None) -> tuple[Array, None]:
-            measurement = self.linearised_h(z)
-            K = condition(jnp.asarray(self.prior), measurement, seen)[1].K
-            error = self.innovation(y, measurement.y) + matvec(measurement.C, z)
-            return self._inside(matvec(K, error)), None
+            return self._inside(jnp.asarray(self.nearer_the_reading(z, y, seen))), None
 
         return jax.lax.scan(refined, self._best_guess(y, seen), length=iterations)[0]
 

@@ -9,6 +9,7 @@ The state of the `Dynamics` is z = [x, e], of which a reading is a function with
 from typing import ClassVar, TypeVar
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -119,6 +120,22 @@ class InnovationsForm(Dynamics):
     def first_state(self, y: Reading, seen: Reading) -> State:
         xp = y.__array_namespace__()
         return xp.zeros((*y.shape[:-1], self.size), dtype=y.dtype)
+
+    def filter_start(self, y: Reading, seen: Reading, iterations: int = 8) -> State:
+        """Far from the logs' mean, one linear step would miss the state behind a curved sensor."""
+        z, xp = self.first_state(y, seen), y.__array_namespace__()
+        if self.is_linear:
+            return z
+
+        def half_a_step(_: object, z: State) -> State:
+            return (z + self.nearer_the_reading(z, y, seen)) / 2
+
+        if xp is np:
+            for iteration in range(iterations):
+                z = half_a_step(iteration, z)
+        else:
+            z = jax.lax.fori_loop(0, iterations, half_a_step, z)
+        return z * (xp.arange(self.size) < self.order)  # the noise is left for the reading to find
 
     @property
     def first_covariance(self) -> Covariance:

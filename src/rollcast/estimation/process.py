@@ -1,4 +1,4 @@
-"""A model's f and h as the filters of upsets need them: in NumPy, and in physical units.
+"""A model's f and h as the filters on the host need them: in NumPy, and in physical units.
 
 Call inside `jax.enable_x64`.
 """
@@ -58,7 +58,7 @@ class Process:
         """The mean and covariance that a first `reading` is to correct."""
         y = np.nan_to_num(self._readings.on_host(reading))
         seen = 1.0 * ~np.isnan(reading)
-        mean = self._host.first_state(y[:, None], seen[:, None])
+        mean = self._host.filter_start(y[:, None], seen[:, None])
         return mean, np.asarray(self._dynamics.first_covariance)
 
     def linearised_f(self, z: States, u: Float[np.ndarray, "past input"]) -> Transition:
