@@ -3,6 +3,7 @@ import shape_checks  # noqa: F401
 # isort: split
 import gc
 import os
+import time
 from pathlib import Path
 
 import jax
@@ -15,6 +16,7 @@ from toy_systems import QUICK, TANK, Tank, unoptimised_programs
 
 import rollcast
 
+BEGUN = pytest.StashKey()
 # These take many thousands of small steps, whose shapes other tests have checked.
 LONG_LOOPS = ("test_guards.py", "test_upsets.py", "test_signals.py", "test_releases.py")
 
@@ -68,11 +70,21 @@ def pytest_runtest_setup(item):
 
     The tests of the numerical layers keep them, and so does every slow test.
     """
+    item.stash[BEGUN] = time.perf_counter()
     place = item.path.relative_to(Path(__file__).parent).parts[0]
     is_end_to_end = place in ("workflows", "export", "cli", "experiments", "test_manual.py")
     is_end_to_end |= place == "extensions" or item.path.name in LONG_LOOPS
     unchecked = is_end_to_end and item.get_closest_marker("slow") is None
     jaxtyping.config.update("jaxtyping_disable", unchecked)
+
+
+def pytest_runtest_teardown(item):
+    """Each compiled program maps some memory, and at Linux's limit of 65,530 maps XLA crashes."""
+    maps = Path("/proc/self/maps")
+    has_been_long = time.perf_counter() - item.stash.get(BEGUN, 0.0) > 2  # a look takes 50 ms
+    if has_been_long and maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -130,7 +130,7 @@ def test_the_cell_of_a_killed_worker_goes_to_the_other(tmp_path):
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "HANG_ONCE": str(pid)}
     settings = "\n".join(f"{key} = {json.dumps(value)}" for key, value in QUICK.items())
     file = tmp_path / "sweep.toml"
-    file.write_text(f'tasks = "systems:hanging_once"\n[settings]\ntrials = 2\n{settings}')
+    file.write_text(f'tasks = "toy_systems:hanging_once"\n[settings]\ntrials = 2\n{settings}')
 
     with ExitStack() as stack:
 

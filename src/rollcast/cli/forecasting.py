@@ -91,7 +91,7 @@ def predict(
 
 
 def _print_verdict(verdict: "Verdict", time_unit: str) -> None:
-    print(f"The model is a {verdict.chosen}. {verdict.why}")
+    print("\n".join(verdict.sentences()))
     _print_rows(verdict.parameter_rows())
     if verdict.effects:
         print(f"Near the mean of the logs, with 90% intervals and times in {time_unit}:")

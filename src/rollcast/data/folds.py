@@ -1,7 +1,7 @@
 """Splitting transitions for validation. Neighbours in time are alike, so they stay together."""
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 
 def holds_out_episodes(episode: Int[np.ndarray, " rows"], folds: int, fewest: int = 4) -> bool:
@@ -18,6 +18,7 @@ def assign_folds(
     folds: int,
     rng: np.random.Generator,
     horizon: int = 0,
+    weights: Float[np.ndarray, " rows"] | None = None,
     *,
     shortest_block: int = 30,
     most_blocks: int = 5,
@@ -25,13 +26,17 @@ def assign_folds(
     """Return each row's fold: by whole episodes, or by blocks of rows when the episodes are few.
 
     A block has at least `shortest_block` rows, and room for the `horizon`. A fold has up to
-    `most_blocks`, since more make validation too easy, and fewer too hard.
+    `most_blocks`, since more make validation too easy, and fewer too hard. The blocks have equal
+    numbers of rows, or equal sums of their `weights`.
     """
     rows = len(episode)
     if not holds_out_episodes(episode, folds):
         shortest = max(shortest_block, 3 * horizon // 2)
         rounds = int(np.clip(rows // (shortest * folds), 1, most_blocks))
         order = np.concatenate([rng.permutation(folds) for _ in range(rounds)])
+        if weights is not None:
+            before = np.cumsum(weights) - weights
+            return order[(before / weights.sum() * len(order)).astype(int)]
         return order[np.arange(rows) * len(order) // rows]
     _, source, sizes = np.unique(episode, return_inverse=True, return_counts=True)
     # Dealt out longest first, so that the folds are of much the same size.

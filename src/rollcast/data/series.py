@@ -76,17 +76,38 @@ class Series:
 
     def counting(self, rows: Bool[np.ndarray, " rows"]) -> "Series":
         """Return the series in which only `rows` may count towards a fit."""
-        return replace(self, counts=self.counts & rows)
+        counted = replace(self, counts=self.counts & rows)
+        if "information" in vars(self):  # it is costly on a long log, and the inputs are the same
+            vars(counted)["information"] = self.information
+        return counted
+
+    @cached_property
+    def information(self) -> Float[np.ndarray, " rows"]:
+        """How much each row tells of the plant: the inputs' variance near it, as a share of all.
+
+        A tenth is spread evenly, since rows at rest show the noise and the loads.
+        """
+        from scipy.ndimage import uniform_filter1d  # late: a policy that runs has no need of it
+
+        width, total = max(len(self) // 200, 200), np.zeros(len(self))
+        for u in self.u.T[self.varies]:
+            local = np.maximum(uniform_filter1d(u**2, width) - uniform_filter1d(u, width) ** 2, 0)
+            total += local / (local.sum() + 1e-300)
+        total += (total.sum() / 9 or 1) / len(self)
+        return total / total.sum()
 
     def part(self, most: int, n_stretches: int = 4, run_in: float = 0.05) -> "Series":
-        """Return evenly spread stretches of `most` rows in all.
+        """Return stretches of `most` rows in all, which are spread evenly over the `information`.
 
         In the share `run_in` at the start of each, the estimator only settles.
         """
         if len(self) <= most:
             return self
-        size = most // n_stretches
-        starts = np.linspace(0, len(self) - size, n_stretches).astype(int)
+        size, before = most // n_stretches, np.arange(n_stretches)
+        centres = np.searchsorted(np.cumsum(self.information), (before + 0.5) / n_stretches)
+        # The rows that lie unused before each stretch can only grow, so that none overlaps.
+        unused = np.maximum.accumulate(centres - size // 2 - size * before)
+        starts = np.clip(unused, 0, len(self) - size * n_stretches) + size * before
         rows = (starts[:, None] + np.arange(size)).ravel()
         age = np.tile(np.arange(size), n_stretches)
         settled = age >= np.minimum(run_in * size, self.age[rows])

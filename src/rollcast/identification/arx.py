@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from rollcast.data.series import Series
 
@@ -35,9 +35,11 @@ class GrangerTest:
     # the noise, and from which the noise drives it.
     answering: float = 0.03
     driven: float = 0.2
-    # An input obeys a law if the readings leave less than `law_share` of what its own past does,
-    # and it never strays from the law by `law_bound` of its standard deviation.
-    law_share: float = 0.5
+    # An input obeys a law if its own row's readings leave less than `law_share` of what the past
+    # does, or if all the readings leave the share `exact`. And it never strays from the law by
+    # `law_bound` of its standard deviation.
+    exact: float = 0.02
+    law_share: float = 0.25
     law_bound: float = 0.05
 
 
@@ -64,11 +66,18 @@ def affordable_lags(series: Series, most: int) -> int:
     return int(np.clip(min(series.usual_length // 3, len(series) // (10 * columns)), 1, most))
 
 
-def find_delays(series: Series, widths: Sequence[int] = (1, 2, 4, 8, 16)) -> tuple[int, ...]:
-    """Returns a first guess at each input's dead time, by the BIC of ARX models.
+def find_delays(series: Series) -> tuple[int, ...]:
+    """Returns a first guess at each input's dead time."""
+    return tuple(delay_ranges(series, (1, 2, 4, 8, 16))[0].tolist())
 
-    The models take one of the `widths` of an input's lags, from its dead time on. Inputs take
-    turns, and go round twice if there are several.
+
+def delay_ranges(
+    series: Series, widths: Sequence[int] = range(1, 17)
+) -> Int[np.ndarray, "3 input"]:
+    """Returns each input's likeliest dead time, and the least and most that fit nearly as well.
+
+    They are found by the BIC of ARX models, which take one of the `widths` of an input's lags, from
+    its dead time on. Inputs take turns, and go round twice if there are several.
     """
     lags, n_input = affordable_lags(series, MAX_LAGS), series.u.shape[1]
     longest = min(MAX_DELAY, series.usual_length // 4)
@@ -76,15 +85,16 @@ def find_delays(series: Series, widths: Sequence[int] = (1, 2, 4, 8, 16)) -> tup
     shares = series.seen.mean(axis=0)
     readings = series.y[:, shares > shares.max() / 2]  # interpolation blurs a dead time
     past = lag_table(series, readings, range(1, lags + 1))
-    delays = [0] * n_input
+    found = np.zeros((3, n_input), int)
     for column in [*range(n_input)] * min(n_input, 2):
-        others = np.delete(series.delayed(delays).u, column, axis=1)
+        others = np.delete(series.delayed(found[0].tolist()).u, column, axis=1)
         known = np.hstack([past, lag_table(series, others, range(1, lags + 1))])[rows]
         u = series.lagged(series.u[:, column], range(1, longest + widths[-1] + 1))[rows]
         bic = _bic_by_delay(left_by(known, u), left_by(known, readings[rows]), longest, widths)
         bic[1:] += 2 * np.log(longest + 1)  # of so many delays, one fits by chance
-        delays[column] = int(bic.argmin())
-    return tuple(delays)
+        near = np.flatnonzero(bic < bic.min() + np.log(len(u)))  # the price of one more weight
+        found[:, column] = bic.argmin(), near[0], near[-1]
+    return found
 
 
 def _bic_by_delay(
@@ -98,13 +108,14 @@ def _bic_by_delay(
     gram = u.T @ u + RIDGE * n * np.eye(u.shape[1])
     cross = u.T @ y
     total = np.sum(y**2, axis=0) + 1e-12 * n
-    bic = np.empty((longest + 1, len(widths)))
-    for delay, index in np.ndindex(bic.shape):
-        span = slice(delay, delay + widths[index])
-        explained = np.sum(cross[span] * np.linalg.solve(gram[span, span], cross[span]), axis=0)
-        misfit = n * np.log(np.maximum(1 - explained / total, 1e-12))
-        bic[delay, index] = np.sum(misfit + widths[index] * np.log(n))
-    return bic.min(axis=1)
+    spans = np.arange(longest + 1)[:, None] + np.arange(widths[-1])
+    # With each span's lags made orthogonal in turn, what they explain adds up.
+    roots = np.linalg.cholesky(gram[spans[:, :, None], spans[:, None]])
+    explained = np.cumsum(np.linalg.solve(roots, cross[spans]) ** 2, axis=1)[
+        :, np.array(widths) - 1
+    ]
+    misfit = n * np.log(np.maximum(1 - explained / total, 1e-12))
+    return np.sum(misfit + np.array(widths)[:, None] * np.log(n), axis=2).min(axis=1)
 
 
 def find_history(
@@ -163,7 +174,8 @@ def feedback_in(series: Series, delays: Sequence[int]) -> Feedback:
     y = np.take_along_axis(series.y, latest, axis=0)
     past = lag_table(series, np.hstack([y, series.delayed(delays).u]), earlier)
     innovations = left_by(past, y) * series.seen * (series.age >= lags)[:, None]
-    noise = lag_table(series, innovations, range(affordable_lags(series, 4 * MAX_LAGS)))[rows]
+    most_lags = affordable_lags(series, 4 * MAX_LAGS)
+    noise = lag_table(series, innovations, range(most_lags))[rows]
     readings = lag_table(series, y, range(lags + 1))[rows]
     now, before = np.split(readings, [y.shape[1]], axis=1)
 
@@ -173,10 +185,15 @@ def feedback_in(series: Series, delays: Sequence[int]) -> Feedback:
         own_past = series.lagged(series.u[:, column], earlier)[rows]
         unexplained = left_by(np.hstack([own_past, readings]), u)
         ratio = (np.mean(unexplained**2) + 1e-12) / (np.mean(left_by(own_past, u) ** 2) + 1e-12)
-        if -len(u) * np.log(ratio) < test.evidence + 2 * readings.shape[1]:
+        # With a short past, the readings would stand in for a multisine's earlier values.
+        long_past = series.lagged(series.u[:, column], range(1, most_lags + 1))[rows]
+        left = [left_by(x, u).var() + 1e-12 for x in (long_past, np.hstack([long_past, readings]))]
+        if len(u) * np.log(left[0] / left[1]) < test.evidence + 2 * readings.shape[1]:
             continue
         noise_share = 1 - np.var(left_by(noise, u)) / np.var(u) - noise.shape[1] / len(u)
-        obeys = ratio < test.law_share and np.abs(unexplained).max() < test.law_bound
+        by_the_past = np.mean(left_by(np.hstack([own_past, before]), u) ** 2)
+        obeys = ratio < test.exact or np.mean(unexplained**2) < test.law_share * by_the_past
+        obeys = obeys and np.abs(unexplained).max() < test.law_bound
         answers[column] = obeys or noise_share > test.answering
         if obeys and noise_share > test.driven:
             known = np.hstack([own_past, before])

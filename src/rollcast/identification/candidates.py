@@ -1,9 +1,10 @@
 """The kinds of model that `fit` and `learn` choose among.
 
 A new kind is one file and one line here. A file outside the package may append to the list when
-it is imported. Of models that the logs cannot tell apart, the race takes the earliest.
+it is imported. Of models that the logs cannot tell apart, the race takes the earliest as its lead.
 """
 
+from rollcast.identification.banks import candidates as banks
 from rollcast.identification.lag_candidates import (
     GivenLagModel,
     LinearLagModel,
@@ -22,11 +23,24 @@ from rollcast.identification.trials import GrowingEnsemble, RegressorOnTrials
 CANDIDATES: list[Candidate] = [
     UsersEquations(),
     # A state-space model goes before a lag model, because it tells the noise from the plant.
-    LinearStateSpace(),
+    LinearStateSpace(scouts=[banks.LOW_ORDER_SUBSPACE]),
     LinearLagModel(),
-    Hammerstein(),
-    NeuralStateSpace(),
-    NetworkLagModel(),
+    banks.LOW_ORDER_SUBSPACE,
+    Hammerstein(scouts=[banks.INPUT_CURVES]),
+    NeuralStateSpace(scouts=[banks.NARX, banks.WIENER, banks.DRY_FRICTION, banks.PIPE]),
+    banks.HIGH_ORDER_SUBSPACE,
+    NetworkLagModel(scouts=[banks.NARX, banks.INPUT_CURVES]),
+    banks.ARX,
+    banks.OUTPUT_ERROR,
+    banks.INTEGRATING,
+    banks.DRIFTING,
+    banks.TRANSFER_MATRIX,
+    banks.INPUT_CURVES,
+    banks.WIENER,
+    banks.NARX,
+    banks.DRY_FRICTION,
+    banks.STICKING_VALVE,
+    banks.PIPE,
     ShortLogModel(),
     GivenLagModel(),
     RegressorOnTrials(),

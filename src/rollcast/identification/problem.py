@@ -56,7 +56,12 @@ class FitProblem:
         settings: FitSettings,
         step_time: float = 1.0,
         trials: Trials | None = None,
+        mixes: bool = False,
+        same_row: Sequence[int] = (),
     ) -> None:
+        """If it `mixes`, the answer is a mixture. `same_row` lists the inputs that act at once."""
+        self.mixes = mixes
+        self.same_row = same_row
         self.layout = layout
         self.episodes = episodes
         self.settings = settings
@@ -97,10 +102,19 @@ class FitProblem:
         horizon = settings.horizon or survey.horizon(poles, delays)
         past = min(past, int(self.record.age.max()) // 2)
         validation = validation_of(
-            self.record, self.layout.turns, horizon, past, settings.seed, self.rng
+            self.record,
+            self.layout.turns,
+            horizon,
+            past,
+            settings.seed,
+            self.rng,
+            information=survey.series.information,
         )
         under_feedback = bool(survey.feedback.answers.any())
-        return Course(replace(validation, under_feedback=under_feedback), window)
+        # Either estimate alone can have a stray pole, where the inputs did not excite the plant.
+        slowest = min(survey.slowest_pole, float(np.abs(poles).max(initial=0)))
+        validation = replace(validation, under_feedback=under_feedback, slowest_pole=slowest)
+        return Course(validation, window)
 
     @property
     def may_read_every_state(self) -> bool:

@@ -1,7 +1,8 @@
-"""The race that chooses a model: each candidate fits, all are scored alike, and one rule picks.
+"""The race that chooses a model: each candidate fits, and all are scored alike.
 
-The score is `Validation.error`, on the same held-out replays for all. `simplest_of_the_best` is
-the rule, and `_Race.run` says when a costly candidate is dropped.
+The score is `Validation.error`, on the same held-out replays for all. Closed-form fits come first,
+and `_Race.run` says which costly candidates are then still in the race. `simplest_of_the_best`
+picks the lead, and `mixing.py` weighs the rest beside it.
 """
 
 import logging
@@ -14,6 +15,7 @@ import numpy as np
 from rollcast.core.errors import RollcastError, describe
 from rollcast.identification.calibration.validation import Forecasts, Validation
 from rollcast.identification.problem import FitProblem
+from rollcast.systems.banks.model import BankModel
 from rollcast.systems.posterior import Posterior, Recalibration
 from rollcast.systems.verdict import Misfit
 
@@ -22,6 +24,9 @@ logger = logging.getLogger(__name__)
 # The least margin, in the log of the held-out error. On a long log the standard error tends to
 # zero, and without this a network would displace a linear model for a gain that nobody can use.
 PRACTICALLY_EQUAL = 0.05
+# The most that a candidate's scouts may err, over the best closed-form model. Iterating gains more
+# on a linear model of low order, which a subspace method fits only roughly.
+NEAR, FAR = 1.15, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +48,11 @@ class Entry:
 
     name: str
     forecasts: Forecasts | None  # on the course's replays; None if it cannot be validated
-    finish: Callable[[], Finished]
+    finish: Callable[[], Finished] | None  # None if no controller can be designed on it
     is_yardstick: bool = False
+    # For a filter-bank model: that of all the logs and those of the folds, as wide as the errors of
+    # some forecasts.
+    banks: Callable[[Forecasts], tuple[BankModel, list[BankModel]]] | None = None
 
 
 class Candidate(ABC):
@@ -52,6 +60,13 @@ class Candidate(ABC):
 
     # Whether it is for a `FitProblem` with `trials`, which is refitted too often to be validated.
     for_trials = False
+    is_closed_form = False  # and so cheap that every mixture tries it, and nothing else does
+    is_linear = False
+    # Closed-form candidates that can show what this one can. If they do badly, it is not fitted.
+    scouts: Sequence["Candidate"] = ()
+
+    def __init__(self, scouts: Sequence["Candidate"] = ()) -> None:
+        self.scouts = scouts
 
     @property
     @abstractmethod
@@ -84,6 +99,8 @@ class Outcome:
     finished: Finished
     errors: dict[str, float]  # of each entry, simplest first
     unscored: dict[str, str]  # the other candidates, and why
+    lead: Entry
+    field: dict[Candidate, list[Entry]]  # every entry that was scored
 
 
 def margin(validation: Validation, forecasts: Forecasts, rival: Forecasts) -> float:
@@ -129,6 +146,7 @@ def race(
         for candidate in candidates
         if problem.settings.model in candidate.models
         and candidate.for_trials == (problem.trials is not None)
+        and (problem.mixes or not candidate.is_closed_form)
     ]
     contest = _Race(entered, problem)
     contest.run()
@@ -144,47 +162,79 @@ class _Race:
         self._entries: dict[Candidate, list[Entry]] = {candidate: [] for candidate in candidates}
         self._unscored: dict[str, str] = {}
         self._failures: list[Exception] = []
+        self._errors: dict[Entry, float] = {}
 
     def run(self) -> None:
-        """Fits the candidates, the reserves last.
+        """Fits the candidates: then those that wait for their scouts, and the reserves last.
 
-        The reserves are dropped if an entry has by then beaten the yardstick, a linear lag model,
-        by two margins. The logs have then shown which kind of model they need.
+        The reserves are dropped if a costly entry has by then beaten the yardstick, a linear lag
+        model, by two margins. The logs have then shown which kind of model they need.
         """
         reserves = [candidate for candidate in self._entries if candidate.is_reserve(self._problem)]
-        for candidate in self._entries:
-            if candidate not in reserves:
-                self._fit(candidate)
+        others = [candidate for candidate in self._entries if candidate not in reserves]
+        for candidate in sorted(others, key=lambda own: bool(own.scouts) and not own.is_linear):
+            self._fit(candidate, self._why_out(candidate))
         dropped = "another model had clearly beaten the linear lag model"
         is_decided = bool(reserves) and self._is_yardstick_beaten()
         for candidate in reserves:
-            self._fit(candidate, dropped if is_decided else None)
+            self._fit(candidate, dropped if is_decided else self._why_out(candidate))
 
     def outcome(self) -> Outcome:
         """Finishes the winner. If that fails, the rule picks again among the rest."""
-        standing = self._standing()
+        standing = [entry for entry in self._standing() if entry.finish]
         while standing:
             scored = _scored(standing)
             winner = self._pick(scored) if scored else standing[0]
             try:
+                assert winner.finish is not None
                 finished = winner.finish()
             except (ArithmeticError, ValueError) as error:
                 self._record_failure(winner.name, error)
                 standing.remove(winner)
+                self._errors.pop(winner, None)
                 continue
             logger.info(
                 "The %s is chosen: no other is clearly better, or as good and simpler.", winner.name
             )
-            errors = {entry.name: self._validation.error(scored[entry]) for entry in scored}
-            return Outcome(winner.name, finished, errors, self._unscored)
+            field = {
+                candidate: [entry for entry in entries if entry in self._errors]
+                for candidate, entries in self._entries.items()
+            }
+            errors: dict[str, float] = {}
+            for entry in (entry for entries in field.values() for entry in entries):
+                errors[entry.name] = min(self._errors[entry], errors.get(entry.name, np.inf))
+            return Outcome(winner.name, finished, errors, self._unscored, winner, field)
         raise self._refusal()
+
+    def _why_out(self, candidate: Candidate) -> str | None:
+        """Returns why its scouts show that a candidate cannot win, if they do.
+
+        This is successive halving (Jamieson and Talwalkar, 2016), with closed-form fits as the
+        first round. A nonlinear candidate's scouts must also have beaten every linear one.
+        """
+        of_scouts = self._least_error(candidate.scouts)
+        if np.isinf(of_scouts):
+            return None
+        closed_form = [own for own in self._entries if own.is_closed_form]
+        linear = self._least_error([own for own in closed_form if own.is_linear])
+        if candidate.is_linear:
+            return "models of a higher order do far better" if of_scouts > FAR * linear else None
+        if of_scouts > linear * np.exp(-PRACTICALLY_EQUAL):
+            return "closed-form models of its kind do no better than linear ones"
+        if of_scouts > NEAR * self._least_error(closed_form):
+            return "closed-form models of another kind do better than those of its own"
+        return None
+
+    def _least_error(self, candidates: Sequence[Candidate]) -> float:
+        entries = [entry for own in candidates for entry in self._entries.get(own, [])]
+        return min((self._errors.get(entry, np.inf) for entry in entries), default=np.inf)
 
     def _pick(self, scored: dict[Entry, Forecasts]) -> Entry:
         """Applies the rule to the entries that are practically as good as the yardstick, or better.
 
         No model is simpler than the yardstick, so a wide standard error excuses no loss to it.
         """
-        errors = {entry: self._validation.error(scored[entry]) for entry in scored}
+        errors = self._errors
         to_match = min((errors[entry] for entry in scored if entry.is_yardstick), default=np.inf)
         kept = [entry for entry in scored if errors[entry] <= to_match * np.exp(PRACTICALLY_EQUAL)]
         return kept[simplest_of_the_best(self._validation, [scored[entry] for entry in kept])]
@@ -198,16 +248,21 @@ class _Race:
             self._entries[candidate] = candidate.entries(self._problem)
         except (ArithmeticError, ValueError) as error:  # NumPy's, SciPy's and our own are these
             self._record_failure(candidate.name, error)
+            return
+        if not self._entries[candidate]:
+            self._record(candidate.name, "not tried: the logs are too short, or show no sign of it")
         for entry, forecasts in _scored(self._entries[candidate]).items():
-            percent = 100 * self._validation.error(forecasts)
-            logger.info("The %s errs by %.3g%% on held-out replays.", entry.name, percent)
+            self._errors[entry] = self._validation.error(forecasts)
+            level = logging.DEBUG if candidate.is_closed_form else logging.INFO
+            percent = 100 * self._errors[entry]
+            logger.log(level, "The %s errs by %.3g%% on held-out replays.", entry.name, percent)
 
     def _is_yardstick_beaten(self) -> bool:
-        scored = _scored(self._standing())
+        scored = _scored([entry for entry in self._standing() if entry.banks is None])
         yardsticks = [forecasts for entry, forecasts in scored.items() if entry.is_yardstick]
         if not yardsticks:
             return False
-        best = min(scored.values(), key=self._validation.error)
+        best = scored[min(scored, key=self._errors.__getitem__)]
         return is_worse(self._validation, yardsticks[0], best, margins=2.0)
 
     def _standing(self) -> list[Entry]:

@@ -11,11 +11,19 @@ from jaxtyping import Float, Int
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
 from rollcast.data.series import Series, series_of
-from rollcast.identification.arx import Feedback, feedback_in, find_delays
+from rollcast.identification.arx import (
+    MAX_LAGS,
+    Feedback,
+    affordable_lags,
+    arx_poles,
+    delay_ranges,
+    feedback_in,
+    find_delays,
+)
 
 CELLS = 8192  # the most readings on which a structure is looked for
 SAMPLE_ROWS = 2048  # the rows that a sample may have, however many sensors there are
-MIN_STEPS, MIN_EPISODE_ROWS = 60, 6  # from which a structure can be told at all
+MIN_STEPS, MIN_EPISODE_ROWS = 40, 6  # from which a structure can be told at all
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +66,21 @@ class Survey:
         if self.is_ample and not self.layout.choices:
             return feedback_in(self.sample, self.delays)
         return Feedback(np.zeros(self.layout.n_action, bool), np.zeros(self.layout.n_action))
+
+    @cached_property
+    def slowest_pole(self) -> float:
+        """The largest pole of a long ARX model, which feedback does not bias."""
+        lags = affordable_lags(self.sample, 2 * MAX_LAGS)
+        return float(np.abs(arx_poles(self.sample.delayed(self.delays), lags - 1)).max())
+
+    @cached_property
+    def pair_delays(self) -> Int[np.ndarray, "3 input state"]:
+        """The dead time from each input to each reading: the likeliest, shortest and longest."""
+        sample, by_state = self.sample, []
+        for state in range(self.layout.n_state):
+            own = {name: getattr(sample, name)[:, [state]] for name in ("y", "seen", "pinned")}
+            by_state.append(delay_ranges(replace(sample, **own)))
+        return np.stack(by_state, axis=-1)
 
     @cached_property
     def fixed_mixes(self) -> Float[np.ndarray, "mix input"]:

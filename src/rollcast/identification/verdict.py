@@ -1,57 +1,68 @@
 """What `fit` chose and why, and what it found of each input. Times are in the logs' unit."""
 
 import logging
-from itertools import product
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Int
 
 from rollcast.data.layout import Layout
+from rollcast.identification import findings
 from rollcast.identification.calibration.fitting import Fitted
+from rollcast.identification.changes import Stretch
+from rollcast.identification.effects import (
+    LARGEST_PLOTTED,
+    Channel,
+    channels_of,
+    resonances_of,
+    responses_of,
+)
 from rollcast.identification.survey import Survey
-from rollcast.systems.linear_models import Linearised
-from rollcast.systems.linearisation import linearise
+from rollcast.systems.banks.model import BankModel
+from rollcast.systems.drawn import Drawn, drawn_from, steady_states
+from rollcast.systems.mixture import feedthrough_of
 from rollcast.systems.physics.model import GreyBox
-from rollcast.systems.responses import frequency_responses, modes_of, noticeable, step_responses
 from rollcast.systems.verdict import (
     CONSTANT,
     NO_EFFECT,
+    Change,
     Effect,
     Interval,
     Responses,
+    StaticCurve,
     Verdict,
+    with_article,
 )
 
 logger = logging.getLogger(__name__)
 
 # The largest model whose effects are told: pairs of an input and a reading, and a window's values.
 MAX_PAIRS, MAX_WINDOW = 64, 96
-
-
-class _Channel(NamedTuple):
-    """How one input moves one reading."""
-
-    gain: Interval | None
-    time_constants: list[Interval]
+FEWEST_MODAL = 16  # draws; with fewer, the modes are those of the lead alone
+INTERVAL = "estimate", "low", "high"
 
 
 def verdict_of(
-    fitted: Fitted, step_time: float | None, draws: int = 32
+    fitted: Fitted, step_time: float | None, stride: int = 1, draws: int = 48
 ) -> tuple[Verdict, Responses | None]:
     """Returns the verdict, and the responses of so many `draws` for its plots.
 
-    Call it inside `jax.enable_x64`.
+    A model step is `stride` rows of the logs. Call it inside `jax.enable_x64`.
     """
     outcome, model = fitted.outcome, fitted.dynamics
     verdict = Verdict(
         chosen=outcome.winner,
         why=_why(fitted),
-        tried=outcome.errors,
+        tried=_tried(fitted),
         unscored=outcome.unscored,
         effects=[],
         unshown=_unshown(fitted.problem.survey),
+        weights=fitted.mixed.weights if fitted.mixed else {},
+        changes=[_change(stretch, stride) for stretch in fitted.left_out],
     )
+    unit = step_time or 1.0
+    if fitted.mixed:
+        verdict.findings = findings.of_the_mixture(fitted.mixed.model, unit)
     if isinstance(model, GreyBox):
         verdict.parameters = model.parameters
         verdict.confounded = [list(names) for names in model.confounded]
@@ -61,46 +72,84 @@ def verdict_of(
     course = fitted.problem.course
     if course is None or not _has_effects_to_tell(model.layout):
         return verdict, None
-    states, inputs = model.usual
-    linear = linearise(model, states[0], inputs[0], draws)
-    if not all(np.isfinite(matrix).all() for matrix in linear):
+    drawn = drawn_from(fitted.model, draws if fitted.mixed else 32)
+    if not all(np.isfinite(matrix).all() for own in drawn for matrix in own.linear):
         logger.info("The model's linearisation is not finite, so the verdict has no effects.")
         return verdict, None
 
-    unit = step_time or 1.0
-    channels = _channels(linear, len(fitted.problem.survey.series), unit)
-    steps = _steps_to_settle(channels, unit, course.validation.horizon)
-    responses = _responses(linear, model.layout, steps, unit)
-    for name in _without_effect(responses):
-        verdict.unshown.setdefault(name, NO_EFFECT)
-    dead_times = _dead_times(fitted, unit)
+    survey, layout, horizon = fitted.problem.survey, model.layout, course.validation.horizon
+    # A filter bank has poles of its own, so the plant's are read from the other members.
+    modal = [own for own in drawn if not isinstance(own.member, BankModel)]
+    modal = modal if sum(own.count for own in modal) >= FEWEST_MODAL else drawn_from(model, 32)
+    channels = channels_of(drawn, modal, len(survey.series), unit)
+    plotted = [own for own in drawn if own.linear.A.shape[1] <= LARGEST_PLOTTED] or modal
+    steps = _steps_to_settle(channels, unit, horizon)
+    responses = responses_of(plotted, layout, feedthrough_of(fitted.model), steps, unit)
+    for column in _without_effect(responses):
+        if not findings.moves_a_reading(survey, column):
+            verdict.unshown.setdefault(layout.action_names[column], NO_EFFECT)
+    channels = {
+        pair: channel
+        for pair, channel in channels.items()
+        if layout.action_names[pair[0]] not in verdict.unshown
+    }
+    dead_times, resonances = unit * _dead_times(fitted), _resonances(fitted, unit)
     verdict.effects = [
         Effect(
-            input=model.layout.action_names[column],
-            state=model.layout.state_names[state],
+            input=layout.action_names[column],
+            state=layout.state_names[state],
             gain=channel.gain,
             time_constants=channel.time_constants,
-            dead_time=dead_times[column],
+            dead_time=Interval(**dict(zip(INTERVAL, dead_times[:, column, state], strict=True))),
+            resonance=resonances.get((column, state)),
         )
         for (column, state), channel in channels.items()
-        if model.layout.action_names[column] not in verdict.unshown
     ]
-    return verdict, responses
+    verdict.findings += findings.of_stability(channels, layout.state_names, horizon)
+    verdict.findings += findings.of_resonances(verdict.effects)
+    verdict.doubts = findings.open_gains(verdict.effects, survey)
+    return verdict, replace(responses, curves=_static_curves(fitted, verdict))
+
+
+def _tried(fitted: Fitted) -> dict[str, float]:
+    """Returns the entries' errors. Of a closed-form kind, they are the best and the members."""
+    outcome, shown = (
+        fitted.outcome,
+        {fitted.outcome.winner, *(fitted.mixed.names if fitted.mixed else ())},
+    )
+    for candidate, entries in outcome.field.items():
+        names = sorted((entry.name for entry in entries), key=outcome.errors.__getitem__)
+        shown.update(names[:1] if candidate.is_closed_form else names)
+    return {name: error for name, error in outcome.errors.items() if name in shown}
+
+
+def _change(stretch: Stretch, stride: int) -> Change:
+    start, stop = stride * stretch.start, stride * stretch.stop
+    row, until = (stop, None) if stretch.lasts else (start, stop)
+    return Change(row=row, until=until, state=stretch.state, response=stretch.response)
 
 
 def _why(fitted: Fitted) -> str:
     outcome, course = fitted.outcome, fitted.problem.course
-    rivals = {name: error for name, error in outcome.errors.items() if name != outcome.winner}
+    rivals = {
+        entry.name: outcome.errors[entry.name]
+        for entries in outcome.field.values()
+        for entry in entries
+        if entry.finish and entry.name != outcome.winner
+    }
     if course is None or not rivals:
         return "No other was tried."
     error, rival = outcome.errors[outcome.winner], min(rivals, key=rivals.__getitem__)
     why = (
         f"Its error on held-out replays of {course.validation.horizon} steps is {100 * error:.3g}% "
-        f"of the signal's spread. The nearest other, a {rival}, has {100 * rivals[rival]:.3g}%"
+        f"of the signal's spread. The nearest other, {with_article(rival)}, has "
+        f"{100 * rivals[rival]:.3g}%"
     )
     why += ", which is not better by enough." if rivals[rival] < error else "."
+    if fitted.mixed and list(fitted.mixed.weights) != [outcome.winner]:
+        why += f" The mixture has {100 * fitted.mixed.error:.3g}%."
     if course.validation.under_feedback:
-        why += " The logs were taken under feedback, so only first steps were compared."
+        why += " The logs were taken under feedback, so first steps counted the most."
     return why
 
 
@@ -130,45 +179,56 @@ def _has_effects_to_tell(layout: Layout) -> bool:
     return 0 < pairs <= MAX_PAIRS and window <= MAX_WINDOW and not layout.choices
 
 
-def _delays_of(layout: Layout) -> tuple[int, ...]:
-    return layout.delays or (0,) * layout.n_action
+def _dead_times(fitted: Fitted) -> Int[np.ndarray, "3 input state"]:
+    """Returns the likeliest, the shortest and the longest, in steps.
 
-
-def _dead_times(fitted: Fitted, unit: float) -> list[Interval]:
-    delays, delay_ranges = _delays_of(fitted.dynamics.layout), fitted.outcome.finished.delay_ranges
-    ranges = delay_ranges() if delay_ranges else [(delay, delay) for delay in delays]
-    return [
-        Interval(estimate=unit * delay, low=unit * low, high=unit * high)
-        for delay, (low, high) in zip(delays, ranges, strict=True)
-    ]
-
-
-def _channels(
-    linear: Linearised, rows: int, unit: float, most: int = 3, max_unsettled: float = 0.25
-) -> dict[tuple[int, int], _Channel]:
-    """Returns the gain and the `most` slowest time constants, by input and reading.
-
-    A mode whose time constant is over twice the logs' `rows` has not settled. A channel has no
-    gain if more than the share `max_unsettled` of the draws have such a mode.
+    The lead has one for each input, in whose place it may have further states. So a mixture's are
+    from a regression for each pair, unless the lead searched for its own and found no shorter one.
     """
-    n_state, n_input = linear.C.shape[1], linear.B.shape[2]
-    modes = [modes_of(linear, draw) for draw in range(len(linear.A))]
-    gains = frequency_responses(linear, [0] * n_input, np.array([1e-9]))[:, 0].real
-    slowest, channels = 1 - 0.5 / rows, {}
-    for column, state in product(range(n_input), range(n_state)):
-        by_draw = [
-            np.abs(noticeable(poles, residues[:, state, column], rows)) for poles, residues in modes
-        ]
-        unsettled = np.mean([(radii >= slowest).any() for radii in by_draw])
-        constants = [-unit / np.log(radii[radii < slowest]) for radii in by_draw]
-        count = min(int(np.median([len(of_draw) for of_draw in constants])), most)
-        table = np.array([of_draw[:count] for of_draw in constants if len(of_draw) >= count])
-        gain = None if unsettled > max_unsettled else _interval(gains[:, state, column])
-        channels[column, state] = _Channel(gain, [_interval(draws) for draws in table.T])
-    return channels
+    layout, finished = fitted.dynamics.layout, fitted.outcome.finished
+    delays = layout.delays or (0,) * layout.n_action
+    ranges = finished.delay_ranges() if finished.delay_ranges else np.c_[delays, delays]
+    found = np.repeat(np.c_[delays, ranges].T[..., None], layout.n_state, axis=2)
+    if fitted.mixed:
+        by_pair = fitted.problem.survey.pair_delays
+        is_searched = finished.delay_ranges is not None and layout.n_state == 1
+        found = np.where(is_searched & (found[2] >= by_pair[1]), found, by_pair)
+    feedthrough = feedthrough_of(fitted.model)
+    return found if feedthrough is None else found * (feedthrough == 0)
 
 
-def _steps_to_settle(channels: dict[tuple[int, int], _Channel], unit: float, horizon: int) -> float:
+def _resonances(fitted: Fitted, unit: float, draws: int = 8) -> dict[tuple[int, int], Interval]:
+    """Returns those of the best linear filter bank. At rest, friction would hide them."""
+    outcome = fitted.outcome
+    linear = [entry for own, entries in outcome.field.items() if own.is_linear for entry in entries]
+    banks = [entry for entry in linear if entry.banks]
+    if not (fitted.mixed and banks):
+        return {}
+    best = min(banks, key=lambda entry: outcome.errors[entry.name])
+    assert best.banks is not None
+    assert best.forecasts is not None
+    drawn = Drawn(fitted.model, best.banks(best.forecasts)[0], draws)
+    return resonances_of(drawn, len(fitted.problem.survey.series), unit)
+
+
+def _static_curves(
+    fitted: Fitted, verdict: Verdict, points: int = 13, draws: int = 24, most: int = 4
+) -> list[StaticCurve]:
+    """Returns those of the first inputs that have a gain, with the others at their means."""
+    lead, curves = fitted.dynamics, []
+    settling = {effect.input for effect in verdict.effects if effect.gain}
+    ranges = lead.logged_ranges[:, lead.layout.n_state :]
+    for column, name in enumerate(lead.layout.action_names):
+        if name in settling and len(curves) < most:
+            inputs = np.tile(lead.usual[1][0], (points, 1))
+            inputs[:, column] = np.linspace(*ranges[:, column], points)
+            curves.append(
+                StaticCurve(name, inputs[:, column], steady_states(fitted.model, inputs, draws))
+            )
+    return curves
+
+
+def _steps_to_settle(channels: dict[tuple[int, int], Channel], unit: float, horizon: int) -> float:
     """Returns four of the slowest time constants that settle, or the `horizon` if none does."""
     settling = [
         4 * channel.time_constants[0].estimate / unit
@@ -178,34 +238,7 @@ def _steps_to_settle(channels: dict[tuple[int, int], _Channel], unit: float, hor
     return max(settling, default=float(horizon))
 
 
-def _responses(
-    linear: Linearised,
-    layout: Layout,
-    steps: float,
-    unit: float,
-    lengths: tuple[int, int] = (10, 2000),
-    points: int = 100,
-) -> Responses:
-    """Returns step responses of `steps` after the dead time, and Bode plots of so many `points`."""
-    delays = _delays_of(layout)
-    length = int(np.clip(steps + max(delays), *lengths))
-    frequencies = np.geomspace(1 / (2 * length), np.pi, points)  # in radians a step
-    return Responses(
-        times=unit * np.arange(length + 1),
-        steps=step_responses(linear, delays, length),
-        frequencies=frequencies / (2 * np.pi * unit),
-        gains=frequency_responses(linear, delays, frequencies),
-        state_names=layout.state_names,
-        input_names=layout.action_names,
-    )
-
-
-def _without_effect(responses: Responses, deviations: float = 3.0) -> list[str]:
+def _without_effect(responses: Responses, deviations: float = 3.0) -> list[int]:
     """Returns the inputs whose step responses never stand so many `deviations` from zero."""
     is_clear = np.abs(np.median(responses.steps, axis=0)) > deviations * responses.steps.std(axis=0)
-    return [name for i, name in enumerate(responses.input_names) if not is_clear[..., i].any()]
-
-
-def _interval(draws: Float[np.ndarray, " draw"]) -> Interval:
-    low, estimate, high = np.quantile(draws, [0.05, 0.5, 0.95], method="median_unbiased")
-    return Interval(estimate=estimate, low=low, high=high)
+    return np.flatnonzero(~is_clear.any(axis=(0, 1))).tolist()

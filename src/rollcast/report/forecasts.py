@@ -25,7 +25,7 @@ from rollcast.report.figures import (
 from rollcast.report.logs import WhatWasRead
 from rollcast.report.pages import render
 from rollcast.report.physics import misfit_figure
-from rollcast.report.responses import bode_figure, step_figure
+from rollcast.report.responses import bode_figure, static_figure, step_figure
 from rollcast.systems.assessment import Assessment
 from rollcast.systems.verdict import Misfit, Responses, Verdict
 
@@ -53,6 +53,8 @@ def forecast_report(
         if responses is not None:
             figures["steps"] = data_uri(step_figure(responses, read["time_unit"]))
             figures["bode"] = data_uri(bode_figure(responses, read["time_unit"]))
+        if responses is not None and responses.curves:
+            figures["curves_at_rest"] = data_uri(static_figure(responses))
         if assessment is not None and replays is not None:
             figures["by_step"] = data_uri(_by_step(scores, assessment))
             # A fit's report stays quick to draw: `evaluate` gives the whole picture.

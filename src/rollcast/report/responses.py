@@ -1,4 +1,4 @@
-"""Step responses and Bode plots of a model's drawn systems."""
+"""Step responses, Bode plots and static curves of a model's drawn systems."""
 
 from itertools import product
 
@@ -42,6 +42,22 @@ def bode_figure(responses: Responses, unit: str, max_lag: float = 720.0) -> Figu
                 title=f"{title}, {label}", xlabel=f"frequency [1/{unit}]", xlim=decades[[0, -1]]
             )
             axes.set_xticks(ticks, [f"{10**tick:g}" for tick in ticks])
+    return figure
+
+
+def static_figure(responses: Responses, most: int = 8) -> Figure:
+    """Plots where each state rests. A band is left out where most systems do not rest."""
+    pairs = list(product(responses.curves, enumerate(responses.state_names)))[:most]
+    figure, grid = panels(len(pairs), columns=3)
+    for axes, (curve, (state, name)) in zip(grid, pairs, strict=True):
+        states = curve.states[..., state]
+        rests = np.isfinite(states).mean(axis=0) > 0.5
+        quantiles = np.full((len(QUANTILES), len(rests)), np.nan)
+        if rests.any():
+            quantiles[:, rests] = np.nanquantile(states[:, rests], QUANTILES, axis=0)
+        fan(axes, curve.inputs, quantiles)
+        axes.set(title=f"{name} at rest", xlabel=curve.input_name)
+    legend_above(figure, grid[0])
     return figure
 
 

@@ -22,14 +22,16 @@ from rollcast.data.episode import (
 )
 from rollcast.data.false_readings.pasts import believed_past
 from rollcast.data.windows import Record, thinned
-from rollcast.estimation.upsets.forecasts import forecast_paths, may_be_upset
+from rollcast.estimation.mixtures import is_upset, paths_of
 from rollcast.runs.manifest import Manifest
 from rollcast.runs.store import RunStore
+from rollcast.systems import same_row
 from rollcast.systems.assessment import Assessment
+from rollcast.systems.drawn import steady_states
 from rollcast.systems.features import feature_names
 from rollcast.systems.linearisation import linearise
+from rollcast.systems.mixture import Forecaster, feedthrough_of, lead_of
 from rollcast.systems.operating_points import Point, at_rest
-from rollcast.systems.posterior import Posterior
 from rollcast.systems.responses import with_dead_times
 from rollcast.systems.verdict import Verdict
 
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 FAR_OUTSIDE = 2.0  # standard deviations beyond the data's range, past which a result is flagged
 LONGEST_PAST = 8191  # steps; what came before them is forgotten
 MAX_SAMPLES = 20_000
+MAX_CURVE = 1000  # samples, and points
 MAX_FORECAST_VALUES = 50_000_000  # samples × steps × states
 
 
@@ -72,9 +75,10 @@ class Model:
     verdict: Verdict | None
     parameters: dict[str, tuple[float, float]]
 
-    def __init__(self, model: Posterior, noise: Noise, manifest: Manifest | None = None) -> None:
+    def __init__(self, model: Forecaster, noise: Noise, manifest: Manifest | None = None) -> None:
         layout = model.layout
-        self._model = model
+        self._forecaster = model
+        self._model = lead_of(model)
         self._device = chosen_device()
         self._labels = manifest.labels if manifest else layout
         self._step_time = manifest.step_time if manifest else None
@@ -85,7 +89,7 @@ class Model:
         self.noise = noise
         self.validation = manifest.validation if manifest else None
         self.verdict = manifest.verdict if manifest else None
-        self.parameters = model.parameters
+        self.parameters = self._model.parameters
 
     def forecast(
         self,
@@ -138,15 +142,68 @@ class Model:
         )
         rng = stream(int(seed), "")
         steps = int(np.clip(past, self._model.layout.span, LONGEST_PAST))
-        known = Record([Episode(states, inputs[:past])]).windows(np.array([past]), steps)
+        # The last step's reading is taken with the last action held.
+        at_once, feedthrough = np.zeros((len(inputs) + 1, 1)), feedthrough_of(self._forecaster)
+        if feedthrough is not None:
+            at_once = same_row.at_once(np.vstack([inputs, inputs[-1:]]), feedthrough)
+        applied = Episode(states - at_once[: past + 1], inputs[:past])
+        known = Record([applied]).windows(np.array([past]), steps)
         with on_device(self._device), jax.enable_x64(True):
-            drawing = samples, noise, rng, may_be_upset(self._model, known)
-            (paths,) = forecast_paths(self._model, known, inputs[None, past:], *drawing)
+            drawing = samples, noise, rng, is_upset(self._forecaster, known)
+            (paths,) = paths_of(self._forecaster, known, inputs[None, past:], *drawing)
+        paths = paths + at_once[past + 1 :]
         enough_for_a_median = 200
         median = np.median(paths[:enough_for_a_median], axis=0)
         typical = Episode(np.vstack([states, median]), inputs)
         self._flag_if_outside(typical, past, "this forecast goes")
         return paths
+
+    def steady_states(
+        self, actions: Given, samples: int = 64, disturbances: Given | None = None
+    ) -> Float[np.ndarray, "samples count state"]:
+        """Return the static curve: where the plant rests under each action, in drawn systems.
+
+        Args:
+            actions: The actions, a row for each point of the curve, up to 1,000.
+            samples: The number of systems, up to 1,000. They are the same at every call.
+            disturbances: The measured disturbances, in the rows of `actions`. By default they are
+                at the logs' mean.
+
+        Returns:
+            An array of shape (samples, points, states). It is NaN where a system does not come to
+            rest, as one that integrates does not.
+
+        Raises:
+            RollcastError: If a table has the wrong columns, or a limit is passed.
+
+        Examples:
+            >>> model = rollcast.load_model("tank-model")  # from the example of fit
+            >>> levels = model.steady_states([[20.0], [80.0]])
+            >>> np.median(levels, axis=0).round()
+            array([[10.],
+                   [40.]])
+        """
+        labels, (usual_states, usual_inputs) = self._labels, self._model.usual
+        inputs = _inputs(actions, "actions", labels.chosen_names, 0)
+        measured = np.tile(usual_inputs[0, inputs.shape[1] :], (len(inputs), 1))
+        if disturbances is not None:
+            measured = _inputs(disturbances, "disturbances", labels.disturbance_names, 0)
+        inputs = _side_by_side([inputs, measured])
+        check_choices(inputs, self._model.layout.choices)
+        if not isinstance(samples, int | np.integer) or not 1 <= samples <= MAX_CURVE:
+            raise RollcastError(f"samples must be from 1 to {MAX_CURVE}, not {samples!r}")
+        if len(inputs) > MAX_CURVE:
+            raise RollcastError(f"a static curve is limited to {MAX_CURVE:,} points")
+        steps = self._model.layout.span + 1
+        with on_device(self._device), jax.enable_x64(True):
+            found = steady_states(self._forecaster, inputs, int(samples))
+        held = np.repeat(inputs, steps, axis=0)
+        self._flag_if_outside(
+            Episode(np.tile(usual_states[0], (len(held) + 1, 1)), held),
+            steps - 1,
+            "this curve goes",
+        )
+        return found[stream(0, "curve").permutation(len(found))]
 
     def linearize(
         self,
@@ -199,7 +256,9 @@ class Model:
         # python-control keeps the full stop for a signal of a subsystem.
         ins = [name.replace(".", "_") for name in layout.action_names]
         outs = [name.replace(".", "_") for name in layout.state_names]
-        D = np.zeros((len(outs), len(ins)))
+        D, feedthrough = np.zeros((len(outs), len(ins))), feedthrough_of(self._forecaster)
+        if feedthrough is not None:
+            A, B, C, D = same_row.with_feedthrough(A, B, C, feedthrough.T)
         return control.ss(A, B, C, D, self._step_time or 1, inputs=ins, outputs=outs)
 
     def _at_rest(self, start: Point, finds_action: bool, tolerance: float = 0.1) -> Point:
@@ -256,11 +315,7 @@ class Model:
             parts.append(_inputs(actions, "actions", labels.chosen_names, past))
         if disturbances is not None:
             parts.append(_inputs(disturbances, "disturbances", labels.disturbance_names, past))
-        if len(parts[0]) != len(parts[-1]):
-            raise RollcastError(
-                f"actions has {len(parts[0])} rows, but disturbances has {len(parts[-1])}"
-            )
-        inputs = np.hstack(parts)
+        inputs = _side_by_side(parts)
         check_choices(inputs[~np.isnan(inputs)], self._model.layout.choices)
         return states, inputs
 
@@ -286,6 +341,15 @@ def _check_sampling(samples: object, seed: object, noise: object) -> None:
         raise RollcastError(f"samples must be from 1 to {MAX_SAMPLES}, not {samples!r}")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise RollcastError(f"seed must be a whole number from 0, not {seed!r}")
+
+
+def _side_by_side(parts: list[np.ndarray]) -> Float[np.ndarray, "steps input"]:
+    """Return the actions, beside the disturbances if there are any."""
+    if len(parts[0]) != len(parts[-1]):
+        raise RollcastError(
+            f"actions has {len(parts[0])} rows, but disturbances has {len(parts[-1])}"
+        )
+    return np.hstack(parts)
 
 
 def _inputs(
@@ -323,5 +387,5 @@ def load_model(folder: str | os.PathLike[str]) -> Model:
     """
     run = RunStore.saved(folder)
     with on_device(None):
-        model = run.model()
+        model = run.forecaster()
     return Model(model, run.manifest.noise, run.manifest)

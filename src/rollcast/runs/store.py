@@ -27,6 +27,7 @@ from rollcast.runs.folder import Lock, refuse_foreign
 from rollcast.runs.manifest import MANIFEST, Manifest, load_manifest, member, save_manifest
 from rollcast.runs.migrations import FORMAT_VERSION, migrate_checkpoint
 from rollcast.runs.weights import load_weights, save_weights
+from rollcast.systems.mixture import Forecaster, lead_of
 from rollcast.systems.posterior import Posterior
 from rollcast.tasks.limits import RateLimits
 from rollcast.tasks.objective import Objective
@@ -95,7 +96,11 @@ class RunStore:
         return load_weights(member(self.path, name), kind)
 
     def model(self) -> Posterior:
-        return self.load("model", Posterior)
+        """Return the model that controllers are designed on, which is a mixture's lead."""
+        return lead_of(self.forecaster())
+
+    def forecaster(self) -> Forecaster:
+        return self.load("model", Forecaster)
 
     def objective(self) -> Objective:
         return self.load("objective", Objective)

@@ -42,7 +42,7 @@ class Assessment(Calibration):
         floor: The miscalibration that a perfect forecaster would show on so few replays.
         coverage: How often the 90% interval held the truth.
         trusted_steps: The steps for which every state's 90% interval covers at least 80%, less
-            two standard errors.
+            two standard errors, and the forecast errs less than a row taken by chance.
         rmse: Each state's root mean square error of the mean path, in its own unit.
         crps: Each state's continuous ranked probability score, in its own unit.
         linear_rmse: The same RMSE for a linear lag model, or None if there is no fair one.

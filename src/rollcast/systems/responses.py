@@ -8,13 +8,15 @@ from scipy import linalg
 
 from rollcast.systems.linear_models import Linearised
 
+WORTH_A_SCHUR_FORM = 1500  # frequencies × states
+
 
 def step_responses(
     linear: Linearised, delays: Sequence[int], steps: int
 ) -> Float[np.ndarray, "draw rows state input"]:
-    """The responses to a unit step of each input at row 0."""
+    """The responses to a unit step of each input at row 0. A dead time may be −1."""
     x, rows = np.zeros_like(linear.B), []
-    for _ in range(steps + 1):
+    for _ in range(steps + 2):
         rows.append(linear.C @ x)
         x = np.clip(linear.A @ x + linear.B, -1e100, 1e100)
     late = np.maximum(np.arange(steps + 1)[:, None] - np.array(delays, int), 0)
@@ -25,12 +27,26 @@ def frequency_responses(
     linear: Linearised, delays: Sequence[int], frequencies: Float[np.ndarray, " frequency"]
 ) -> Complex[np.ndarray, "draw frequency state input"]:
     """C (zI − A)⁻¹ B z^−delay at z = exp(jω), for frequencies ω in radians a step."""
-    eye = np.eye(linear.A.shape[1])
-    responses = [
-        linear.C @ np.linalg.solve(z * eye - linear.A, linear.B) * z ** -np.array(delays, float)
-        for z in np.exp(1j * frequencies)
-    ]
-    return np.stack(responses, axis=1)
+    eye, z = np.eye(linear.A.shape[1]), np.exp(1j * frequencies)
+    if len(frequencies) * len(eye) < WORTH_A_SCHUR_FORM:
+        responses = np.stack(
+            [linear.C @ np.linalg.solve(at * eye - linear.A, linear.B) for at in z], axis=1
+        )
+    else:
+        responses = np.array([_by_schur_form(*system, z) for system in zip(*linear, strict=True)])
+    return responses * z[:, None, None] ** -np.array(delays, float)
+
+
+def _by_schur_form(
+    A: np.ndarray, B: np.ndarray, C: np.ndarray, z: Complex[np.ndarray, " frequency"]
+) -> Complex[np.ndarray, "frequency state input"]:
+    """With A = U T Uᴴ, one back substitution serves all the frequencies."""
+    T, U = linalg.rsf2csf(*linalg.schur(A))
+    x = np.repeat((U.conj().T @ B)[:, None], len(z), axis=1)
+    for row in reversed(range(len(A))):
+        later = np.tensordot(T[row, row + 1 :], x[row + 1 :], 1)
+        x[row] = (x[row] + later) / (z - T[row, row])[:, None]
+    return np.tensordot(C @ U, x, 1).swapaxes(0, 1)
 
 
 def modes_of(

@@ -1,11 +1,16 @@
-"""The one solver of steady states. A nonlinear model takes Newton's steps with it."""
+"""Steady states: `rest_map` solves for what is free, and `resting_readings` for the readings."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
+from rollcast.systems.dynamics import Dynamics
 from rollcast.systems.linear_models import Affine
+from rollcast.systems.on_host import OnHost
+
+LONG = 1e8  # steps, within which any plant that settles has done so
+FAR = 3.0  # standard deviations of a state: the longest of Newton's steps
 
 
 def rest_map(
@@ -55,3 +60,35 @@ def rest_map(
     )
     units = np.append(np.broadcast_to(state_scale, order), np.ones(free))
     return units[:, None] * np.linalg.pinv(np.nan_to_num(left * units), cutoff) @ right
+
+
+def resting_readings(
+    dynamics: Dynamics, u: Float[np.ndarray, "count input"], iterations: int = 16
+) -> Float[np.ndarray, "count sensor"]:
+    """What a system reads once it has come to rest under each of the inputs, or NaN if it does not.
+
+    From the logs' mean it takes implicit steps of ever more time, which end as Newton's steps do
+    (pseudo-transient continuation: Kelley and Keyes, 1998). So of several points of rest it finds
+    the one that the plant would settle at.
+    """
+    host, at_mean = OnHost(dynamics.for_a_search()), np.zeros((len(u), dynamics.R.shape[-1]))
+    u, x = np.tile(u, dynamics.input_lags + 1), np.array(host.first_state(at_mean, at_mean + 1))
+    eye, is_linear = np.eye(dynamics.size), getattr(dynamics, "is_linear", False)
+    with np.errstate(all="ignore"):
+        for time in (
+            [LONG] * 2 if is_linear else np.geomspace(1, LONG, iterations).tolist() + [LONG] * 2
+        ):
+            before, step = (
+                x,
+                host.linearised_f(x[:1] if is_linear else x, u[:1] if is_linear else u),
+            )
+            matrix = (1 + 1 / time) * eye - np.nan_to_num(np.asarray(step.A))
+            change = np.nan_to_num(host.step(x, u) - x)
+            if is_linear:
+                x = x + np.linalg.solve(matrix[0], change.T).T
+            else:
+                x = x + np.linalg.solve(matrix, change[..., None])[..., 0].clip(-FAR, FAR)
+        y = np.asarray(host.h(x))
+        return np.where(
+            np.abs(y - host.h(before)) < 1e-2 * (1 + np.abs(y).clip(max=FAR)), y, np.nan
+        )

@@ -1,5 +1,6 @@
 """What `fit` chose and why, and what it found of each input. Times are in the logs' unit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ CONSTANT = "never varied"
 NO_EFFECT = (
     "had no effect that stands out from the noise; if it has one, log larger or longer steps"
 )
+IGNORED = 0.3  # the share of its usual response under which a plant has ignored an input
 
 
 class Interval(BaseModel):
@@ -42,6 +44,7 @@ class Effect(BaseModel):
         gain: The steady change of the state for a unit of the input; None if it does not settle.
         time_constants: Up to three, slowest first, in the logs' unit of time.
         dead_time: The time before the state begins to answer, in the same unit.
+        resonance: The frequency at which it rings most, in cycles for that unit, or None.
     """
 
     input: str
@@ -49,6 +52,7 @@ class Effect(BaseModel):
     gain: Interval | None
     time_constants: list[Interval]
     dead_time: Interval
+    resonance: Interval | None = None
 
     def row(self) -> dict[str, str]:
         """Returns it as the cells of a table, by their titles."""
@@ -61,11 +65,39 @@ class Effect(BaseModel):
         }
 
 
+class Change(BaseModel):
+    """A place in the logs from which the plant answered its inputs differently.
+
+    Attributes:
+        row: The first row of the plant as it then was. Rows count from 0, through all the logs.
+        until: The row from which it was as before again, or None if it stayed changed.
+        state: The state that shows it most.
+        response: The size of that state's response from `row` on, over its size before.
+    """
+
+    row: int
+    until: int | None
+    state: str
+    response: float
+
+    def __str__(self) -> str:
+        size = f"{self.state} answered {self.response:.2g} times as much"
+        if self.until is None:
+            return (
+                f"the plant changed near row {self.row:,}, after which {size}. The model is of the "
+                "plant as it is now, so the earlier rows were left out"
+            )
+        cause = "the plant was in another state"
+        if self.response < IGNORED:
+            cause = "the logged input was not what acted, as under manual control or an override"
+        return f"in rows {self.row:,} to {self.until - 1:,}, {size}, so {cause}; they were left out"
+
+
 class Verdict(BaseModel):
     """Which model `fit` chose and why, and what it found of each input.
 
     Attributes:
-        chosen: The name of the model that was chosen.
+        chosen: The name of the lead model, on which controllers are designed.
         why: Its held-out error beside its nearest rival's, in sentences.
         tried: Each model's held-out error, as a share of the signals' spread, simplest first.
         effects: The gain, time constants and dead time from each input to each state.
@@ -75,6 +107,10 @@ class Verdict(BaseModel):
             parameter that they do not show.
         at_bounds: The parameters whose estimate is on an end of their range.
         unscored: The candidates that were not tried or that failed, each with the reason.
+        weights: The models that forecasts are drawn from, each with its share, heaviest first.
+        changes: Where the logs' plant changed.
+        findings: What else the logs show of the plant, such as that it integrates, in sentences.
+        doubts: What they leave open, and what to log, in sentences.
     """
 
     chosen: str
@@ -86,11 +122,34 @@ class Verdict(BaseModel):
     confounded: list[list[str]] = []
     at_bounds: list[str] = []
     unscored: dict[str, str] = {}
+    weights: dict[str, float] = {}
+    changes: list[Change] = []
+    findings: list[str] = []
+    doubts: list[str] = []
+
+    def __str__(self) -> str:
+        effects = [
+            ", ".join(f"{title} {cell}" for title, cell in own.row().items())
+            for own in self.effects
+        ]
+        return "\n".join([*self.sentences(), *effects, *self.advice()])
+
+    def sentences(self) -> list[str]:
+        """Returns which models were kept and why, and the findings."""
+        if not self.weights or list(self.weights) == [self.chosen]:
+            return [f"The model is {with_article(self.chosen)}. {self.why}", *self.findings]
+        members = "; ".join(f"{weight:.0%} {name}" for name, weight in self.weights.items())
+        return [
+            f"The model is a mixture of those that the logs cannot tell apart: {members}.",
+            f"Controllers are designed on {with_article(self.chosen)}. {self.why}",
+            *self.findings,
+        ]
 
     def advice(self) -> list[str]:
         """Returns a sentence for each thing that the logs could not show."""
         # A constant input was warned of when the fit began.
         notes = [unshown_effect(name, why) for name, why in self.unshown.items() if why != CONSTANT]
+        notes += [*map(str, self.changes), *map(_with_remedy, self.doubts)]
         for names in self.confounded:
             if len(names) > 1:
                 what = f"tell apart {', '.join(names)}; give one"
@@ -117,6 +176,11 @@ def unshown_effect(name: str, why: str) -> str:
     return _with_remedy(f"the logs cannot show the effect of '{name}', which {why}")
 
 
+def with_article(name: str) -> str:
+    """Returns a model's name after "a" or "an"."""
+    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+
+
 def _with_remedy(sentence: str) -> str:
     return f"{sentence}. `rollcast design` plans such a run"
 
@@ -131,6 +195,16 @@ class Responses:
     gains: Complex[np.ndarray, "draw frequency state input"]
     state_names: tuple[str, ...]
     input_names: tuple[str, ...]
+    curves: Sequence["StaticCurve"] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class StaticCurve:
+    """Where drawn systems rest as one input goes through its logged range, to be plotted."""
+
+    input_name: str
+    inputs: Float[np.ndarray, " point"]
+    states: Float[np.ndarray, "draw point state"]  # NaN where a system does not rest
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
+from scipy import special
 
 from rollcast.core.scaling import fit_scaler
 from rollcast.data.windows import Windows
@@ -56,6 +57,8 @@ def on_coverage(assessment: Assessment) -> str:
     step, horizon = assessment.trusted_steps, assessment.horizon
     if step == horizon:
         return f"The intervals hold for {horizon} of {horizon} steps."
+    if _has_run_away(assessment):
+        return f"The forecasts can be trusted for {step} of {horizon} steps, and then run away."
     coverage = assessment.by_step["coverage"]
     covered, name = min((by_step[step], name) for name, by_step in coverage.items())
     return (
@@ -67,7 +70,7 @@ def on_coverage(assessment: Assessment) -> str:
 def on_trust(assessment: Assessment, max_outside: float = 0.2) -> list[str]:
     """Warns of narrow intervals, and of over the share `max_outside` of unfamiliar transitions."""
     advice = []
-    if assessment.trusted_steps < assessment.horizon:
+    if assessment.trusted_steps < assessment.horizon and _is_narrow_beyond_chance(assessment):
         advice.append(
             f"the intervals are too narrow at step {assessment.trusted_steps + 1} of "
             f"{assessment.horizon}"
@@ -78,6 +81,19 @@ def on_trust(assessment: Assessment, max_outside: float = 0.2) -> list[str]:
             "training data"
         )
     return advice
+
+
+def _has_run_away(assessment: Assessment) -> bool:
+    """Tells whether the first step that is not trusted errs more than a row taken by chance."""
+    by_state = assessment.by_step.get("explained", {}).values()
+    return any(shares[assessment.trusted_steps] <= -1 for shares in by_state)
+
+
+def _is_narrow_beyond_chance(assessment: Assessment, level: float = 0.01) -> bool:
+    """Tests the worst coverage against 90%, by the binomial law and Bonferroni's correction."""
+    coverage = np.array(list(assessment.by_step["coverage"].values()))
+    inside = np.ceil(coverage.min() * assessment.windows - 1e-9)
+    return bool(special.bdtr(inside, assessment.windows, 0.9) * coverage.size < level)
 
 
 def on_history(

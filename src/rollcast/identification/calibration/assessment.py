@@ -66,7 +66,8 @@ def assess(
     """Returns the assessment of `replays`, which were drawn with `noise`.
 
     Overlapping windows tell no more than `disjoint_windows` would. `variances` are the signals'
-    own. A step is trusted if its 90% interval covers `trusted_coverage`, less two standard errors.
+    own. A step is trusted if its 90% interval covers `trusted_coverage`, less two standard errors,
+    and if it errs less than a row taken from the logs by chance would.
     """
     chosen = scores[noise]
 
@@ -82,6 +83,7 @@ def assess(
         "rmse": np.sqrt(chosen.squared_error),
         "explained": 1 - chosen.squared_error / (variances + replays.tolerance**2),
     }
+    is_trusted = (chosen.coverage_90 >= least) & ((by_step["explained"] > -1) | (variances == 0))
     return Assessment(
         **_calibration(chosen).model_dump(),
         noise=noise,
@@ -89,7 +91,7 @@ def assess(
         windows=chosen.windows,
         floor=sampling_floor(disjoint_windows),
         coverage=float(chosen.coverage_90.mean()),
-        trusted_steps=int(np.cumprod(chosen.coverage_90.min(axis=1) >= least).sum()),
+        trusted_steps=int(np.cumprod(is_trusted.all(axis=1)).sum()),
         rmse=by_name(chosen.rmse),
         crps=by_name(chosen.crps.mean(axis=0)),
         linear_rmse=None if linear is None else by_name(linear.rmse),

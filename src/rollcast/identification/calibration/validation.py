@@ -1,7 +1,7 @@
 """Cross-validation of any model on multi-step replays. Call inside `jax.enable_x64`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +13,18 @@ from rollcast.core.seeds import stream
 from rollcast.core.settings import Noise
 from rollcast.data.folds import assign_folds
 from rollcast.data.windows import Record, Windows, thinned
-from rollcast.estimation.replays import Replays, pooled, replay_windows, what_followed
+from rollcast.estimation.replays import (
+    Replays,
+    compiles_nothing,
+    pooled,
+    replay_windows,
+    what_followed,
+)
 from rollcast.identification.calibration.metrics import over_windows
 from rollcast.identification.calibration.recalibration import FIRST_STEPS
 from rollcast.identification.options import LAG_HORIZON
-from rollcast.systems.posterior import Posterior, Recalibration
+from rollcast.systems.mixture import Forecaster, with_recalibration
+from rollcast.systems.posterior import Recalibration
 
 FOLDS = 3
 SAMPLES = 32  # paths for each window; calibration gains more from windows than from samples
@@ -45,6 +52,7 @@ class Validation:
     horizon: int
     seed: int
     under_feedback: bool = False
+    slowest_pole: float = 0.0  # of the plant, by a first estimate
 
     def windows(self, fold: Fold, history: int) -> Windows:
         """Returns a fold's replays, each with `history` steps before its start."""
@@ -52,7 +60,7 @@ class Validation:
 
     def replays(
         self,
-        models: Sequence[Posterior],
+        models: Sequence[Forecaster],
         recalibration: Recalibration | None,
         samples: int,
         noise: Noise,
@@ -63,14 +71,16 @@ class Validation:
         that other logs reuse the compiled replay.
         """
         rng, parts = stream(self.seed, "validation"), []
-        unknown = (0, 0), (0, padded_size(self.horizon, LAG_HORIZON) - self.horizon), (0, 0)
+        length = padded_size(self.horizon, LAG_HORIZON)
+        unknown = (0, 0), (0, 0 if compiles_nothing(models[0]) else length - self.horizon), (0, 0)
         for model, fold in zip(models, self.folds, strict=True):
             windows = self.windows(fold, model.layout.history)
             states = np.pad(windows.states, unknown, constant_values=np.nan)
             actions = np.pad(windows.actions, unknown, constant_values=np.nan)
             padded = Windows(states, actions, windows.episode)
-            recalibrated = replace(model, recalibration=recalibration)
-            parts.append(replay_windows(recalibrated, padded, samples, noise, rng, upsets=False))
+            if recalibration is not None:
+                model = with_recalibration(model, recalibration)
+            parts.append(replay_windows(model, padded, samples, noise, rng, upsets=False))
         replays, steps = pooled(parts), slice(self.horizon)
         return Replays(replays.starts, replays.paths[:, :, steps], replays.truth[:, steps])
 
@@ -90,13 +100,30 @@ class Validation:
         starts, truth = self._starts_and_truth
         return Replays(starts, forecasts[:, None], truth)
 
+    @property
+    def share_of_first_steps(self) -> float:
+        """How much the first steps of a replay count, beside the replay as a whole.
+
+        Under feedback, later actions tell of the noise, and a biased model gains from that. And no
+        right model of an unstable plant can follow a replay to its end.
+        """
+        if not self.under_feedback:
+            return 0.0
+        return 1.0 if self.slowest_pole > 1 + 1 / self.horizon else 0.5
+
     def error(self, forecasts: Forecasts) -> float:
         """Returns the held-out error, as a share of the signals' spread.
 
         It is the geometric mean of three errors: the RMSE, that of a typical replay, and that of a
         typical step on a log scale. So one rare event decides nothing.
         """
-        return float(np.exp(_log_error(self._squared_errors(forecasts))))
+        return float(np.exp(self._log_error(self.errors(forecasts) ** 2)))
+
+    def errors(self, forecasts: Forecasts) -> Float[np.ndarray, "window step state"]:
+        """Returns them in each signal's spread. A forecast that is not finite errs hugely."""
+        huge = 1e30
+        errors = np.nan_to_num(forecasts, nan=huge).clip(-huge, huge) - self._starts_and_truth[1]
+        return errors / self._spreads
 
     def standard_error(self, forecasts: Forecasts, rival: Forecasts, blocks: int = 10) -> float:
         """Returns the standard error of d = log(error of `forecasts` / error of `rival`).
@@ -109,10 +136,10 @@ class Validation:
         in_time = np.argsort(np.concatenate([fold.starts for fold in self.folds]))
         if len(in_time) < 2:
             return 0.0
-        ours, theirs = self._squared_errors(forecasts), self._squared_errors(rival)
+        ours, theirs = self.errors(forecasts) ** 2, self.errors(rival) ** 2
         differences = [
-            _log_error(np.delete(ours, block, axis=0))
-            - _log_error(np.delete(theirs, block, axis=0))
+            self._log_error(np.delete(ours, block, axis=0))
+            - self._log_error(np.delete(theirs, block, axis=0))
             for block in np.array_split(in_time, min(blocks, len(in_time)))
         ]
         return float(np.sqrt((len(differences) - 1) * np.var(differences)))
@@ -123,17 +150,15 @@ class Validation:
         starts, truth = zip(*by_fold, strict=True)
         return np.concatenate(starts), np.concatenate(truth)
 
-    def _squared_errors(self, forecasts: Forecasts) -> Float[np.ndarray, "window _ state"]:
-        """Returns them in each signal's variance. A forecast that is not finite errs hugely.
+    @cached_property
+    def _spreads(self) -> Float[np.ndarray, " state"]:
+        spreads = np.nanstd(self.record.states, axis=0)
+        return np.where(spreads > 0, spreads, np.inf)
 
-        Under feedback, later actions tell of the noise, and a biased model gains from that. So
-        only the first steps count there.
-        """
-        huge = 1e30
-        errors = np.nan_to_num(forecasts, nan=huge).clip(-huge, huge) - self._starts_and_truth[1]
-        variances = np.nanvar(self.record.states, axis=0)
-        squared = errors**2 / np.where(variances > 0, variances, np.inf)
-        return squared[:, :FIRST_STEPS] if self.under_feedback else squared
+    def _log_error(self, squared: Float[np.ndarray, "window step state"]) -> float:
+        share = self.share_of_first_steps
+        parts = (share, squared[:, :FIRST_STEPS]), (1 - share, squared)
+        return sum(weight * _log_error(steps) for weight, steps in parts if weight)
 
 
 def _log_error(squared: Float[np.ndarray, "window step state"]) -> float:
@@ -158,22 +183,29 @@ def validation_of(
     windows: tuple[int, int] = (96, 384),
     steps: tuple[int, int] = (8000, 60_000),
     ample_rows: int = 20_000,
+    information: Float[np.ndarray, " rows"] | None = None,
 ) -> Validation:
     """Splits the logs into folds, and places replays in each.
 
     Replays start `past` steps or more into an episode, and are cut to the length of most held-out
     stretches. Their number is within `windows`. As far as that allows, they have as many steps as
-    the logs do, within `steps`. From `ample_rows` on, one fold says enough.
+    the logs do, within `steps`. From `ample_rows` on, one fold says enough, and folds and replays
+    are spread evenly over the rows' `information`.
     """
     rows = np.flatnonzero(record.age > past)
-    fold = assign_folds(record.episode[rows], FOLDS, rng, horizon)
+    weights = information[rows] if information is not None and len(rows) >= ample_rows else None
+    fold = assign_folds(record.episode[rows], FOLDS, rng, horizon, weights)
     # A stretch is a run of rows in one episode and one fold.
     stretch = np.cumsum(np.diff(record.episode[rows] * FOLDS + fold, prepend=-1) != 0)
     horizon = min(horizon, int(np.median(np.bincount(stretch)[stretch])))
     has_room = np.flatnonzero(stretch[: len(stretch) - horizon + 1] == stretch[horizon - 1 :])
     used = np.unique(fold[has_room])[: 1 if len(rows) >= ample_rows else FOLDS]
     count = int(np.clip(np.clip(len(rows), *steps) // horizon, *windows))
-    firsts = thinned(has_room[np.isin(fold[has_room], used)], count)
+    possible = has_room[np.isin(fold[has_room], used)]
+    firsts = thinned(possible, count)
+    if weights is not None:
+        shares = np.cumsum(weights[possible]) / weights[possible].sum()
+        firsts = np.unique(possible[np.searchsorted(shares, np.arange(count) / count)])
     # The rows before `past` go with the first that follows them.
     following = np.searchsorted(rows, np.arange(len(record.age))).clip(max=len(rows) - 1)
     folds = [

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from rollcast.core.scaling import Scaler, fit_scaler, unroll
-from rollcast.core.seeds import stream
+from rollcast.core.seeds import antithetic, stream
 from rollcast.core.trees import stack
 from rollcast.data.layout import Layout
 from rollcast.data.series import Series
@@ -17,7 +17,7 @@ from rollcast.identification.ensemble.residuals import fit_residual_kernel
 from rollcast.identification.statespace.passes import FormRunner
 from rollcast.identification.statespace.shots import find_shots
 from rollcast.identification.statespace.states import with_loads
-from rollcast.identification.statespace.variants import variants_of, with_unknown_gains
+from rollcast.identification.statespace.variants import variants_of, with_gains
 from rollcast.identification.survey import CELLS, Survey
 from rollcast.systems.ensemble.residuals import ResidualKernel
 from rollcast.systems.on_host import OnHost
@@ -108,8 +108,9 @@ def _members(
     by_fit = [variants_of(fit, layout.order, series, 2 * pairs, rng) for fit in fits]
     variants = [variant for turn in zip(*by_fit, strict=True) for variant in turn]
     if has_unknown_gains:
-        unknown = survey.unknown_gains
-        variants = [with_unknown_gains(own, unknown, layout.n_state, rng) for own in variants]
+        shape = len(variants), len(survey.unknown_gains), layout.n_state
+        gains = survey.unknown_gains.T @ antithetic(rng, shape)
+        variants = [with_gains(own, drawn) for own, drawn in zip(variants, gains, strict=True)]
     return [*fits, *variants]
 
 

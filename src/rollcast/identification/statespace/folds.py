@@ -19,10 +19,11 @@ from rollcast.identification.race import Finished
 from rollcast.identification.statespace.assembly import assembled, mean_paths
 from rollcast.identification.statespace.forms import standardised
 from rollcast.identification.statespace.identification import LinearPlant, Member
-from rollcast.identification.statespace.passes import runs_away
+from rollcast.identification.statespace.passes import RunawayTest
 from rollcast.identification.statespace.refinement import refined
 from rollcast.identification.statespace.states import with_loads_moving, without_noise
 from rollcast.identification.survey import CELLS
+from rollcast.systems.mixture import alone
 from rollcast.systems.posterior import Recalibration
 from rollcast.systems.statespace.form import InnovationsForm
 from rollcast.systems.statespace.model import StateSpace
@@ -140,10 +141,12 @@ class FoldFitter:
         if not self._settings.recalibration:
             return folds, None
         noise = self._settings.noise
-        replayer = partial(self.validation.replays, folds, samples=SAMPLES, noise=noise)
+        replayer = partial(
+            self.validation.replays, [*map(alone, folds)], samples=SAMPLES, noise=noise
+        )
         # The folds' nonlinear fits differ more than the final ones will, which is no less noise.
         least = MIN_SPREAD if fits.is_linear else 1.0
-        return folds, fit_spread(replayer, 1.0, self.plant.layout.n_state, least=least)
+        return folds, fit_spread(replayer, 1.0, self.plant.layout.n_state, least=least, rounds=2)
 
     def _of_all_the_logs(
         self, fits: FoldFits, readings: int = 65_536, iterations: int = 8, slack: float = 50.0
@@ -176,7 +179,7 @@ class FoldFitter:
         """Tells whether a nonlinear model of a stable plant diverges under the logged inputs."""
         if fits.is_linear or not self.plant.free_runs:
             return False
-        return runs_away(equations, self.plant.series.part(CELLS))
+        return RunawayTest(self.plant.series.part(CELLS), equations)(equations)
 
     def _outside(self, fold: Fold) -> Series:
         return self.plant.series.counting(~fold.held)

@@ -34,10 +34,14 @@ class FormRunner(Runner):
         return done._replace(states=done.states[:, : self._order])
 
 
-def runs_away(form: InnovationsForm, series: Series) -> bool:
-    """Whether it does with no reading to hold it.
+class RunawayTest:
+    """Tells whether a form of the shape of `like` runs away with no reading to hold it.
 
     A filter can hide a mode that is unstable but barely read.
     """
-    unread = replace(series, seen=series.seen & series.first[:, None])
-    return not np.abs(FormRunner(unread, form).run(form).states).max() < AWAY
+
+    def __init__(self, series: Series, like: InnovationsForm) -> None:
+        self._runner = FormRunner(replace(series, seen=series.seen & series.first[:, None]), like)
+
+    def __call__(self, form: InnovationsForm) -> bool:
+        return not np.abs(self._runner.run(form).states).max() < AWAY

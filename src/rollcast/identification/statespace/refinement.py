@@ -23,16 +23,18 @@ def refined(
     plant: bool = True,
     noise: bool = True,
     round_size: int = 6,
+    to_beat: float = np.inf,
 ) -> Trial[Form]:
     """The form after up to so many iterations on a series that is delayed already.
 
     `order` is that of the plant, without its loads, and the flags say which parts may move.
     A linear fit moves far from its first coordinates, so it is put in order after each round.
-    A nonlinear one keeps the coordinates that its prior is in.
+    A nonlinear one keeps the coordinates that its prior is in. A fit is given up once its cost
+    is above `to_beat` by more than its last round gained, times the rounds that are left.
     """
     steps = iterations if plant and not form.is_linear else min(round_size, iterations)
     runner, trials = FormRunner(series, form), []
-    for _ in range(iterations // steps):
+    for rounds_left in reversed(range(iterations // steps)):
         start = invertible(form) if noise else form
         problem = PredictionErrorFit[Form](
             runner, prior_of(start, order, series.varies, plant, noise)
@@ -41,6 +43,9 @@ def refined(
         trials.append(_with_its_noise(problem, trial, slack=0.01))
         form = standardised(trials[-1], order)
         if settled and (len(trials) > 1 or invertible(form) is form):
+            break
+        gain = trials[-2].cost - trial.cost if len(trials) > 1 else np.inf
+        if rounds_left and trial.cost - rounds_left * max(gain, 0) > to_beat:
             break
     return min(trials, key=lambda trial: trial.cost)
 

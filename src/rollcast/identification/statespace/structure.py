@@ -51,12 +51,15 @@ class Search:
         self.guess = guess
         self._found: dict[Structure, Found] = {}
         self._states: dict[tuple[int, ...], np.ndarray] = {}
+        # The least BIC before the fits now under way, so that their order changes nothing.
+        self._to_beat = np.inf
 
     def best(self, order: int | None = None) -> Found:
         """Returns the fit of least BIC: it scans the orders, then moves to better neighbours."""
         self._scan_orders(order)
         while True:
             best = self._least_bic()
+            self._to_beat = self.bic(best)
             neighbours = dict.fromkeys(self._neighbours(best, any_order=order is None))
             for loads in (False, True):  # a fit with loads starts from the one without
                 alike = [structure for structure in neighbours if structure.loads == loads]
@@ -82,19 +85,9 @@ class Search:
             ends.append(near.structure.delays[column])
         return ends[0], ends[1]
 
-    def bic(self, structure: Structure, min_gain: float = 0.02) -> float:
-        """Returns −2 log likelihood + weights · log(readings) (Schwarz, 1978).
-
-        On a long log that would take any state, so one must also lower the log of the errors'
-        variance by `min_gain`.
-        """
-        n_state, n_input = self.series.y.shape[1], self.series.varies.sum()
-        for_a_state = n_input + 2 * n_state
-        weights = structure.order * for_a_state + structure.loads * n_state * (1 + n_state)
-        weights += np.count_nonzero(structure.delays)
-        readings = self.series.scored.sum()
-        penalty = max(np.log(readings), min_gain * readings / for_a_state)
-        return self.fitted(structure).cost + penalty * weights
+    def bic(self, structure: Structure) -> float:
+        """Returns −2 log likelihood + weights · log(readings) (Schwarz, 1978)."""
+        return self.fitted(structure).cost + self._penalty(structure)
 
     def fitted(
         self, structure: Structure, near: Found | None = None, iterations: int = 30
@@ -113,9 +106,19 @@ class Search:
             if delays not in self._states:
                 self._states[delays] = states_by_weight(series)
             start = first_model(series, self._states[delays], order)
-        trial = refined(series, start, order, iterations)
+        to_beat = self._to_beat + WITHIN_CHANCE - self._penalty(structure)
+        trial = refined(series, start, order, iterations, to_beat=to_beat)
         self._found[structure] = Found(structure, standardised(trial, order), trial.cost)
         return self._found[structure]
+
+    def _penalty(self, structure: Structure, min_gain: float = 0.02) -> float:
+        """On a long log BIC would take any state, so each must cut a log variance by `min_gain`."""
+        n_state, n_input = self.series.y.shape[1], self.series.varies.sum()
+        for_a_state = n_input + 2 * n_state
+        weights = structure.order * for_a_state + structure.loads * n_state * (1 + n_state)
+        weights += np.count_nonzero(structure.delays)
+        readings = self.series.scored.sum()
+        return float(weights * max(np.log(readings), min_gain * readings / for_a_state))
 
     def _least_bic(self) -> Structure:
         return min(sorted(self._found), key=self.bic)

@@ -14,18 +14,29 @@ from rollcast.systems.statespace.form import Map
 LAGS = 24  # of the ARX predictor, if the log affords them
 
 
-def states_by_weight(series: Series) -> Float[np.ndarray, "rows order"]:
-    """A state for each row, of which the first n columns are the best state of order n."""
-    lags, signals = affordable_lags(series, LAGS), np.hstack([series.y, series.u])
-    past, rows = lag_table(series, signals, range(1, lags + 1)), series.age >= lags
+def states_by_weight(
+    series: Series, most_lags: int = LAGS, runs_free: bool = False
+) -> Float[np.ndarray, "rows order"]:
+    """A state for each row, of which the first n columns are the best state of order n.
+
+    It is the best for the predictor or, if the model `runs_free`, for the plant's own response.
+    """
+    lags, signals = affordable_lags(series, most_lags), np.hstack([series.y, series.u])
+    past, rows = (
+        lag_table(series, signals, range(1, lags + 1)),
+        series.counts & (series.age >= lags),
+    )
     past -= past[rows].mean(axis=0)
     markov = regressed(past[rows], series.y[rows] - series.y[rows].mean(axis=0))
     # What the past adds to the predictor's output, at each step from now.
     width = signals.shape[1]
     ahead = [np.pad(markov[step * width :], ((0, step * width), (0, 0))) for step in range(lags)]
+    for step in range(lags if runs_free else 0):  # each reading to come feeds those after it
+        for lag in range(step):
+            ahead[step] += ahead[step - 1 - lag] @ markov[lag * width :][: series.y.shape[1]]
     noise = np.std(series.y[rows] - past[rows] @ markov, axis=0) + 1e-6
     futures = past @ np.hstack([weights / noise for weights in ahead])
-    states = futures @ np.linalg.svd(futures[rows], full_matrices=False)[2].T
+    states = futures @ np.linalg.svd(np.linalg.qr(futures[rows], "r"), full_matrices=False)[2].T
     return states / (states[rows].std(axis=0) + 1e-12)
 
 

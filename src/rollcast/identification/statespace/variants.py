@@ -15,7 +15,7 @@ from jaxtyping import Float
 from rollcast.data.series import Series
 from rollcast.identification.prediction_error import PredictionErrorFit, halved_until
 from rollcast.identification.statespace.forms import poles
-from rollcast.identification.statespace.passes import FormRunner, runs_away
+from rollcast.identification.statespace.passes import FormRunner, RunawayTest
 from rollcast.identification.statespace.priors import prior_of
 from rollcast.identification.statespace.states import LOAD_POLE, Form
 
@@ -40,7 +40,8 @@ def variants_of(
     curvatures, directions = np.linalg.eigh(hessian)
     curvatures = np.maximum(curvatures, 0)
     is_stable = np.abs(poles(form)).max() < 1
-    must_stay = not form.is_linear and not runs_away(form, part)
+    runs_away = RunawayTest(part, form)
+    must_stay = not form.is_linear and not runs_away(form)
     normal = rng.normal(size=(count // 2, len(curvatures)))
 
     def steps(damping: float) -> Float[np.ndarray, "draw free"]:
@@ -52,7 +53,7 @@ def variants_of(
         pair = [problem.moved(form, side * step) for side in (1, -1)]
         if is_stable and max(np.abs(poles(variant)).max() for variant in pair) >= 1:
             return False
-        if must_stay and any(runs_away(variant, part) for variant in pair):
+        if must_stay and any(map(runs_away, pair)):
             return False
         rise = np.mean([problem.tried(variant).cost for variant in pair]) - fitted.cost
         return bool(rise < 2 * step @ JTJ @ step + 2)
@@ -64,14 +65,8 @@ def variants_of(
     return [problem.moved(form, side * step) for step in kept for side in (1, -1)]
 
 
-def with_unknown_gains(
-    variant: Form,
-    unknown: Float[np.ndarray, "direction input"],
-    n_state: int,
-    rng: np.random.Generator,
-) -> Form:
+def with_gains(variant: Form, gains: Float[np.ndarray, "input state"]) -> Form:
     """Inputs whose effect the logs cannot show move the last states, which the readings add."""
     linear = np.array(variant.transition.linear)
-    gains = unknown.T @ rng.normal(size=(len(unknown), n_state))
-    linear[variant.order : -1, -n_state:] = (1 - LOAD_POLE) * gains
+    linear[variant.order : -1, -gains.shape[1] :] = (1 - LOAD_POLE) * gains
     return replace(variant, transition=replace(variant.transition, linear=linear))

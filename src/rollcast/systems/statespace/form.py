@@ -130,12 +130,15 @@ class InnovationsForm(Dynamics):
         def half_a_step(_: object, z: State) -> State:
             return (z + self.nearer_the_reading(z, y, seen)) / 2
 
+        linear_miss = seen * (y - self.h(self.nearer_the_reading(z, y, seen)))
         if xp is np:
             for iteration in range(iterations):
                 z = half_a_step(iteration, z)
         else:
             z = jax.lax.fori_loop(0, iterations, half_a_step, z)
-        return z * (xp.arange(self.size) < self.order)  # the noise is left for the reading to find
+        # One step serves if it comes within the noise, which is left for the reading to find.
+        is_missed = xp.any(linear_miss**2 > self.least_variance, axis=-1, keepdims=True)
+        return z * (is_missed & (xp.arange(self.size) < self.order))
 
     @property
     def first_covariance(self) -> Covariance:

@@ -29,6 +29,7 @@ from rollcast.runs.files import write_atomically
 from rollcast.runs.outputs import EVALUATION, destination
 from rollcast.runs.store import RunStore
 from rollcast.systems.assessment import Assessment
+from rollcast.systems.mixture import Forecaster, as_its_members_read, lead_of
 from rollcast.systems.posterior import Posterior
 from rollcast.workflows.forecasting.saved_logs import known_of, spec_for
 from rollcast.workflows.settings import EvaluateSettings
@@ -77,12 +78,13 @@ def evaluate(
         raise RollcastError(f"a report is a web page, so {report} must end in .html")
     file = destination(run.path / "evaluation.html" if report is None else report, EVALUATION)
     with on_device(device), jax.enable_x64(True):
-        dynamics = run.model()
-    data = read_logs(logs, spec_for(manifest, settings, logs), known_of(manifest, dynamics))
-    record, layout = Record(data.episodes), manifest.layout
+        dynamics = run.forecaster()
+    lead = lead_of(dynamics)
+    data = read_logs(logs, spec_for(manifest, settings, logs), known_of(manifest, lead))
+    record, layout = Record(as_its_members_read(dynamics, data.episodes)), manifest.layout
     starts = _starts(record, layout, options)
 
-    def replays_of(model: Posterior, kind: Noise) -> Replays:
+    def replays_of(model: Forecaster, kind: Noise) -> Replays:
         rng = stream(options.seed, "evaluation")
         windows = record.windows(starts, model.layout.history, options.horizon)
         return replay_windows(model, windows, options.samples, kind, rng)
@@ -97,7 +99,7 @@ def evaluate(
         if manifest.linear_model is not None:
             yardstick = run.load("linear_model", Posterior)
             linear = score(replays_of(yardstick, "independent"))
-        residuals = Residuals([(dynamics, _transitions(record, layout))])
+        residuals = Residuals([(lead, _transitions(record, layout))])
     variances = np.nanvar(record.states, axis=0)
     assessment = assess(replays, scores, noise, linear, residuals, len(starts), variances)
     assessment.left_out = count_left_out(data.notes)

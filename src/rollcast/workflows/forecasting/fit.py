@@ -25,6 +25,7 @@ from rollcast.runs.checksums import digest_of
 from rollcast.runs.manifest import Manifest
 from rollcast.runs.model import Model, load_model
 from rollcast.runs.store import RunStore
+from rollcast.systems.mixture import feedthrough_of
 from rollcast.systems.verdict import Responses, Verdict
 from rollcast.workflows.placement import is_large_fit
 from rollcast.workflows.progress import progress_bar
@@ -86,10 +87,13 @@ def fit(
         if run.manifest.model is None:
             with jax.enable_x64(True), progress_bar("fitting", STAGES, progress) as advance:
                 step_time = run.manifest.step_time or 1.0
-                fitted = fit_model(data.layout, data.episodes, settings, advance, step_time)
-                verdict, responses = verdict_of(fitted, run.manifest.step_time)
+                fitted = fit_model(
+                    data.layout, data.episodes, settings, advance, step_time, may_mix=True
+                )
+                verdict, responses = verdict_of(fitted, run.manifest.step_time, spec.stride)
             advice = fitted.advice + verdict.advice()
-            advice += on_alignment(data.layout, data.episodes, spec.action_shift)
+            if feedthrough_of(fitted.model) is None:
+                advice += on_alignment(data.layout, data.episodes, spec.action_shift)
             run.save_data(data.episodes)
             run.save_signals(other_columns(logs, spec, data))
             with jax.enable_x64(True):
@@ -158,7 +162,7 @@ def _save(
         fitted.misfit,
     )
     run.write_report(page)
-    files = {"model": ("model.safetensors", fitted.dynamics)}
+    files: dict[str, tuple[str, object]] = {"model": ("model.safetensors", fitted.model)}
     if fitted.linear is not None:
         files["linear_model"] = "linear.safetensors", fitted.linear
     layout = fitted.dynamics.layout

@@ -17,6 +17,7 @@ from rollcast.runs.files import write_atomically
 from rollcast.runs.model import Model
 from rollcast.runs.outputs import FORECAST, destination
 from rollcast.runs.store import RunStore
+from rollcast.systems.mixture import lead_of
 from rollcast.workflows.forecasting.saved_logs import known_of, spec_for
 from rollcast.workflows.settings import PredictSettings
 
@@ -65,10 +66,10 @@ def predict(
     file = None if out is None else destination(out, FORECAST, logs)
     with on_device(device):
         run = RunStore.saved(folder)
-        manifest, dynamics = run.manifest, run.model()
+        manifest, dynamics = run.manifest, run.forecaster()
         model = Model(dynamics, manifest.noise, manifest)
         spec = spec_for(manifest, settings, log)
-        plan = read_plan(log, spec, horizon, known_of(manifest, dynamics), options.start)
+        plan = read_plan(log, spec, horizon, known_of(manifest, lead_of(dynamics)), options.start)
         actions, measured = np.hsplit(plan.actions, [len(model.action_names)])
         paths = model.forecast(
             plan.states,

@@ -24,6 +24,7 @@ from rollcast.runs.store import RunStore
 from rollcast.simulation.scenarios import cautious, simulator_of
 from rollcast.simulation.simulator import Simulator
 from rollcast.simulation.starts import STARTS, starts_of
+from rollcast.systems.mixture import as_its_members_read, lead_of
 from rollcast.systems.posterior import Posterior
 from rollcast.tasks.binding import BoundTask, SystemSpec, bind
 from rollcast.tasks.columns import by_position, stated_angles
@@ -97,11 +98,12 @@ def opened(
     `pins`, an action that never varied in the logs is held at its value there.
     """
     run = RunStore.saved(folder)
-    model = run.model()
+    forecaster = run.forecaster()
+    model = lead_of(forecaster)
     layout = model.layout.without_disturbances
     if not layout.n_action:
         raise RollcastError(f"{folder} has a model with no action, so there is nothing to control")
-    with_gaps = [log for log in run.episodes() if len(log)]
+    with_gaps = as_its_members_read(forecaster, [log for log in run.episodes() if len(log)])
     periods = periods_of(with_gaps, run.manifest.on_change)
     logs = filled(with_gaps, layout.turns)
     states = np.vstack([log.states for log in logs])

@@ -160,7 +160,7 @@ def _save_source(run: RunStore, source: Source, objective: Objective) -> None:
     run.save_signals(source.task.signals)
     run.commit(
         {
-            "model": ("model.safetensors", source.model),
+            "model": ("model.safetensors", source.run.forecaster()),
             "objective": ("objective.safetensors", objective.without_code()),
         }
     )

@@ -1,0 +1,1 @@
+"""The closed-form candidates: filter-bank models, fitted by regularised least squares."""

@@ -1,0 +1,169 @@
+"""From a race's outcome to a mixture. Call inside `jax.enable_x64`."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.core.scaling import Scaler
+from rollcast.core.seeds import stream
+from rollcast.data.windows import Windows, thinned
+from rollcast.estimation.mixtures import unit_drift
+from rollcast.estimation.replays import Replays
+from rollcast.estimation.upsets.forecasts import SURPRISING, surprises
+from rollcast.identification.banks.field import Field
+from rollcast.identification.calibration.validation import SAMPLES, Forecasts, Validation
+from rollcast.identification.problem import FitProblem
+from rollcast.identification.race import Entry, Finished, Outcome
+from rollcast.identification.weights import Aggregation
+from rollcast.systems.mixture import Member, Mixture
+from rollcast.systems.posterior import Posterior
+
+logger = logging.getLogger(__name__)
+
+PLACES = 12  # the most members, beside the lead
+# An iterated model takes seconds to finish, so beside the lead there are few, of real weight.
+MOST_ITERATED, LEAST_ITERATED_WEIGHT = 1, 0.3
+DRIFT_HORIZONS = 4  # the drift's time constant, in the replays' length
+FAMILIAR = 0.9  # the share of held-out pasts that are not to pass for upset
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed:
+    """A mixture, the name of each member, and how its like did on the held-out replays."""
+
+    model: Mixture
+    names: list[str]
+    replays: Replays
+    error: float
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """By name, heaviest first. One structure may be there under several priors."""
+        weights = dict.fromkeys(self.names, 0.0)
+        for name, weight in zip(self.names, self.model.weights.tolist(), strict=True):
+            weights[name] += weight
+        return {
+            name: weights[name]
+            for name in sorted(weights, key=lambda name: -weights[name])
+            if weights[name]
+        }
+
+
+def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:
+    """Weighs the entries, finishes those that count, and replays their mixture on the folds."""
+    assert problem.course is not None, "the entries were scored on it"
+    validation, lead = problem.course.validation, outcome.lead
+    weights = _weights(validation, outcome)
+    forecasts = np.sum(
+        [share * np.asarray(own.forecasts) for own, share in weights.items()], axis=0
+    )
+    # A lead that is a filter bank forecasts as one, and its other form serves only to design on.
+    others = [entry for entry in weights if entry is not lead or entry.banks]
+    by_member = [_versions(outcome.finished), *(_finished(entry, forecasts) for entry in others)]
+    shares = [0.0 if lead.banks else weights.get(lead, 0.0), *(weights[entry] for entry in others)]
+
+    survey, has_banks = problem.survey, any(entry.banks for entry in others)
+    whole, *folds = (
+        Mixture(
+            members=members,
+            weights=np.array(shares),
+            readings=Scaler(*survey.readings),
+            actions=Scaler(*survey.actions),
+            history=problem.shared(Field).past if has_banks else 0,
+            surprising=np.array(SURPRISING),
+            drift=np.zeros(problem.layout.n_state),
+            drift_time=np.array(float(DRIFT_HORIZONS * validation.horizon)),
+            unknown_gains=survey.unknown_gains,
+            is_stable=validation.slowest_pole < 1 and not problem.layout.angles,
+        )
+        for members in zip(*by_member, strict=True)
+    )
+    replays = validation.replays(folds, None, SAMPLES, problem.settings.noise)
+    if problem.settings.recalibration:
+        drift, replays = _with_drift(replays, float(whole.drift_time), problem.settings.seed)
+        whole = replace(whole, drift=drift)
+    # After an upset the forecast is the lead's alone, so a poorer lead needs stronger evidence.
+    error = validation.error(forecasts)
+    handicap = max(outcome.errors[lead.name] / error, 1)
+    surprising = handicap * _surprising(validation, [fold.lead for fold in folds])
+    names = [entry.name for entry in (lead, *others)]
+    return Mixed(replace(whole, surprising=np.array(surprising)), names, replays, error)
+
+
+def _weights(validation: Validation, outcome: Outcome) -> dict[Entry, float]:
+    """Returns the entries that keep a place, with their weights. Each kind has the same prior."""
+    entries, prior = [], []
+    for own in outcome.field.values():
+        # The regularised ARX models hold the yardstick's like, and are quicker to forecast with.
+        own = [entry for entry in own if entry is outcome.lead or not entry.is_yardstick]
+        entries += own
+        prior += [1 / len(own) for _ in own]
+    aggregation = Aggregation(validation, [np.asarray(entry.forecasts) for entry in entries])
+    weights = aggregation.weights(np.array(prior))
+
+    is_costly = np.array([entry.banks is None and entry is not outcome.lead for entry in entries])
+    heaviest = np.argsort(-weights * is_costly)[:MOST_ITERATED]
+    is_dropped = is_costly.copy()
+    is_dropped[heaviest] &= weights[heaviest] < LEAST_ITERATED_WEIGHT
+    weights = aggregation.weights(np.where(is_dropped, 0, prior))
+    # Systematic sampling keeps a few of many alike, where the heaviest might all be of one kind.
+    places = np.searchsorted(np.cumsum(weights), (np.arange(PLACES) + 0.5) / PLACES)
+    weights = aggregation.weights(np.bincount(places, minlength=len(entries)) / PLACES)
+    weights[weights < 0.01] = 0
+    logger.info("The mixture has %d members.", np.count_nonzero(weights))
+    shares = (weights / weights.sum()).tolist()
+    return {entry: share for entry, share in zip(entries, shares, strict=True) if share}
+
+
+def _finished(entry: Entry, of_the_mixture: Forecasts) -> list[Member]:
+    """Returns the entry's model of all the logs, and then those of the folds."""
+    if entry.banks is not None:
+        whole, folds = entry.banks(of_the_mixture)
+        return [whole, *folds]
+    assert entry.finish is not None
+    return _versions(entry.finish())
+
+
+def _versions(finished: Finished) -> list[Member]:
+    found = finished.recalibration
+    return [replace(model, recalibration=found) for model in (finished.model, *finished.folds)]
+
+
+def _with_drift(
+    replays: Replays, time: float, seed: int, wanted: float = 0.9
+) -> tuple[Float[np.ndarray, " state"], Replays]:
+    """Returns the least drift with which the later half of the replays has the `wanted` coverage.
+
+    The replays that are returned have that drift.
+    """
+    unit = unit_drift(replays.paths.shape, time, stream(seed, "drift"))
+    later = slice(replays.truth.shape[1] // 2, None)
+    paths, truth, late_unit = replays.paths[:, :, later], replays.truth[:, later], unit[:, :, later]
+    misses = np.nan_to_num(np.abs(np.median(paths, axis=1) - truth))
+    # This much would do even if the members had no spread at all.
+    ample = np.quantile(misses, wanted, axis=(0, 1)) / np.median(late_unit.std(axis=1), axis=(0, 1))
+    drift, places = ample, paths.shape[1] + 1
+    for share in (0.7, 0.5, 0.35, 0.25, 0.15, 0.0):
+        below = np.sum(
+            paths + share * ample * late_unit < truth[:, None] - replays.tolerance, axis=1
+        )
+        above = np.sum(
+            paths + share * ample * late_unit > truth[:, None] + replays.tolerance, axis=1
+        )
+        outside = np.clip(np.maximum(below, above) + 1 - (1 + wanted) / 2 * places, 0, 1)
+        missed = outside.sum(axis=(0, 1)) / np.maximum(np.sum(~np.isnan(truth), axis=(0, 1)), 1)
+        allowed = 1 - wanted + np.sqrt(wanted * (1 - wanted) / len(truth))  # one standard error
+        drift = np.where(missed <= allowed, share * ample, drift)
+    return drift, replace(replays, paths=replays.paths + drift * unit)
+
+
+def _surprising(validation: Validation, leads: list[Posterior], windows: int = 24) -> float:
+    """Returns how far the lead errs in familiar pasts. Only a larger error is an upset."""
+    found = []
+    for lead, fold in zip(leads, validation.folds, strict=True):
+        steps = max(lead.layout.history, 40)
+        pasts: Windows = validation.record.windows(thinned(fold.starts, windows), steps)
+        found.append(surprises(lead, pasts))
+    return max(SURPRISING, float(np.quantile(np.nan_to_num(np.concatenate(found)), FAMILIAR)))

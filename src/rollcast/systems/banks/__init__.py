@@ -1,0 +1,1 @@
+"""Filter-bank models: regressions on filtered readings and inputs, fitted in closed form."""
