@@ -157,8 +157,8 @@ def test_a_name_that_is_added_to_the_list_is_a_setting_and_enters_only_its_candi
 
 
 def test_short_logs_are_refused_a_state_space_model():
-    with pytest.raises(RollcastError, match=r"state-space model \(not tried: it needs 60 steps"):
-        race(CANDIDATES, problem_of(plants.heater(rows=40), model="state-space"))
+    with pytest.raises(RollcastError, match=r"state-space model \(not tried: it needs 40 steps"):
+        race(CANDIDATES, problem_of(plants.heater(rows=30), model="state-space"))
 
 
 def test_a_linear_lag_models_forecasts_are_its_sampled_paths_without_their_noise():

@@ -11,7 +11,7 @@ from rollcast.data.layout import Layout
 from rollcast.data.series import series_of
 from rollcast.identification.arx import find_history
 from rollcast.identification.statespace import forms
-from rollcast.identification.statespace.passes import FormRunner, runs_away
+from rollcast.identification.statespace.passes import FormRunner, RunawayTest
 from rollcast.identification.statespace.structure import Search, Structure
 from rollcast.identification.statespace.subspace import affine
 from rollcast.identification.statespace.units import with_units
@@ -95,7 +95,8 @@ def test_an_unstable_mode_that_the_estimator_hides_is_found_by_a_free_run():
         reads = affine(np.array([[1], [1e-3], [0]]))
         return Equations(moves, reads, np.zeros((1, 2)), np.eye(1), np.eye(2))
 
-    assert [runs_away(with_poles(0.9, pole), series) for pole in (0.9, 1.02)] == [False, True]
+    runs_away = RunawayTest(series, with_poles(0.9, 0.9))
+    assert [runs_away(with_poles(0.9, pole)) for pole in (0.9, 1.02)] == [False, True]
 
 
 def found(own, order=None):

@@ -116,8 +116,11 @@ def test_a_lag_models_intervals_hold_from_the_first_step_under_a_noisy_sensor(tm
 
 def test_the_verdict_lists_every_candidate_with_its_score_or_the_reason_for_none(late):
     verdict = late[1].verdict
-    for kind in ("linear state-space", "linear lag", "Hammerstein", "nonlinear state-space"):
+    for kind in ("linear state-space", "linear lag", "subspace", "Hammerstein regression", "NARX"):
         assert any(name.startswith(kind) for name in verdict.tried)
+    assert "no better than linear ones" in verdict.unscored["nonlinear state-space model"]
+    assert set(verdict.weights) <= set(verdict.tried)
+    assert sum(verdict.weights.values()) == pytest.approx(1)
     assert verdict.unscored["ensemble lag model"].startswith("not tried: ")
 
 

@@ -172,9 +172,9 @@ def feedback_in(series: Series, delays: Sequence[int]) -> Feedback:
     # An interpolated reading would tell of the future, so the latest one is held.
     latest = np.maximum.accumulate(np.arange(len(series))[:, None] * series.seen)
     y = np.take_along_axis(series.y, latest, axis=0)
-    past = lag_table(series, np.hstack([y, series.delayed(delays).u]), earlier)
-    innovations = left_by(past, y) * series.seen * (series.age >= lags)[:, None]
     most_lags = affordable_lags(series, 4 * MAX_LAGS)
+    past = lag_table(series, np.hstack([y, series.delayed(delays).u]), range(1, most_lags + 1))
+    innovations = left_by(past, y) * series.seen * (series.age >= lags)[:, None]
     noise = lag_table(series, innovations, range(most_lags))[rows]
     readings = lag_table(series, y, range(lags + 1))[rows]
     now, before = np.split(readings, [y.shape[1]], axis=1)

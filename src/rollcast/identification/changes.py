@@ -1,10 +1,12 @@
 """Whether the plant answered its inputs differently in one stretch of the logs.
 
-Each reading is regressed on the filtered inputs, on the readings of some rows earlier, and on
-random features of those, so that a curved plant needs no change to explain it. Both sides are
-high-pass filtered, so that a load is none either. For each stretch, the rival gives the inputs
-other weights there (Chow's test, at the likeliest place, as by Quandt). The rival must win on
-held-out blocks, and not in a few of them alone.
+Each reading is regressed on the filtered inputs and on random features of them, so that a curved
+plant needs no change to explain it. Both sides are high-pass filtered, so that a load is none
+either. For each stretch, the rival gives the linear terms other weights there (Chow's test, at the
+likeliest place, as by Quandt). The rival must win on held-out blocks, and not in a few alone.
+
+A second regression also has the readings of some rows earlier. It fits a curved or integrating
+plant more closely, but where an input was ignored, it foretells the readings all the same.
 """
 
 import logging
@@ -15,12 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy import ndimage
 
 from rollcast.data.episode import Episode
 from rollcast.data.series import Series
-from rollcast.identification.arx import RIDGE
+from rollcast.identification.arx import RIDGE, regressed
 from rollcast.identification.banks.taps import lagged_by, taps_of
-from rollcast.identification.survey import Survey, survey_of
+from rollcast.identification.survey import Survey
 
 logger = logging.getLogger(__name__)
 
@@ -32,16 +35,19 @@ class ChangeTest:
     poles: tuple[float, ...] = (0.0, 0.0, 0.5, 0.75, 0.88, 0.95, 0.98)
     high_pass: float = 0.97  # the pole below which an error counts as a load
     lead: int = 12  # the rows by which the readings that a prediction is given are out of date
-    units: int = 120
+    rows_for_a_unit: int = 20
+    units: tuple[int, int] = (40, 120)  # the most, without those readings and with them
     slope: float = 0.5
     ridge: float = 1e-4  # for each row, on standardised features
     blocks: int = 48  # a stretch begins and ends at every second one
-    wild: float = 4.0  # times the median block's squared error, from which a block counts for less
+    wild: float = 4.0  # times its neighbours' squared error, from which a block counts for less
     least_block: int = 8  # rows
     most_values: int = 400_000  # rows × columns; a longer log is sampled
     most_inputs: int = 8
     evidence: float = 4.0  # the rival's mean gain over the blocks, in standard errors
     least_change: float = 0.1  # of the response, for it to matter
+    settling: int = 100  # rows, for which the filters remember a start or what is left out
+    most_episodes: int = 6  # that each get terms for the transient at their start
     most_changes: int = 3
 
 
@@ -51,7 +57,7 @@ class Stretch(NamedTuple):
     start: int
     stop: int
     lasts: bool  # the plant never went back, so these are the rows before it changed
-    state: str  # the reading that shows it most
+    state: int  # the reading that shows it most
     # The size of that reading's response after the change, or within the stretch, over the other's.
     response: float
 
@@ -60,37 +66,50 @@ def without_changes(
     survey: Survey, episodes: Sequence[Episode]
 ) -> tuple[list[Episode], list[Stretch]]:
     """Returns the episodes in which the plant was as it is at their end, and what was left out."""
-    test, kept, found = ChangeTest(), list(episodes), []
-    rows = np.arange(sum(len(episode) + 1 for episode in episodes))  # of the logs, for those kept
-    for _ in range(test.most_changes):
-        stretch = odd_stretch(survey_of(survey.layout, kept) if found else survey, test)
-        if stretch is None:
+    test, found = ChangeTest(), list[Stretch]()
+    series, rows = _sampled(survey.series.delayed(survey.delays), test)
+    if not 0 < series.varies.sum() <= test.most_inputs or survey.layout.angles:
+        return list(episodes), found
+    settling = min(test.settling, series.usual_length // 4)
+    has_transients = series.first.sum() <= test.most_episodes
+    is_used = series.seen.all(axis=1) & (series.age > (test.lead if has_transients else settling))
+    regressions = [_regression(series, test, sees_readings) for sees_readings in (False, True)]
+    is_kept = np.ones(len(survey.series), bool)
+    while len(found) < test.most_changes and is_used.sum() >= test.blocks * test.least_block:
+        odd = [_odd_stretch(own, is_used, rows, test) for own in regressions]
+        evidence, stretch = max(odd, key=lambda pair: pair[0])
+        if evidence < test.evidence:
             break
-        start, stop = int(rows[stretch.start]), int(rows[stretch.stop - 1]) + 1
-        found.append(stretch._replace(start=start, stop=stop))
-        logger.info("The plant answered differently in rows %d to %d.", start, stop - 1)
-        kept, left = _without(kept, stretch.start, stretch.stop)
-        rows = rows[left]
+        if stretch.lasts:
+            stretch = stretch._replace(start=int(is_kept.argmax()))
+        logger.info("The plant answered differently in rows %d to %d.", stretch.start, stretch.stop)
+        found.append(stretch)
+        is_kept[stretch.start : stretch.stop] = False
+        is_used &= (rows < stretch.start) | (rows >= stretch.stop + settling)
+    kept = _only(episodes, is_kept) if found else list(episodes)
     return kept, sorted(found, key=lambda stretch: stretch.stop)
 
 
-def odd_stretch(survey: Survey, test: ChangeTest) -> Stretch | None:
-    """Returns the stretch that is unlike the end of the logs, if there is evidence of one."""
-    series, rows = _sampled(survey.series.delayed(survey.delays), test)
-    is_used = series.seen.all(axis=1) & (series.age > min(40, series.usual_length // 4))
-    has_inputs = 0 < series.varies.sum() <= test.most_inputs
-    if not has_inputs or survey.layout.angles or is_used.sum() < test.blocks * test.least_block:
-        return None
-    features, n_linear, y = _regressors(series, test)
-    features, y, rows = features[is_used], y[is_used], rows[is_used]
-    fits = _Blocks(features, y, n_linear, test)
+class _Regression(NamedTuple):
+    """Filtered features and readings. The linear terms come first, and the inputs' before all."""
 
-    edges = range(0, test.blocks + 1, 2)
-    pairs = [
-        (a, b)
-        for a, b in combinations(edges, 2)
-        if a > 0 and b - a >= 4 and (a > 2 or b < test.blocks)
-    ]
+    features: Float[np.ndarray, "rows feature"]
+    y: Float[np.ndarray, "rows state"]
+    of_inputs: int
+    linear: int
+
+
+def _odd_stretch(
+    regression: _Regression,
+    is_used: Bool[np.ndarray, " rows"],
+    rows: Int[np.ndarray, " rows"],
+    test: ChangeTest,
+) -> tuple[float, Stretch]:
+    """Returns the stretch that is least like the end of the logs, after the evidence for it."""
+    features, y, rows = regression.features[is_used], regression.y[is_used], rows[is_used]
+    fits = _Blocks(features, y, regression.linear, test)
+    edges = range(4, test.blocks + 1, 2)
+    pairs = [(first, end) for first, end in combinations(edges, 2) if end - first >= 4]
     first, end = min(pairs, key=lambda pair: np.log(fits.squares(fits.inside(*pair))).sum())
     inside = fits.inside(first, end)
     plain, rival = fits.held_out(np.zeros_like(inside)), fits.held_out(inside)
@@ -99,18 +118,21 @@ def odd_stretch(survey: Survey, test: ChangeTest) -> Stretch | None:
     state = int(scores.argmax())
 
     usual, odd = (features @ weights[:, state] for weights in fits.both(inside))
-    size = np.linalg.norm(odd) / (np.linalg.norm(usual) + 1e-12)
-    change = np.linalg.norm(odd - usual) / (np.linalg.norm(usual) + np.linalg.norm(odd) + 1e-12)
-    if scores[state] < test.evidence or 2 * change < test.least_change:
-        return None
+    is_odd, taps = np.repeat(inside, np.diff(fits.edges)), features[:, : regression.of_inputs]
+    expected = taps[is_odd] @ regressed(taps[~is_odd], y[~is_odd, state])
+    response = max(float(expected @ y[is_odd, state] / (expected @ expected + 1e-12)), 0.0)
+    change = np.linalg.norm(odd - usual) / (np.linalg.norm(usual) + 1e-12)
+    matters = min(float(change), abs(response - 1)) >= test.least_change
+    evidence = float(scores[state]) if matters else 0.0
+
     # Each end moves to the row from which the other weights do better.
     advantage = np.r_[0, np.cumsum((y[:, state] - usual) ** 2 - (y[:, state] - odd) ** 2)]
     middle = (fits.edges[first] + fits.edges[end]) // 2
-    start, name = int(rows[advantage[:middle].argmin()]), survey.layout.state_names[state]
+    start = int(rows[1 + advantage[1:middle].argmin()])
     if end == test.blocks:
-        return Stretch(0, start, True, name, float(size)) if start > rows[0] else None
-    stop = int(rows[min(middle + advantage[middle:].argmax(), len(rows) - 1)])
-    return Stretch(start, stop, False, name, float(size))
+        return evidence, Stretch(0, start, True, state, response)
+    stop = int(rows[middle + advantage[middle:-1].argmax()])
+    return evidence, Stretch(start, stop, False, state, response)
 
 
 class _Blocks:
@@ -133,7 +155,10 @@ class _Blocks:
         self._ridge = np.diag(len(y) * (ridges + RIDGE))
         # A block with a jump in it, as where two logs were joined, must not steer every fit.
         errors = self.held_out(np.zeros(test.blocks, bool))
-        excess = (errors / (test.wild * np.median(errors, axis=0) + 1e-12)).max(axis=1)
+        nearby = np.maximum(
+            ndimage.median_filter(errors, (7, 1), mode="mirror"), np.median(errors, axis=0)
+        )
+        excess = (errors / (test.wild * nearby + 1e-12)).max(axis=1)
         self._sums /= np.maximum(excess, 1)[:, None, None]
 
     def inside(self, first: int, end: int) -> Bool[np.ndarray, " block"]:
@@ -181,36 +206,38 @@ def _sampled(series: Series, test: ChangeTest) -> tuple[Series, Int[np.ndarray, 
     return series.stretches(starts, size), (starts[:, None] + np.arange(size)).ravel()
 
 
-def _regressors(series: Series, test: ChangeTest) -> tuple[np.ndarray, int, np.ndarray]:
-    """Returns the features, how many of the first are the inputs' linear terms, and the readings."""
+def _regression(series: Series, test: ChangeTest, sees_readings: bool) -> _Regression:
     taps = taps_of(series, series.u[:, series.varies], test.poles).reshape(len(series), -1)
-    earlier = series.y[np.arange(len(series)) - np.minimum(series.age, test.lead)]
-    taps = np.hstack([taps, taps_of(series, earlier, test.poles[1::2]).reshape(len(series), -1)])
+    of_inputs = taps.shape[1]
+    if sees_readings:
+        earlier = series.y[np.arange(len(series)) - np.minimum(series.age, test.lead)]
+        of_readings = taps_of(series, earlier, test.poles[1::2])
+        taps = np.hstack([taps, of_readings.reshape(len(series), -1)])
     taps = (taps - taps.mean(axis=0)) / (taps.std(axis=0) + 1e-9)
-    rng, count = np.random.default_rng(0), min(test.units, len(series) // 20)
+    count = min(test.units[sees_readings], len(series) // test.rows_for_a_unit)
+    rng = np.random.default_rng(0)
     inner = test.slope * rng.normal(size=(taps.shape[1], count)) / taps.shape[1] ** 0.5
-    features = np.hstack([taps, np.tanh(taps @ inner + rng.normal(size=count))])
+    columns = [taps, np.tanh(taps @ inner + rng.normal(size=count))]
+    episode = np.cumsum(series.first)
+    if episode[-1] <= test.most_episodes:  # the plant need not have been at rest at their starts
+        decays = np.array(test.poles[-4:]) ** np.minimum(series.age, 2000)[:, None]
+        columns += [decays * (episode == number)[:, None] for number in np.unique(episode)]
 
     def high_pass(values: np.ndarray) -> np.ndarray:
         changes = np.diff(values, axis=0, prepend=values[:1]) * ~series.first[:, None]
         return lagged_by(series, changes, test.high_pass)
 
-    features, n_linear = high_pass(features), len(test.poles) * int(series.varies.sum())
-    return features / (features.std(axis=0) + 1e-9), n_linear, high_pass(series.y)
+    features = high_pass(np.hstack(columns))
+    features /= features.std(axis=0) + 1e-9
+    return _Regression(features, high_pass(series.y), of_inputs, taps.shape[1])
 
 
-def _without(
-    episodes: Sequence[Episode], start: int, stop: int
-) -> tuple[list[Episode], Int[np.ndarray, " rows"]]:
-    """Returns what is left of the episodes without some rows, and the rows that are left."""
-    kept, rows, first = [], [], 0
-    for episode in episodes:
-        size = len(episode) + 1
-        before, after = np.clip([start - first, stop - first], 0, size).tolist()
-        for a, b in [(0, size)] if before == after else [(0, before), (after, size)]:
-            if b - a > 1:
-                states, actions = episode.states[a:b], episode.actions[a : b - 1]
+def _only(episodes: Sequence[Episode], is_kept: Bool[np.ndarray, " rows"]) -> list[Episode]:
+    """Returns each run of rows that is kept, as an episode of its own."""
+    ends, kept = np.cumsum([len(episode) + 1 for episode in episodes]), []
+    for episode, rows in zip(episodes, np.split(is_kept, ends[:-1]), strict=True):
+        for start, stop in np.flatnonzero(np.diff(np.r_[False, rows, False])).reshape(-1, 2):
+            if stop - start > 1:
+                states, actions = episode.states[start:stop], episode.actions[start : stop - 1]
                 kept.append(replace(episode, states=states, actions=actions))
-                rows.append(first + np.arange(a, b))
-        first += size
-    return kept, np.concatenate(rows)
+    return kept

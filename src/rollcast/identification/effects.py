@@ -89,7 +89,7 @@ def interval(draws: Float[np.ndarray, " draw"]) -> Interval:
 
 
 def resonances_of(
-    linear: Drawn, rows: int, unit: float, points: int = 200, decibels: float = 6.0
+    linear: Drawn, rows: int, unit: float, points: int = 600, decibels: float = 6.0
 ) -> dict[tuple[int, int], Interval]:
     """Returns the frequency of each channel's most prominent peak, if it has one.
 
@@ -103,7 +103,11 @@ def resonances_of(
         margins = about["prominences"] - 2 * (high - low)[peaks, state, column]
         if margins.max(initial=0) > decibels:
             peak = peaks[margins.argmax()]
-            near = np.linspace(*frequencies[[max(peak - 3, 0), min(peak + 3, points - 1)]], 25)
-            tops = np.abs(linear.frequency_responses(near)[..., state, column]).argmax(axis=1)
-            found[column, state] = interval(near[tops] / (2 * np.pi * unit))
+            near = np.arange(max(peak - 10, 0), min(peak + 11, points))
+            tops = near[heights[:, near, state, column].argmax(axis=1)]
+            # The grid's own spacing is part of the doubt.
+            ends = np.concatenate([tops - 0.5, tops + 0.5])
+            found[column, state] = interval(
+                np.interp(ends, np.arange(points), frequencies) / (2 * np.pi * unit)
+            )
     return found

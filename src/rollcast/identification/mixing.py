@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
+from scipy import special
 
 from rollcast.core.scaling import Scaler
 from rollcast.core.seeds import stream
@@ -15,16 +16,18 @@ from rollcast.estimation.upsets.forecasts import SURPRISING, surprises
 from rollcast.identification.banks.field import Field
 from rollcast.identification.calibration.validation import SAMPLES, Forecasts, Validation
 from rollcast.identification.problem import FitProblem
-from rollcast.identification.race import Entry, Finished, Outcome
+from rollcast.identification.race import Entry, Finished, Outcome, margin
 from rollcast.identification.weights import Aggregation
 from rollcast.systems.mixture import Member, Mixture
 from rollcast.systems.posterior import Posterior
 
 logger = logging.getLogger(__name__)
 
-PLACES = 12  # the most members, beside the lead
+PLACES = 10  # the most filter banks in a mixture
+LEAST_WEIGHT = 0.01
+HEDGE, FAR_BEHIND = 0.45, 4.0  # a share of the weight, and the margins at which half of it is kept
 # An iterated model takes seconds to finish, so beside the lead there are few, of real weight.
-MOST_ITERATED, LEAST_ITERATED_WEIGHT = 1, 0.3
+MOST_ITERATED, LEAST_ITERATED_WEIGHT = 1, 0.25
 DRIFT_HORIZONS = 4  # the drift's time constant, in the replays' length
 FAMILIAR = 0.9  # the share of held-out pasts that are not to pass for upset
 
@@ -56,9 +59,7 @@ def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:
     assert problem.course is not None, "the entries were scored on it"
     validation, lead = problem.course.validation, outcome.lead
     weights = _weights(validation, outcome)
-    forecasts = np.sum(
-        [share * np.asarray(own.forecasts) for own, share in weights.items()], axis=0
-    )
+    forecasts = _mixed_forecasts(weights)
     # A lead that is a filter bank forecasts as one, and its other form serves only to design on.
     others = [entry for entry in weights if entry is not lead or entry.banks]
     by_member = [_versions(outcome.finished), *(_finished(entry, forecasts) for entry in others)]
@@ -101,20 +102,53 @@ def _weights(validation: Validation, outcome: Outcome) -> dict[Entry, float]:
         entries += own
         prior += [1 / len(own) for _ in own]
     aggregation = Aggregation(validation, [np.asarray(entry.forecasts) for entry in entries])
-    weights = aggregation.weights(np.array(prior))
+    is_iterated = np.array([entry.banks is None for entry in entries])
 
-    is_costly = np.array([entry.banks is None and entry is not outcome.lead for entry in entries])
-    heaviest = np.argsort(-weights * is_costly)[:MOST_ITERATED]
-    is_dropped = is_costly.copy()
+    def hedged(prior: np.ndarray) -> np.ndarray:
+        best = aggregation.weights(prior)
+        if not prior[is_iterated].any():
+            return best
+        iterated = aggregation.weights(prior * is_iterated)
+        return best + _hedge(validation, entries, best, iterated) * (iterated - best)
+
+    weights = hedged(np.array(prior))
+    is_dropped = is_iterated & np.array([entry is not outcome.lead for entry in entries])
+    heaviest = np.argsort(-weights * is_dropped)[:MOST_ITERATED]
     is_dropped[heaviest] &= weights[heaviest] < LEAST_ITERATED_WEIGHT
-    weights = aggregation.weights(np.where(is_dropped, 0, prior))
+    if is_dropped.any():
+        weights = hedged(np.where(is_dropped, 0, prior))
     # Systematic sampling keeps a few of many alike, where the heaviest might all be of one kind.
-    places = np.searchsorted(np.cumsum(weights), (np.arange(PLACES) + 0.5) / PLACES)
-    weights = aggregation.weights(np.bincount(places, minlength=len(entries)) / PLACES)
-    weights[weights < 0.01] = 0
+    of_banks = np.cumsum(weights * ~is_iterated)
+    places = np.searchsorted(of_banks, of_banks[-1] * (np.arange(PLACES) + 0.5) / PLACES)
+    sampled = of_banks[-1] * np.bincount(places, minlength=len(entries)) / PLACES
+    weights = np.where(is_iterated, weights, sampled)
+    weights[weights < LEAST_WEIGHT] = 0
     logger.info("The mixture has %d members.", np.count_nonzero(weights))
     shares = (weights / weights.sum()).tolist()
     return {entry: share for entry, share in zip(entries, shares, strict=True) if share}
+
+
+def _hedge(
+    validation: Validation,
+    entries: list[Entry],
+    best: Float[np.ndarray, " entry"],
+    iterated: Float[np.ndarray, " entry"],
+) -> float:
+    """Returns the share that is moved from the `best` weights to those of the `iterated` models.
+
+    The best of a hundred closed-form fits is partly lucky on the held-out replays, and an iterated
+    model gains more from its last fit to all the logs. So it keeps a share until it is far behind.
+    """
+    ours, theirs = (
+        _mixed_forecasts(dict(zip(entries, w.tolist(), strict=True))) for w in (iterated, best)
+    )
+    behind = np.log(validation.error(ours) / validation.error(theirs))
+    return HEDGE * float(special.ndtr(FAR_BEHIND - behind / margin(validation, ours, theirs)))
+
+
+def _mixed_forecasts(weights: dict[Entry, float]) -> Forecasts:
+    kept = [(entry, weight) for entry, weight in weights.items() if weight > 1e-6]
+    return np.sum([weight * np.asarray(entry.forecasts) for entry, weight in kept], axis=0)
 
 
 def _finished(entry: Entry, of_the_mixture: Forecasts) -> list[Member]:

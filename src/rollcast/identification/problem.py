@@ -111,7 +111,6 @@ class FitProblem:
             information=survey.series.information,
         )
         under_feedback = bool(survey.feedback.answers.any())
-        # Either estimate alone can have a stray pole, where the inputs did not excite the plant.
         slowest = min(survey.slowest_pole, float(np.abs(poles).max(initial=0)))
         validation = replace(validation, under_feedback=under_feedback, slowest_pole=slowest)
         return Course(validation, window)

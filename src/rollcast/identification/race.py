@@ -167,17 +167,20 @@ class _Race:
     def run(self) -> None:
         """Fits the candidates: then those that wait for their scouts, and the reserves last.
 
-        The reserves are dropped if a costly entry has by then beaten the yardstick, a linear lag
-        model, by two margins. The logs have then shown which kind of model they need.
+        The reserves are dropped if an entry has by then beaten the yardstick, a linear lag model,
+        by two margins. The logs have then shown which kind of model they need.
         """
         reserves = [candidate for candidate in self._entries if candidate.is_reserve(self._problem)]
         others = [candidate for candidate in self._entries if candidate not in reserves]
         for candidate in sorted(others, key=lambda own: bool(own.scouts) and not own.is_linear):
             self._fit(candidate, self._why_out(candidate))
         dropped = "another model had clearly beaten the linear lag model"
-        is_decided = bool(reserves) and self._is_yardstick_beaten()
+        # A filter bank cannot stand in for a linear model, on which a controller may be designed.
+        is_decided = {
+            own: self._is_yardstick_beaten(by_a_bank=not own.is_linear) for own in reserves
+        }
         for candidate in reserves:
-            self._fit(candidate, dropped if is_decided else self._why_out(candidate))
+            self._fit(candidate, dropped if is_decided[candidate] else self._why_out(candidate))
 
     def outcome(self) -> Outcome:
         """Finishes the winner. If that fails, the rule picks again among the rest."""
@@ -257,8 +260,8 @@ class _Race:
             percent = 100 * self._errors[entry]
             logger.log(level, "The %s errs by %.3g%% on held-out replays.", entry.name, percent)
 
-    def _is_yardstick_beaten(self) -> bool:
-        scored = _scored([entry for entry in self._standing() if entry.banks is None])
+    def _is_yardstick_beaten(self, by_a_bank: bool) -> bool:
+        scored = _scored([entry for entry in self._standing() if by_a_bank or not entry.banks])
         yardsticks = [forecasts for entry, forecasts in scored.items() if entry.is_yardstick]
         if not yardsticks:
             return False

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy.special import chdtri
 
 from rollcast.data.series import Series
-from rollcast.identification.arx import MAX_LAGS, affordable_lags, lag_table, left_by, regressed
+from rollcast.identification.arx import affordable_lags, lag_table, left_by, regressed
 from rollcast.identification.survey import Survey
 
 
@@ -22,7 +22,8 @@ class SameRowTest:
 
     level: float = 1e-4  # the chance of a false finding, of either kind
     least_gain: float = 0.05  # in the log of the errors' variance, for an answer to matter
-    input_lags: int = 40  # with fewer, the readings would stand in for a multisine's own past
+    lags: int = 40  # with fewer, the errors would stand in for a multisine's own past
+    noise_lags: int = 6  # the steps within which a controller answers
     held: float = 0.5  # the share of rows without a move, from which an input counts as held
     # A controller's inverse has no steady gain if it integrates, and is exact if it does not.
     no_gain: float = 0.2
@@ -33,7 +34,7 @@ def feedthrough_in(survey: Survey) -> Float[np.ndarray, "input state"] | None:
     """Returns Dᵀ in the logs' units, or None if no reading answers at once."""
     test, series = SameRowTest(), survey.sample
     lags, (n_state, n_input) = (
-        affordable_lags(series, MAX_LAGS),
+        affordable_lags(series, test.lags),
         series.y.shape[1:] + series.u.shape[1:],
     )
     is_known = series.seen.all(axis=1) & ~series.input_variance.any(axis=1)
@@ -78,14 +79,11 @@ def _follows(
     test: SameRowTest,
 ) -> bool:
     """Tells whether the readings' earlier innovations foretell an input, by Granger's test."""
-    input_lags = affordable_lags(series, test.input_lags)
     rows = (
-        series.counts
-        & (series.age >= max(input_lags, 2 * lags))
-        & np.append(~series.first[1:], False)
+        series.counts & (series.age >= lags + test.noise_lags) & np.append(~series.first[1:], False)
     )
-    own = lag_table(series, series.u, range(1, input_lags + 1))[rows]
-    noise = lag_table(series, innovations, range(1, lags + 1))[rows]
+    own = lag_table(series, series.u, range(1, lags + 1))[rows]
+    noise = lag_table(series, innovations, range(1, test.noise_lags + 1))[rows]
     u, freedom = series.u[rows, column], rows.sum() - own.shape[1] - noise.shape[1]
     if freedom <= 0:
         return True

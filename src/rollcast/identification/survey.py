@@ -69,9 +69,14 @@ class Survey:
 
     @cached_property
     def slowest_pole(self) -> float:
-        """The largest pole of a long ARX model, which feedback does not bias."""
-        lags = affordable_lags(self.sample, 2 * MAX_LAGS)
-        return float(np.abs(arx_poles(self.sample.delayed(self.delays), lags - 1)).max())
+        """The largest pole that a short and a long ARX model both have.
+
+        A long one may have a stray pole where the inputs did not excite the plant.
+        """
+        sample, most = self.sample.delayed(self.delays), affordable_lags(self.sample, 2 * MAX_LAGS)
+        return min(
+            float(np.abs(arx_poles(sample, lags - 1)).max()) for lags in (min(3, most), most)
+        )
 
     @cached_property
     def pair_delays(self) -> Int[np.ndarray, "3 input state"]:

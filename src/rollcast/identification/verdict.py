@@ -58,7 +58,7 @@ def verdict_of(
         effects=[],
         unshown=_unshown(fitted.problem.survey),
         weights=fitted.mixed.weights if fitted.mixed else {},
-        changes=[_change(stretch, stride) for stretch in fitted.left_out],
+        changes=[_change(stretch, model.layout, stride) for stretch in fitted.left_out],
     )
     unit = step_time or 1.0
     if fitted.mixed:
@@ -123,10 +123,12 @@ def _tried(fitted: Fitted) -> dict[str, float]:
     return {name: error for name, error in outcome.errors.items() if name in shown}
 
 
-def _change(stretch: Stretch, stride: int) -> Change:
+def _change(stretch: Stretch, layout: Layout, stride: int) -> Change:
     start, stop = stride * stretch.start, stride * stretch.stop
     row, until = (stop, None) if stretch.lasts else (start, stop)
-    return Change(row=row, until=until, state=stretch.state, response=stretch.response)
+    return Change(
+        row=row, until=until, state=layout.state_names[stretch.state], response=stretch.response
+    )
 
 
 def _why(fitted: Fitted) -> str:
@@ -197,7 +199,7 @@ def _dead_times(fitted: Fitted) -> Int[np.ndarray, "3 input state"]:
     return found if feedthrough is None else found * (feedthrough == 0)
 
 
-def _resonances(fitted: Fitted, unit: float, draws: int = 8) -> dict[tuple[int, int], Interval]:
+def _resonances(fitted: Fitted, unit: float, draws: int = 6) -> dict[tuple[int, int], Interval]:
     """Returns those of the best linear filter bank. At rest, friction would hide them."""
     outcome = fitted.outcome
     linear = [entry for own, entries in outcome.field.items() if own.is_linear for entry in entries]

@@ -41,7 +41,7 @@ def _by_schur_form(
     A: np.ndarray, B: np.ndarray, C: np.ndarray, z: Complex[np.ndarray, " frequency"]
 ) -> Complex[np.ndarray, "frequency state input"]:
     """With A = U T Uᴴ, one back substitution serves all the frequencies."""
-    T, U = linalg.rsf2csf(*linalg.schur(A))
+    T, U = linalg.schur(A, output="complex")
     x = np.repeat((U.conj().T @ B)[:, None], len(z), axis=1)
     for row in reversed(range(len(A))):
         later = np.tensordot(T[row, row + 1 :], x[row + 1 :], 1)

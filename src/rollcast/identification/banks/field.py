@@ -22,6 +22,7 @@ from rollcast.systems.posterior import FARTHEST
 
 READINGS = 24_576  # the most that a bank is fitted to
 DRAWS = 32  # that a model keeps of its posterior, and half as many of its bank's first state
+FOLD_DRAWS = 8  # that a fold's model has
 NORMAL_95 = 1.645  # the 95% point of a standard normal
 
 
@@ -98,10 +99,12 @@ class BankFit:
         weights = [self.regression.estimate(self.index, width) for width in WIDTHS]
         return replace(self.shape, weights=self.shape.weights + np.array(weights))
 
-    def posterior(self, width: float, rng: np.random.Generator, halvings: int = 5) -> BankModel:
+    def posterior(
+        self, width: float, draws: int, rng: np.random.Generator, halvings: int = 5
+    ) -> BankModel:
         """Returns the estimate and its draws. If it is stable, each pair is halved until it is."""
         estimate = self.shape.weights + self.regression.estimate(self.index, width)
-        deviations = self.regression.deviations(self.index, width, DRAWS, rng)
+        deviations = self.regression.deviations(self.index, width, draws, rng)
 
         def radius(weights: np.ndarray) -> float:
             return slowest_pole(replace(self.shape, weights=weights))
@@ -128,7 +131,7 @@ class BankFits:
     ) -> tuple[BankModel, list[BankModel]]:
         """Returns the model and those of the folds, as wide as the held-out `forecasts` ask."""
         rng = stream(field.seed, self.name)
-        folds = [fit.posterior(width, rng) for fit in self.by_fold]
+        folds = [fit.posterior(width, FOLD_DRAWS, rng) for fit in self.by_fold]
         factor = _widening(field, folds, forecasts, rng)
 
         def widened(model: BankModel, least: float = 0.5) -> BankModel:
@@ -137,7 +140,7 @@ class BankFits:
             weights = estimate + np.clip(factor, least, 1) * (model.weights - estimate)
             return replace(model, weights=weights, root=factor[:, None] * model.root)
 
-        return widened(self.whole().posterior(width, rng)), [*map(widened, folds)]
+        return widened(self.whole().posterior(width, DRAWS, rng)), [*map(widened, folds)]
 
 
 def slowest_pole(model: BankModel) -> float:

@@ -147,13 +147,13 @@ class NeuralStateSpace(StateSpaceCandidate):
         return fits
 
     def _on_a_short_log(self, fitter: FoldFitter) -> list[FoldFits]:
-        """Gives two members of each order one round, and the best order more."""
+        """Gives three members of each order one round, and the best order more."""
         plant, fits = fitter.plant, list[FoldFits]()
         starts = {
-            order: [free_run, Member(with_loads(plant.of_order(order)), False)]
+            order: [free_run, Member(with_loads(plant.of_order(order)), False), free_run]
             for order, free_run in plant.free_runs.items()
         }
-        for order, members in (starts or {plant.layout.order: [plant.stepwise] * 2}).items():
+        for order, members in (starts or {plant.layout.order: [plant.stepwise] * 3}).items():
             fits.append(self._fitted(fitter, order, members, 1))
             is_first = len(fits) == 1
             to_beat = (
