@@ -58,8 +58,8 @@ $(NEWEST)/$(NEWEST_PYTHON): | $(UV)
 # everything, with no pins.
 newest: $(NEWEST)/$(NEWEST_PYTHON)
 	$(UV) pip install --quiet --python $</bin/python --upgrade --editable '.[onnx]' beartype fmpy hypothesis pytest
-	$</bin/python -m pytest --quiet -m "not slow" -p no:cacheprovider tests/export tests/core/test_compilations.py \
-		-W error::DeprecationWarning -W error::FutureWarning
+	$</bin/python -m pytest --quiet -m "not slow" -p no:cacheprovider --override-ini addopts= \
+		tests/export tests/core/test_compilations.py -W error::DeprecationWarning -W error::FutureWarning
 
 $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)

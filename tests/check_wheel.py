@@ -92,6 +92,8 @@ if __name__ == "__main__":
         for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
             os.environ.pop(name, None)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{folder}/compiled"
+        if not options.full:  # so little is computed that optimising it would take longer
+            os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
         programs = install_lowest(python, uv) if uv else install(python, options.git)
         check(programs, [] if options.full else ONE_TRIAL)
     print("The installed package works.")

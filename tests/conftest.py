@@ -19,6 +19,19 @@ import rollcast
 BEGUN = pytest.StashKey()
 # These take many thousands of small steps, whose shapes other tests have checked.
 LONG_LOOPS = ("test_guards.py", "test_upsets.py", "test_signals.py", "test_releases.py")
+# These run their programs so briefly that optimising them would take longer.
+MOSTLY_COMPILING = (
+    "export",
+    "cli",
+    "experiments",
+    "extensions",
+    "test_both_commands.py",
+    "test_design.py",
+    "test_learn_by_itself.py",
+    "test_model_env.py",
+    "test_signals.py",
+    "test_units.py",
+)
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -76,6 +89,8 @@ def pytest_runtest_setup(item):
     is_end_to_end |= place == "extensions" or item.path.name in LONG_LOOPS
     unchecked = is_end_to_end and item.get_closest_marker("slow") is None
     jaxtyping.config.update("jaxtyping_disable", unchecked)
+    compiles_most = place in MOSTLY_COMPILING or item.path.name in MOSTLY_COMPILING
+    jax.config.update("jax_disable_most_optimizations", unchecked and compiles_most)
 
 
 def pytest_runtest_teardown(item):

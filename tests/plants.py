@@ -66,3 +66,21 @@ def valve(seed=0):
     for flow in np.expm1(u[:-1]):
         y.append(0.93 * y[-1] + 0.07 * flow)
     return pd.DataFrame({"u": u, "y": y + 0.03 * rng.normal(size=400)}), np.array(y)
+
+
+def sticking(seed=0, rows=900):
+    """The valve stays until its command is 5 away, and then jumps to it."""
+    rng = np.random.default_rng(seed)
+    u, stems = levels(rng, rows, 30, 70, (40, 80)) + levels(rng, rows, -4, 4, (10, 20)), [50.0]
+    for command in u:
+        stems.append(command if abs(command - stems[-1]) > 5 else stems[-1])
+    y = lagging(np.array(stems[1:]), [0.8]) + 0.1 * rng.normal(size=rows)
+    return pd.DataFrame({"y": y, "u": u})
+
+
+def cell(seed=0, rows=600):
+    """y falls by 0.03 u within the row, and then slowly by 0.02 u more."""
+    rng = np.random.default_rng(seed)
+    u = levels(rng, rows, -5, 5)
+    y = 3.7 - 0.03 * u - lagging(u, [0.9], 0.02) + 0.001 * rng.normal(size=rows)
+    return pd.DataFrame({"y": y, "u": u})

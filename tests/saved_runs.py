@@ -101,6 +101,7 @@ MAKERS = {
     "fit-dgcn": fitting(model="dgcn", max_points=16),
     "fit-linear": fitting(model="linear", history=1),
     "fit-state-space": fitting(order=1),
+    "fit-mixture": fitting(),
     "fit-physics": from_equations,
     "learn-rbf": learning(TANK, **QUICK, max_points=16),
     "learn-mpc": learning(

@@ -177,6 +177,7 @@ def test_both_solvers_find_the_same_plan():
     assert 0 < np.sum(np.abs(own) > 0.999) < 6
 
 
+@pytest.mark.slow
 def test_a_reading_that_comes_now_and_then_is_enough(tmp_path):
     log = plants.heater(rows=800).assign(y=lambda log: log.y.where(log.index % 4 == 0))
     rollcast.fit(log, tmp_path / "model", **plants.COLUMNS, order=1, validation=False)

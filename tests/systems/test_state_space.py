@@ -126,6 +126,7 @@ def on_change(values, band):
     return pd.Series(kept)
 
 
+@pytest.mark.slow
 def test_a_state_does_not_stand_in_for_a_dead_time_in_a_log_written_on_change():
     rng, poles = np.random.default_rng(0), [0.93, 0.75]
     u = plants.levels(rng, 2000, 42, 58, (5, 55))

@@ -77,7 +77,7 @@ def test_the_default_beats_the_linear_model_and_is_calibrated(fitted):
     assert (fitted[0] / "evaluation.html").read_text().count("<img") == 4
 
 
-@pytest.mark.parametrize("model", ["gp", "dgcn", "point"])
+@pytest.mark.parametrize("model", ["gp", pytest.param("dgcn", marks=pytest.mark.slow), "point"])
 @pytest.mark.usefixtures("unoptimised")
 def test_every_model_is_validated_recalibrated_and_beats_the_linear_one(tmp_path, model):
     options = {} if model == "point" else {"max_points": 16}
@@ -99,7 +99,8 @@ def test_the_papers_preset_has_its_architecture_and_kernel(tmp_path):
 
 
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize("model", ["ensemble", pytest.param("auto", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("model", ["ensemble", "auto"])
+@pytest.mark.slow
 def test_on_a_linear_system_a_model_is_no_worse_than_the_linear_one(tmp_path, model):
     system = {"keep": 0.9, "noise": 0.3}
     said = warnings_of(rollcast.fit, first_order(0, **system), tmp_path, model=model)
@@ -145,7 +146,10 @@ def test_fit_asks_for_the_history_that_a_delay_needs(tmp_path):
 
 
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize(("model", "rows"), [("ensemble", 300), ("linear", 300), ("linear", 301)])
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [pytest.param("ensemble", 300, marks=pytest.mark.slow), ("linear", 300), ("linear", 301)],
+)
 def test_an_exact_integrator_has_gain_one_and_counts_as_calibrated(tmp_path, model, rows):
     states, actions = first_order(0)
     paths = rollcast.fit((states[:rows], actions), tmp_path, model=model).forecast([[0]], [[0.5]])

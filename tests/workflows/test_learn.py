@@ -185,6 +185,7 @@ def test_bad_settings_are_refused_before_any_step(tmp_path, settings, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_more_trials_compile_only_when_the_data_outgrows_its_padding(tmp_path, caplog, request):
     counts = []
 

@@ -95,7 +95,7 @@ def test_a_policy_from_logs_alone_holds_the_real_tank(trained):
     assert "<b>" not in page
 
 
-@pytest.mark.parametrize("controller", ["recurrent", "rbf"])
+@pytest.mark.parametrize("controller", [pytest.param("recurrent", marks=pytest.mark.slow), "rbf"])
 def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
     def reward(state, action, after, step):
         return after[0] / 40
@@ -107,7 +107,7 @@ def test_a_limit_short_of_the_target_is_neared_but_kept(tmp_path, controller):
     assert 40 < states[10:].min() <= states.max() < 45
 
 
-@pytest.mark.parametrize("algorithm", ["gradient", "sac"])
+@pytest.mark.parametrize("algorithm", ["gradient", pytest.param("sac", marks=pytest.mark.slow)])
 def test_a_run_killed_at_every_write_ends_as_an_unbroken_one(model, tmp_path, algorithm):
     whole, broken = tmp_path / "whole/run", tmp_path / "broken/run"  # a report shows the last part
 

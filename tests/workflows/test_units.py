@@ -79,7 +79,7 @@ def live_and_exported(folder, name):
     [
         (trained, by_target, ["plain", "counts", "tiny"], 0.001),
         (learned, by_target, UNITS, 0.5),  # a GP's fit and search amplify rounding
-        (trained, by_functions, ["plain", "counts"], 0.05),
+        pytest.param(trained, by_functions, ["plain", "counts"], 0.05, marks=pytest.mark.slow),
     ],
 )
 def test_the_controller_is_the_same_live_and_exported(tmp_path, make, task_in, names, tolerance):

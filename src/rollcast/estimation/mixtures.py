@@ -102,7 +102,7 @@ def bank_paths(
     rng: np.random.Generator,
 ) -> Paths:
     """Standardised paths, for the arguments of `BankModel.paths`. They come in opposite pairs."""
-    errors = model.bank.start_errors
+    errors = np.asarray(model.bank.start_errors)
     pairs = rng.integers(len(errors)) + np.arange(samples) // 2
     sides = np.arange(samples) % 2
     draws = 1 + (2 * pairs + sides) % (len(model.weights) - 1)

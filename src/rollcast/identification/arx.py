@@ -68,16 +68,17 @@ def affordable_lags(series: Series, most: int) -> int:
 
 def find_delays(series: Series) -> tuple[int, ...]:
     """Returns a first guess at each input's dead time."""
-    return tuple(delay_ranges(series, (1, 2, 4, 8, 16))[0].tolist())
+    return tuple(delay_ranges(series, (1, 2, 4, 8, 16), favours_none=True)[0].tolist())
 
 
 def delay_ranges(
-    series: Series, widths: Sequence[int] = range(1, 17)
+    series: Series, widths: Sequence[int] = range(1, 17), favours_none: bool = False
 ) -> Int[np.ndarray, "3 input"]:
     """Returns each input's likeliest dead time, and the least and most that fit nearly as well.
 
     They are found by the BIC of ARX models, which take one of the `widths` of an input's lags, from
-    its dead time on. Inputs take turns, and go round twice if there are several.
+    its dead time on. Inputs take turns, and go round twice if there are several. Of many delays one
+    fits by chance, so a long one has a price or, if it `favours_none`, every one has the highest.
     """
     lags, n_input = affordable_lags(series, MAX_LAGS), series.u.shape[1]
     longest = min(MAX_DELAY, series.usual_length // 4)
@@ -91,7 +92,7 @@ def delay_ranges(
         known = np.hstack([past, lag_table(series, others, range(1, lags + 1))])[rows]
         u = series.lagged(series.u[:, column], range(1, longest + widths[-1] + 1))[rows]
         bic = _bic_by_delay(left_by(known, u), left_by(known, readings[rows]), longest, widths)
-        bic[1:] += 2 * np.log(longest + 1)  # of so many delays, one fits by chance
+        bic[1:] += 2 * np.log(longest + 1 if favours_none else np.arange(2, longest + 2))
         near = np.flatnonzero(bic < bic.min() + np.log(len(u)))  # the price of one more weight
         found[:, column] = bic.argmin(), near[0], near[-1]
     return found

@@ -84,7 +84,7 @@ def responses_of(
 
 
 def interval(draws: Float[np.ndarray, " draw"]) -> Interval:
-    low, estimate, high = np.quantile(draws, [0.05, 0.5, 0.95], method="median_unbiased")
+    low, estimate, high = np.quantile(draws, [0.05, 0.5, 0.95], method="weibull")
     return Interval(estimate=estimate, low=low, high=high)
 
 

@@ -107,7 +107,7 @@ def moves_a_reading(survey: Survey, column: int, poles: Sequence[float] = (0.0, 
     The input enters with its square, so that an effect need have no slope at the mean.
     """
     series = survey.sample.delayed(survey.delays)
-    rows = np.flatnonzero(series.scored.any(axis=1)[1:] & ~series.first[1:])
+    rows = np.flatnonzero(series.scored[1:].any(axis=1) & ~series.first[1:])
     others = np.hstack([series.y, np.delete(series.u, column, axis=1)])
     known = lag_table(series, others, range(affordable_lags(series, MAX_LAGS)))[rows]
     own = taps_of(series, series.u[:, [column]] ** np.array([1, 2]), poles)[rows]

@@ -119,4 +119,6 @@ def _entry_as_given(problem: FitProblem, regressor: str) -> Entry:
     if not (problem.settings.validation and fit.can_be_validated):
         return Entry(f"lag model, history {fit.layout.lags}", None, lambda: Finished(fit.fitted()))
     entry = fit.entry(problem.planned(_given_course).validation)
-    return replace(entry, finish=lambda: replace(entry.finish(), regressor=regressor))
+    finish = entry.finish
+    assert finish is not None
+    return replace(entry, finish=lambda: replace(finish(), regressor=regressor))

@@ -17,6 +17,7 @@ from rollcast.identification.banks.field import Field
 from rollcast.identification.calibration.validation import SAMPLES, Forecasts, Validation
 from rollcast.identification.problem import FitProblem
 from rollcast.identification.race import Entry, Finished, Outcome, margin
+from rollcast.identification.survey import CELLS
 from rollcast.identification.weights import Aggregation
 from rollcast.systems.mixture import Member, Mixture
 from rollcast.systems.posterior import Posterior
@@ -27,6 +28,7 @@ PLACES = 10  # the most filter banks in a mixture
 LEAST_WEIGHT = 0.01
 HEDGE, FAR_BEHIND = 0.45, 4.0  # a share of the weight, and the margins at which half of it is kept
 # An iterated model takes seconds to finish, so beside the lead there are few, of real weight.
+# On a long log it takes minutes, and there is none.
 MOST_ITERATED, LEAST_ITERATED_WEIGHT = 1, 0.25
 DRIFT_HORIZONS = 4  # the drift's time constant, in the replays' length
 FAMILIAR = 0.9  # the share of held-out pasts that are not to pass for upset
@@ -58,7 +60,9 @@ def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:
     """Weighs the entries, finishes those that count, and replays their mixture on the folds."""
     assert problem.course is not None, "the entries were scored on it"
     validation, lead = problem.course.validation, outcome.lead
-    weights = _weights(validation, outcome)
+    weights = _weights(
+        validation, outcome, MOST_ITERATED * (problem.survey.series.seen.sum() <= CELLS)
+    )
     forecasts = _mixed_forecasts(weights)
     # A lead that is a filter bank forecasts as one, and its other form serves only to design on.
     others = [entry for entry in weights if entry is not lead or entry.banks]
@@ -93,7 +97,7 @@ def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:
     return Mixed(replace(whole, surprising=np.array(surprising)), names, replays, error)
 
 
-def _weights(validation: Validation, outcome: Outcome) -> dict[Entry, float]:
+def _weights(validation: Validation, outcome: Outcome, most_iterated: int) -> dict[Entry, float]:
     """Returns the entries that keep a place, with their weights. Each kind has the same prior."""
     entries, prior = [], []
     for own in outcome.field.values():
@@ -113,7 +117,7 @@ def _weights(validation: Validation, outcome: Outcome) -> dict[Entry, float]:
 
     weights = hedged(np.array(prior))
     is_dropped = is_iterated & np.array([entry is not outcome.lead for entry in entries])
-    heaviest = np.argsort(-weights * is_dropped)[:MOST_ITERATED]
+    heaviest = np.argsort(-weights * is_dropped)[:most_iterated]
     is_dropped[heaviest] &= weights[heaviest] < LEAST_ITERATED_WEIGHT
     if is_dropped.any():
         weights = hedged(np.where(is_dropped, 0, prior))
@@ -137,13 +141,15 @@ def _hedge(
     """Returns the share that is moved from the `best` weights to those of the `iterated` models.
 
     The best of a hundred closed-form fits is partly lucky on the held-out replays, and an iterated
-    model gains more from its last fit to all the logs. So it keeps a share until it is far behind.
+    model gains more from its last fit to all the logs. So it keeps a share until it is several margins
+    behind, or errs twice as much.
     """
     ours, theirs = (
         _mixed_forecasts(dict(zip(entries, w.tolist(), strict=True))) for w in (iterated, best)
     )
     behind = np.log(validation.error(ours) / validation.error(theirs))
-    return HEDGE * float(special.ndtr(FAR_BEHIND - behind / margin(validation, ours, theirs)))
+    margins = behind / min(margin(validation, ours, theirs), np.log(2) / FAR_BEHIND)
+    return HEDGE * float(special.ndtr(FAR_BEHIND - margins))
 
 
 def _mixed_forecasts(weights: dict[Entry, float]) -> Forecasts:

@@ -25,6 +25,8 @@ class SameRowTest:
     lags: int = 40  # with fewer, the errors would stand in for a multisine's own past
     noise_lags: int = 6  # the steps within which a controller answers
     held: float = 0.5  # the share of rows without a move, from which an input counts as held
+    # Noise trips a thermostat, and then seems its answer. A held input's must be so much larger.
+    jump: float = 3.0
     # A controller's inverse has no steady gain if it integrates, and is exact if it does not.
     no_gain: float = 0.2
     exact: float = 7.0  # in the log of the errors' variance
@@ -58,13 +60,16 @@ def feedthrough_in(survey: Survey) -> Float[np.ndarray, "input state"] | None:
     )
     innovations = np.zeros_like(series.y)
     innovations[rows] = errors
-    for column in np.flatnonzero(answers.any(axis=1)):
+    for column in np.flatnonzero(answers.any(axis=1)).tolist():
         state = gains[column].argmax()
         D, G = weights[column, state], steady[column, state]
         is_static_law = gains[column, state] > test.exact and abs(G - D) < test.no_gain * abs(D)
         is_inverse = abs(G) < test.no_gain * abs(D) or is_static_law
-        is_held = np.mean(np.diff(series.u[:, column]) == 0) > test.held
-        if (is_inverse and not is_held) or _follows(series, column, innovations, lags, test):
+        moves = np.diff(series.u[:, column])
+        is_doubtful = is_inverse
+        if np.mean(moves == 0) > test.held:
+            is_doubtful = D**2 * np.mean(moves[moves != 0] ** 2) < test.jump**2 * variances[state]
+        if is_doubtful or _follows(series, column, innovations, lags, test):
             answers[column] = False
     if not answers.any():
         return None

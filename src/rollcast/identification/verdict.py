@@ -217,13 +217,13 @@ def _static_curves(
     fitted: Fitted, verdict: Verdict, points: int = 13, draws: int = 24, most: int = 4
 ) -> list[StaticCurve]:
     """Returns those of the first inputs that have a gain, with the others at their means."""
-    lead, curves = fitted.dynamics, []
+    lead, curves = fitted.dynamics, list[StaticCurve]()
     settling = {effect.input for effect in verdict.effects if effect.gain}
     ranges = lead.logged_ranges[:, lead.layout.n_state :]
     for column, name in enumerate(lead.layout.action_names):
         if name in settling and len(curves) < most:
             inputs = np.tile(lead.usual[1][0], (points, 1))
-            inputs[:, column] = np.linspace(*ranges[:, column], points)
+            inputs[:, column] = np.linspace(ranges[0, column], ranges[1, column], points)
             curves.append(
                 StaticCurve(name, inputs[:, column], steady_states(fitted.model, inputs, draws))
             )

@@ -97,9 +97,9 @@ def drawn_from(model: Forecaster, count: int) -> list[Drawn]:
     """`count` systems in all. They are grouped by member."""
     if not isinstance(model, Mixture):
         return [Drawn(model, model, count)]
-    model = jax.device_get(model)
-    shares = zip(model.members, model.shares(count).tolist(), strict=True)
-    return [Drawn(model, member, share) for member, share in shares if share]
+    mixture: Mixture = jax.device_get(model)
+    shares = zip(mixture.members, mixture.shares(count).tolist(), strict=True)
+    return [Drawn(mixture, member, share) for member, share in shares if share]
 
 
 def steady_states(

@@ -74,7 +74,7 @@ def _shares_left(
     series: Series, column: int, instead: Float[np.ndarray, "option rows"]
 ) -> Float[np.ndarray, " option"]:
     """Returns the errors' variance with each signal `instead` of an input, over that with it."""
-    rows = np.flatnonzero(series.scored.all(axis=1)[1:] & ~series.first[1:])
+    rows = np.flatnonzero(series.scored[1:].all(axis=1) & ~series.first[1:])
     others = np.hstack([series.y, np.delete(series.u, column, axis=1)])
     known = taps_of(series, others, POLES)[rows].reshape(len(rows), -1)
     options = taps_of(series, np.vstack([series.u[:, column], instead]).T, POLES)[rows]

@@ -58,7 +58,7 @@ def fitted(field: Field, kind: str, structure: Structure) -> BankFits | None:
         return None
     signals = np.hstack([series.y, channels_of(series, _acting(field, bank), columns, delays)])
     # The first tap of a cascade is its signal, so this gives what each cascade is fed.
-    fed = bank.drive(signals)[:, :: len(structure.poles)]
+    fed = np.asarray(bank.drive(signals))[:, :: len(structure.poles)]
     states = taps_of(series, fed, structure.poles).reshape(len(series), -1)
     bank = started(bank, states[rows], signals[rows + 1])
 

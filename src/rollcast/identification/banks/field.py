@@ -103,7 +103,7 @@ class BankFit:
         self, width: float, draws: int, rng: np.random.Generator, halvings: int = 5
     ) -> BankModel:
         """Returns the estimate and its draws. If it is stable, each pair is halved until it is."""
-        estimate = self.shape.weights + self.regression.estimate(self.index, width)
+        estimate = np.asarray(self.shape.weights) + self.regression.estimate(self.index, width)
         deviations = self.regression.deviations(self.index, width, draws, rng)
 
         def radius(weights: np.ndarray) -> float:
@@ -134,7 +134,7 @@ class BankFits:
         folds = [fit.posterior(width, FOLD_DRAWS, rng) for fit in self.by_fold]
         factor = _widening(field, folds, forecasts, rng)
 
-        def widened(model: BankModel, least: float = 0.5) -> BankModel:
+        def widened(model: BankModel, least: float = 0.75) -> BankModel:
             """Wider draws would blur the mean, and much narrower ones hide what is open."""
             estimate = model.weights[:1]
             weights = estimate + np.clip(factor, least, 1) * (model.weights - estimate)
@@ -186,8 +186,10 @@ def _widening(
     """
     with np.errstate(all="ignore"):
         paths = [
-            bank_paths(model, *(thinned(own, windows) for own in replays), samples, "smooth", rng)
-            for model, replays in zip(folds, field.replays, strict=True)
+            bank_paths(
+                model, thinned(pasts, windows), thinned(inputs, windows), samples, "smooth", rng
+            )
+            for model, (pasts, inputs) in zip(folds, field.replays, strict=True)
         ]
     spreads = np.median(np.concatenate(paths).std(axis=1), axis=0) + 1e-12
     ratios = np.abs(field.validation.errors(forecasts)) / spreads

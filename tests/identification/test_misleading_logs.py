@@ -1,0 +1,114 @@
+"""What is looked for in logs before the race, and what must be left alone."""
+
+import numpy as np
+import pandas as pd
+import plants
+import pytest
+
+from rollcast.data.episode import Episode
+from rollcast.data.layout import Layout
+from rollcast.identification.changes import without_changes
+from rollcast.identification.findings import moves_a_reading
+from rollcast.identification.same_row import feedthrough_in
+from rollcast.identification.survey import survey_of
+
+
+def episodes_of(*tables):
+    return [Episode(own[["y"]].to_numpy(), own[["u"]].to_numpy()[:-1]) for own in tables]
+
+
+def surveyed(*tables):
+    return survey_of(Layout(("y",), ("u",)), episodes_of(*tables))
+
+
+def acted_on(change, rows=1500):
+    """A heater whose logged input is u, and on which `change(u, row)` acts."""
+    rng = np.random.default_rng(1)
+    u = plants.levels(rng, rows, -50, 50)
+    y = plants.lagging(change(u, np.arange(rows)), [0.9], 0.3) + 0.2 * rng.normal(size=rows)
+    return pd.DataFrame({"y": y, "u": u})
+
+
+def thermostat(rows=1500):
+    rng, level, on, table = np.random.default_rng(0), 0.5, 0.0, []
+    for _ in range(rows):
+        seen = level + 0.04 * rng.normal()
+        on = float(seen < 0.4 or (on and seen < 0.6))
+        table.append((seen, on))
+        level += 0.05 * (on - level)
+    return pd.DataFrame(table, columns=["y", "u"])
+
+
+def test_a_reading_that_answers_at_once_is_found_under_held_and_white_inputs():
+    assert feedthrough_in(surveyed(plants.cell())) == pytest.approx(-0.03, rel=0.02)
+    u, noise = np.random.default_rng(0).normal(size=(2, 800))
+    white = pd.DataFrame({"y": 0.5 * u + plants.lagging(u, [0.9], 2) + 0.02 * noise, "u": u})
+    assert feedthrough_in(surveyed(white)) == pytest.approx(0.5, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        plants.heater(),
+        plants.regulated(),
+        plants.regulated().round(1),
+        plants.regulated(steps=0.1, load=0.02),
+        plants.regulated(steps=1),
+        thermostat(),
+    ],
+    ids=["open loop", "fixed PI", "rounded", "small steps", "steps", "thermostat"],
+)
+def test_feedback_is_not_taken_for_an_answer_in_the_same_row(table):
+    assert feedthrough_in(surveyed(table)) is None
+
+
+def test_a_change_of_gain_is_placed_and_only_the_later_rows_are_kept():
+    table = acted_on(lambda u, row: u * np.where(row < 900, 1, 1.25))
+    (kept,), (found,) = without_changes(surveyed(table), episodes_of(table))
+    assert (found.start, found.lasts) == (0, True)
+    assert found.stop == pytest.approx(900, abs=60)
+    assert found.response == pytest.approx(1.25, abs=0.05)
+    np.testing.assert_array_equal(kept.states[:, 0], table.y[found.stop :])
+
+
+def test_a_stretch_in_which_the_input_did_not_act_is_left_out():
+    table = acted_on(lambda u, row: np.where((row > 600) & (row < 900), u[600], u))
+    kept, (found,) = without_changes(surveyed(table), episodes_of(table))
+    assert (found.start, found.stop) == pytest.approx((600, 900), abs=40)
+    assert (len(kept), found.lasts, found.response < 0.2) == (2, False, True)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        [acted_on(lambda u, row: u)],
+        [acted_on(lambda u, row: u + 20 * (row > 800))],
+        [acted_on(lambda u, row: 50 * np.tanh(u / 25))],
+        [plants.heater(rows=1500, poles=(0.9, 0.99))[400:]],
+        [plants.heater(), plants.heater(1).assign(y=lambda own: own.y + 5)],
+        [plants.regulated(steps=8)],
+    ],
+    ids=["steady", "a load", "a curve", "begun in motion", "another day", "closed loop"],
+)
+def test_what_is_no_change_is_left_alone(tables):
+    assert without_changes(surveyed(*tables), episodes_of(*tables))[1] == []
+
+
+def test_the_sample_of_a_long_quiet_log_holds_its_tests():
+    u = np.zeros(100_000)
+    for first in (9_000, 52_000):
+        u[first : first + 500] = plants.levels(np.random.default_rng(first), 500, 1, 2)
+    sample = surveyed(pd.DataFrame({"y": plants.lagging(u, [0.9]), "u": u})).sample
+    assert len(sample) == 8192
+    assert np.sum(sample.u > sample.u.min()) == 1000
+
+
+def test_an_input_with_no_slope_at_its_mean_has_an_effect_and_an_idle_one_has_none():
+    assert moves_a_reading(surveyed(acted_on(lambda u, row: u**2 / 50)), 0)
+    assert not moves_a_reading(surveyed(acted_on(lambda u, row: 0 * u)), 0)
+
+
+@pytest.mark.parametrize("pole", [0.9, 1.1])
+def test_the_slowest_pole_is_the_plants_under_feedback(pole):
+    survey = surveyed(plants.regulated(pole=pole, steps=8, feedback=3))
+    assert (survey.slowest_pole > 1.05) == (pole > 1)
