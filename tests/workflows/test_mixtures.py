@@ -13,11 +13,13 @@ from saved_runs import SAVED
 
 import rollcast
 from rollcast import RollcastError, RollcastWarning
+from rollcast.core.scaling import Frame
 from rollcast.data.windows import Windows
 from rollcast.estimation.host_paths import ON_HOST
 from rollcast.estimation.mixtures import without_runaways
 from rollcast.estimation.paths import COMPILED
 from rollcast.identification.calibration.advice import on_trust
+from rollcast.identification.experiment_design.rivals import Rivals
 from rollcast.systems.on_host import OnHost
 from rollcast.systems.statespace.equations import Equations
 from rollcast.systems.statespace.form import Map
@@ -104,6 +106,10 @@ def test_one_sine_leaves_the_gain_open_and_the_verdict_says_what_to_log(tmp_path
         model.forecast([0.0] * 30, [0.0] * 29 + [1.0] * 80)[:, -1], [0.05, 0.95]
     )
     assert low < 2 < high
+    # Only a step that is held tells the members apart, and more of the sine does not.
+    rivals = Rivals(model._forecaster, Frame((0.0,), (1.0,)), np.zeros(1), np.zeros(1))
+    sine, step = rivals._differences(np.stack([u[:90], np.ones(90)])[..., None])
+    assert step[60:].std() > 5 * sine[60:].std()
 
 
 def test_after_a_change_the_model_is_of_the_plant_as_it_is_now(tmp_path):

@@ -44,7 +44,7 @@ def paths_of(
     mixture = jax.device_get(model)
     paths = np.empty((len(past), samples, planned.shape[1], model.layout.n_state))
     if not upset.all():
-        paths[:] = _of_the_members(mixture, past, planned, samples, noise, rng)
+        paths[:] = members_paths(mixture, past, planned, samples, noise, rng)
     lead = model.lead
     if upset.any():
         sampler = sampler_for(lead, past.actions.shape[1] + planned.shape[1])
@@ -125,7 +125,7 @@ def from_a_whole_row(
     return past[:, first:], np.nan_to_num(nearest(inputs))[:, first:]
 
 
-def _of_the_members(
+def members_paths(
     model: Mixture,
     past: Windows,
     planned: Plans,

@@ -141,8 +141,8 @@ def _hedge(
     """Returns the share that is moved from the `best` weights to those of the `iterated` models.
 
     The best of a hundred closed-form fits is partly lucky on the held-out replays, and an iterated
-    model gains more from its last fit to all the logs. So it keeps a share until it is several margins
-    behind, or errs twice as much.
+    model gains more from its last fit to all the logs. So it keeps a share until it is several
+    margins behind, or errs twice as much.
     """
     ours, theirs = (
         _mixed_forecasts(dict(zip(entries, w.tolist(), strict=True))) for w in (iterated, best)

@@ -44,10 +44,15 @@ class Criterion(eqx.Module):
     whitening: Whitening
     prior_root: Root  # of Λ₀
     task_root: Root  # of Tᵀ T / tr(T Λ₀⁻¹ Tᵀ)
+    plans: Float[Array, "plan steps action"]  # that do the task
 
     def variance_left(self, actions: Actions) -> Float[Array, ""]:
         """Return the share of the variance along the task's episodes that this run would leave."""
-        evidence = _whitened(self.whitening, _differences(self.plants, self.at_rest, actions))
+        return self.variance_left_by(_differences(self.plants, self.at_rest, actions))
+
+    def variance_left_by(self, differences: Responses) -> Float[Array, ""]:
+        """Return that share for a run along which the systems have these `differences`."""
+        evidence = _whitened(self.whitening, differences)
         _, root = jnp.linalg.qr(jnp.vstack([evidence, self.prior_root]))
         inverse = jax.scipy.linalg.solve_triangular(root, jnp.eye(SYSTEMS, dtype=root.dtype))
         return jnp.sum((self.task_root @ inverse) ** 2)
@@ -65,12 +70,22 @@ def criterion_for(
     whitening = _fit_whitening(plants, rng)
     prior_root = _prior_root(plants, at_rest, whitening, logged_actions)
 
-    differences = _differences_of_runs(plants, at_rest, _task_plans(plants, key_from(rng)))
-    T = np.asarray(differences, float)[..., list(watched)].swapaxes(2, 3).reshape(-1, SYSTEMS)
+    plans = _task_plans(plants, key_from(rng))
+    differences = np.asarray(_differences_of_runs(plants, at_rest, plans), float)
+    task_root = task_root_of(differences, watched, prior_root)
+    return Criterion(plants, at_rest, whitening, prior_root, task_root, plans)
+
+
+def task_root_of(
+    differences: Float[np.ndarray, "plan steps system state"],
+    watched: tuple[int, ...],
+    prior_root: Root,
+) -> Root:
+    """Return `Criterion.task_root`, for the systems' `differences` along the task's plans."""
+    T = differences[..., list(watched)].swapaxes(2, 3).reshape(-1, SYSTEMS)
     # The tiny rows make the root square, and not zero, however little the systems differ.
     _, task_root = np.linalg.qr(np.vstack([T, 1e-15 * np.eye(SYSTEMS)]))
-    task_root /= np.linalg.norm(task_root @ np.linalg.inv(prior_root))
-    return Criterion(plants, at_rest, whitening, prior_root, cast(task_root, np.float32))
+    return cast(task_root / np.linalg.norm(task_root @ np.linalg.inv(prior_root)), np.float32)
 
 
 def _differences(plants: DrawnPlants, at_rest: AtRest, actions: Actions) -> Responses:

@@ -19,6 +19,7 @@ from rollcast.core.trees import cast
 from rollcast.identification.experiment_design.criterion import Criterion, criterion_for
 from rollcast.identification.experiment_design.descent import minimise_in_unit_box
 from rollcast.identification.experiment_design.plants import ACTUATOR_ERRORS, Actions, DrawnPlants
+from rollcast.identification.experiment_design.rivals import Rivals
 from rollcast.simulation.simulator import Simulator
 from rollcast.systems.extrapolation import edges_of
 
@@ -77,6 +78,7 @@ def design_run(
     steps: int,
     risk: float,
     rng: np.random.Generator,
+    rivals: Rivals | None = None,
 ) -> DesignedRun:
     """Return the `steps` actions that most reduce the model's uncertainty in the simulator's task.
 
@@ -93,6 +95,8 @@ def design_run(
         risk: The share of the drawn systems in which the run may cross a limit. It is exceeded
             only if resting exceeds it, or if the action is discrete and every random run does.
         rng: The source of all randomness.
+        rivals: The mixture, if the simulator's model leads one. What a run leaves of the members'
+            disagreement then counts as much as what it leaves of the lead's uncertainty.
     """
     bounds = np.asarray(simulator.bounds)
     known_range = bounds if trusts_actuators else edges_of(logged_actions)
@@ -112,11 +116,21 @@ def design_run(
     def made_safe(actions: HostActions, checks: int) -> _Candidate:
         return _shrunk_until_safe(criterion, actions, scales, risk, check_key, checks)
 
+    of_rivals = None if rivals is None else rivals.criterion(criterion, watched)
+
+    def among_rivals(runs: list[_Candidate]) -> list[_Candidate]:
+        if rivals is None or of_rivals is None:
+            return runs
+        left = rivals.variances_left(of_rivals, np.array([run.actions for run in runs], float))
+        pairs = zip(runs, left, strict=True)
+        return [run._replace(variance_left=(run.variance_left + own) / 2) for run, own in pairs]
+
     holds = np.geomspace(1, max(steps / 4, 1), SEARCH.random_runs).round().astype(int).tolist()
     random_runs = [
         made_safe(_random_steps(steps, hold, bounds, choices, rng), SEARCH.rough_checks)
         for hold in holds
     ]
+    random_runs = among_rivals(random_runs)
     ranking = sorted(range(len(holds)), key=lambda index: random_runs[index].rank)
     finalists = [random_runs[ranking[0]].actions]
     if not choices:
@@ -124,7 +138,7 @@ def design_run(
             _refined(criterion, random_runs[index].actions, holds[index], refining_key)
             for index in ranking[: SEARCH.refined_runs]
         ]
-    checked = [made_safe(actions, SEARCH.final_checks) for actions in finalists]
+    checked = among_rivals([made_safe(actions, SEARCH.final_checks) for actions in finalists])
     best = min(checked, key=lambda candidate: candidate.rank)
     by_chance = float(np.median([run.variance_left for run in random_runs]))
     logger.info(

@@ -15,10 +15,12 @@ from rollcast.core.seeds import stream
 from rollcast.core.settings import Placement
 from rollcast.core.signatures import takes_settings
 from rollcast.data.logs.writing import table_bytes
+from rollcast.identification.experiment_design.rivals import Rivals
 from rollcast.identification.experiment_design.search import design_run
 from rollcast.runs.files import write_atomically
 from rollcast.runs.outputs import design_with, destination
 from rollcast.simulation.scenarios import last_actions
+from rollcast.systems.mixture import Mixture
 from rollcast.systems.operating_points import holding
 from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.signals import span_of
@@ -83,10 +85,11 @@ def design(
         layout = source.task.layout
         file = None if out is None else destination(out, design_with(layout.action_names), [task])
         _, simulator = source.simulators(EnvironmentSettings(noise="smooth"), options.seed)
+        rest = _resting(source, options.seed)
         found = design_run(
             simulator,
             np.vstack([episode.actions for episode in source.episodes]),
-            rest=_resting(source, options.seed),
+            rest=rest,
             largest_move=_largest_moves(source),
             # Equations say what any action does, and a choice lies between no others.
             trusts_actuators=bool(source.model.parameters or layout.choices),
@@ -95,6 +98,7 @@ def design(
             steps=options.steps,
             risk=(1 - options.chance) / SAFETY_FACTOR,
             rng=stream(options.seed, "design"),
+            rivals=_rivals(source, rest, options.seed),
         )
     if found.crossing_share > 1 - options.chance:
         raise RollcastError(
@@ -133,6 +137,15 @@ def _resting(source: Source, seed: int) -> Float[np.ndarray, " action"]:
     if np.isnan(last).any():
         last = holding(source.model, starts.filled().states[:, -1])[:, : task.layout.n_action]
     return np.clip(np.median(last, axis=0), *task.bounds)
+
+
+def _rivals(source: Source, rest: Float[np.ndarray, " action"], seed: int) -> Rivals | None:
+    """Return the run's mixture at the task's usual start, if it has more members than its lead."""
+    mixture = source.run.forecaster()
+    if not isinstance(mixture, Mixture) or len(mixture.members) == 1:
+        return None
+    state = np.median(source.starts(seed).filled().states[:, -1], axis=0)
+    return Rivals(mixture, source.task.frame, state, rest)
 
 
 def _largest_moves(source: Source) -> Float[np.ndarray, " action"]:
