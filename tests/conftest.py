@@ -12,13 +12,21 @@ import pytest
 import rooms
 from filelock import FileLock
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 from toy_systems import QUICK, TANK, Tank, unoptimised_programs
 
 import rollcast
 
 BEGUN = pytest.StashKey()
 # These take many thousands of small steps, whose shapes other tests have checked.
-LONG_LOOPS = ("test_guards.py", "test_upsets.py", "test_signals.py", "test_releases.py")
+LONG_LOOPS = (
+    "test_banks.py",
+    "test_recovery.py",
+    "test_guards.py",
+    "test_upsets.py",
+    "test_signals.py",
+    "test_releases.py",
+)
 # These run their programs so briefly that optimising them would take longer.
 MOSTLY_COMPILING = (
     "export",
@@ -32,6 +40,7 @@ MOSTLY_COMPILING = (
     "test_signals.py",
     "test_units.py",
 )
+DRAWING = ("report", "experiments", "test_manual.py", "test_mixtures.py")
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -45,6 +54,9 @@ def pytest_configure(config):
     """
     # Tracing makes millions of objects, which the collector would otherwise keep going through.
     gc.set_threshold(50_000)
+    # The workers have a core each, so BLAS's own threads would only spin.
+    threadpool_limits(1, "blas")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     jax.config.update("jax_traceback_in_locations_limit", 0)  # only debuggers read them
     if jax.__version_info__[:2] != (0, 10):
         return
@@ -75,7 +87,7 @@ def compilation_cache(shared_folder):
     folder = os.environ.get("ROLLCAST_TEST_CACHE", str(shared_folder / "compiled"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def pytest_runtest_setup(item):
@@ -100,6 +112,20 @@ def pytest_runtest_teardown(item):
     if has_been_long and maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def undrawn_figures(request):
+    """Figures are always made, but drawing them is left to the report's and the manual's tests."""
+    place = request.path.relative_to(Path(__file__).parent).parts[0]
+    with pytest.MonkeyPatch.context() as patch:
+        if place not in DRAWING and request.path.name not in DRAWING:
+            patch.setattr("matplotlib.figure.Figure.savefig", _empty_picture)
+        yield
+
+
+def _empty_picture(figure, buffer, **options):
+    buffer.write("<svg/>")
 
 
 @pytest.fixture

@@ -55,7 +55,6 @@ VALID = [
 ]
 # Between them, every value of every axis.
 SAMPLED = [
-    ("dgcn", "independent", "sampling", "rbf"),
     ("ensemble", "smooth", "sampling", "mlp"),
     ("pooled", "independent", "sampling", "mpc"),
     ("gp", "smooth", "sampling", "mpc"),

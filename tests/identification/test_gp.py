@@ -155,6 +155,7 @@ def chirp():
         return fitted(fit_dgcn, *sample(200, 0)), sample
 
 
+@pytest.mark.slow
 def test_dgcn_beats_the_gp_on_a_nonstationary_heteroscedastic_function(chirp):
     dgcn, sample = chirp
     held_out = sample(2000, 1)

@@ -14,7 +14,7 @@ def test_a_candidate_with_no_score_is_listed_with_its_reason():
     verdict = load_manifest(SAVED / "v2/fit-state-space").verdict
     verdict = verdict.model_copy(update={"unscored": {"<b>mine": "failed: x < 0"}})
     page = render("verdict.html", verdict=verdict, figures={}, time_unit="s")
-    assert "<tr><td>&lt;b&gt;mine</td><td>failed: x &lt; 0</td></tr>" in page
+    assert '<tr><td>&lt;b&gt;mine</td><td colspan="2">failed: x &lt; 0</td></tr>' in page
 
 
 @pytest.mark.parametrize(

@@ -227,6 +227,7 @@ def test_moment_matching_agrees_with_monte_carlo_cross_covariances_included(nonl
     np.testing.assert_allclose(whole.covariance, moved.part(np.r_[0:2, action, after]).covariance)
 
 
+@pytest.mark.slow
 def test_a_whole_matched_step_is_close_to_the_sampled_one(nonlinear):
     (simulator, policy), rng = nonlinear, np.random.default_rng(0)
     state = Gaussian(jnp.array([0.8, -0.4]), 0.02 * jnp.array([[1, 0.4], [0.4, 1]]))

@@ -77,7 +77,9 @@ def test_the_default_beats_the_linear_model_and_is_calibrated(fitted):
     assert (fitted[0] / "evaluation.html").read_text().count("<img") == 4
 
 
-@pytest.mark.parametrize("model", ["gp", pytest.param("dgcn", marks=pytest.mark.slow), "point"])
+@pytest.mark.parametrize(
+    "model", [*(pytest.param(name, marks=pytest.mark.slow) for name in ("gp", "dgcn")), "point"]
+)
 @pytest.mark.usefixtures("unoptimised")
 def test_every_model_is_validated_recalibrated_and_beats_the_linear_one(tmp_path, model):
     options = {} if model == "point" else {"max_points": 16}
@@ -169,6 +171,7 @@ def test_a_wrapping_angle_is_forecast_without_a_jump(tmp_path):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_smooth_noise_is_calibrated_at_step_10_where_independent_noise_is_overconfident(tmp_path):
     def episode(seed, steps=32):
         """Each run has a residual function of its own, with a length scale of 1 in the action."""

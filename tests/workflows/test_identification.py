@@ -275,3 +275,6 @@ def test_a_short_log_shows_a_valves_curve(tmp_path):
     assert model.verdict.chosen.startswith("Hammerstein")
     paths = model.forecast(test.y[:30], test.u[:-1])[..., 0]
     assert np.sqrt(np.mean((paths.mean(axis=0) - truth[30:]) ** 2)) < 0.02
+    inside, beyond = model.steady_states([[0.5], [1.3]])[..., 0].T
+    assert inside.std() < 0.05
+    assert np.quantile(beyond, 0.02) < np.expm1(1.3) < np.quantile(beyond, 0.98)

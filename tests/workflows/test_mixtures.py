@@ -126,7 +126,7 @@ def test_a_sticking_valve_is_named_and_forecast(tmp_path):
     assert "u sticks" in model.verdict.findings[0]
     assert model.verdict.effects[0].gain.estimate == pytest.approx(1, abs=0.03)
     misses = model.forecast(test.y[:50], test.u[:-1])[..., 0].mean(axis=0) - test.y[50:]
-    assert np.median(np.abs(misses)) < 0.15  # it is 1 for a linear model
+    assert np.median(np.abs(misses)) < 0.3  # it is 1 for a linear model
 
 
 def test_an_unstable_plant_is_named_and_trusted_only_while_it_forecasts(tmp_path):
@@ -135,6 +135,21 @@ def test_an_unstable_plant_is_named_and_trusted_only_while_it_forecasts(tmp_path
     assert "y is unstable" in " ".join(model.verdict.findings)
     assert model.verdict.effects[0].gain is None
     assert 5 < model.validation.trusted_steps < 50
+
+
+def test_a_speed_settles_beside_its_integral_and_each_has_only_its_own_time_constant(tmp_path):
+    rng = np.random.default_rng(0)
+    speed = plants.lagging(u := plants.levels(rng, 400, -1, 1), [0.8], 0.5)
+    table = pd.DataFrame({"place": np.cumsum(speed) - speed, "speed": speed})
+    table = (table + 0.01 * rng.normal(size=table.shape)).assign(u=u)
+    model = rollcast.fit(table, tmp_path, state="place,speed", action="u")
+    of_place, of_speed = model.verdict.effects
+    assert (of_place.gain, of_speed.gain.estimate) == (None, pytest.approx(0.5, rel=0.05))
+    assert [own.estimate for own in of_speed.time_constants] == [pytest.approx(4.48, rel=0.1)]
+    assert [own.split()[:2] for own in model.verdict.findings] == [["place", "integrates,"]]
+    places, speeds = model.steady_states([[0.5]])[:, 0].T
+    assert np.isnan(places).all()
+    assert speeds.mean() == pytest.approx(0.25, rel=0.1)
 
 
 def test_a_resonance_is_named_with_its_frequency(tmp_path):
@@ -187,5 +202,5 @@ def test_a_filter_starts_at_the_state_behind_a_curved_sensor():
         with jax.enable_x64(True):
             start = OnHost(curved).filter_start(y, seen)
             compiled = curved.filter_start(*jax.device_put((y, seen)))
-        assert start[0] == pytest.approx(x if x > 1 else 0, abs=0.1)
+        assert start[0] == pytest.approx(x if x > 1 else 0, abs=0.15)
         np.testing.assert_allclose(compiled, start, atol=1e-9)

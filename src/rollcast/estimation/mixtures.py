@@ -54,10 +54,11 @@ def paths_of(
         paths = without_runaways(paths, lead, rng)
     if isinstance(lead, StateSpace):
         paths = with_unexplained(lead, paths, rng)
-    if not mixture.drift.any():
-        return paths
-    drift = mixture.drift * unit_drift(paths.shape, float(mixture.drift_time), rng)
-    return (paths + drift).clip(*lead.sensor_ranges)
+    if mixture.gain_spreads is not None:
+        paths += _lagged(mixture.errors_outside(planned, samples, rng), UNKNOWN_POLE)
+    if mixture.drift.any():
+        paths += mixture.drift * unit_drift(paths.shape, float(mixture.drift_time), rng)
+    return paths.clip(*lead.sensor_ranges)
 
 
 def without_runaways(

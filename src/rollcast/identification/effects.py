@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import signal
 
 from rollcast.data.layout import Layout
@@ -14,6 +14,8 @@ from rollcast.systems.responses import modes_of, noticeable
 from rollcast.systems.verdict import Interval, Responses
 
 LARGEST_PLOTTED = 48  # the order up to which a system's Bode plot is worth its time
+MOST_TIME_CONSTANTS = 3
+MOVING = 0.05  # the share of a step response that comes in its second half, if it has not settled
 UNSETTLED = 0.3  # the share by which a gain may differ between the logs' own span and for ever
 
 
@@ -23,37 +25,83 @@ class Channel(NamedTuple):
     gain: Interval | None  # None if it does not settle
     time_constants: list[Interval]
     growth: float  # the slowest pole that shows, in the typical draw
+    rate: float  # at which the typical step response still moves, late on, in a step
 
 
 def channels_of(
-    drawn: Sequence[Drawn], modal: Sequence[Drawn], rows: int, unit: float, most: int = 3
+    drawn: Sequence[Drawn],
+    modal: Sequence[Drawn],
+    rows: int,
+    steps: int,
+    unit: float,
+    dead_times: Int[np.ndarray, "input state"] | None = None,
 ) -> dict[tuple[int, int], Channel]:
-    """Returns the gain and the `most` slowest time constants, by input and reading.
+    """Returns each input's gain and slowest time constants on each reading.
 
-    Gains are those of the `drawn` systems, and modes those of the `modal` ones. A channel has no
-    gain if most draws are still moving after as many steps as the logs have `rows`, or if its
-    typical mode does not die away.
+    Args:
+        drawn: The systems whose gains and step responses are taken.
+        modal: The systems whose poles are taken.
+        rows: The length of the logs. A channel that still moves after so long has no gain.
+        steps: The length of a step response in which the plant should have settled.
+        unit: The duration of a step.
+        dead_times: If they are given, time constants are fitted to the step responses after these
+            dead times. Otherwise they are the poles of the `modal` systems.
     """
     layout, slow = drawn[0].model.layout, np.array([1e-9, 0.5 / rows])
     gains, nearly = np.concatenate([own.frequency_responses(slow) for own in drawn]).swapaxes(0, 1)
-    unsettled = np.mean(np.abs(gains - nearly) > UNSETTLED * np.abs(gains), axis=0) > 0.5
+    has_slow_mode = np.mean(np.abs(gains - nearly) > UNSETTLED * np.abs(gains), axis=0) > 0.5
+    responses = np.concatenate([own.step_responses(steps) for own in drawn])
+    late = responses[:, -1] - responses[:, steps // 2]
+    still_moves = (
+        np.abs(np.median(late / (np.abs(responses).max(axis=1) + 1e-300), axis=0)) > MOVING
+    )
     modes = [
         (poles, residues @ own.columns)
         for own in modal
         for poles, residues in (modes_of(own.linear, draw) for draw in range(own.count))
     ]
-    slowest, channels = 1 - 0.5 / rows, {}
+    channels = {}
     for column, state in product(range(layout.n_action), range(layout.n_state)):
-        own = [(poles, residues[:, state, column]) for poles, residues in modes]
-        by_draw = [np.abs(noticeable(poles, residues, rows)) for poles, residues in own]
-        growth = float(np.median([radii.max(initial=0) for radii in by_draw]))
-        settles = not unsettled[state, column] and growth < 1 + 1 / rows
-        constants = [-unit / np.log(radii[radii < slowest]) for radii in by_draw]
-        count = min(int(np.median([len(of_draw) for of_draw in constants])), most)
-        table = np.array([of_draw[:count] for of_draw in constants if len(of_draw) >= count])
-        gain = interval(gains[:, state, column].real) if settles else None
-        channels[column, state] = Channel(gain, [interval(draws) for draws in table.T], growth)
+        radii = [np.abs(noticeable(poles, own[:, state, column], rows)) for poles, own in modes]
+        growth = float(np.median([own.max(initial=0) for own in radii]))
+        if dead_times is not None:
+            radii = _poles_of(responses[:, dead_times[column, state] + 1 :, state, column])
+        gain: Interval | None = interval(gains[:, state, column].real)
+        if has_slow_mode[state, column] or growth > 1 + 1 / rows:
+            # Another reading's integrator leaks into this one, by the error of the fit.
+            gain = None if still_moves[state, column] else interval(responses[:, -1, state, column])
+        rate = float(np.median(late[:, state, column])) / (steps - steps // 2)
+        channels[column, state] = Channel(gain, _time_constants(radii, rows, unit), growth, rate)
     return channels
+
+
+def _time_constants(radii: Sequence[np.ndarray], rows: int, unit: float) -> list[Interval]:
+    """Returns those of each draw's poles, which come slowest first, that die within the logs."""
+    constants = [-unit / np.log(own[own < 1 - 0.5 / rows]) for own in radii]
+    count = min(int(np.median([len(own) for own in constants])), MOST_TIME_CONSTANTS)
+    table = np.array([own[:count] for own in constants if len(own) >= count])
+    return [interval(draws) for draws in table.T]
+
+
+def _poles_of(
+    responses: Float[np.ndarray, "draw rows"], size: int = 20, least: float = 0.03
+) -> list[np.ndarray]:
+    """Returns the radii of the few poles that make each step response, by Ho and Kalman's method.
+
+    The Hankel matrices have this `size`. A pole counts if it has the share `least` of the typical
+    one's largest singular value, and more than the draws differ by.
+    """
+    stride = max((responses.shape[1] - 1) // (2 * size), 1)
+    moves = np.diff(responses[:, ::stride], axis=1)
+    size = min(size, moves.shape[1] // 2)
+    hankels = moves[:, np.arange(size + 1)[:, None] + np.arange(size)]
+    typical = np.median(hankels, axis=0)
+    values = np.linalg.svd(typical, compute_uv=False)
+    doubt = np.median(np.linalg.norm(hankels - typical, 2, axis=(1, 2)))
+    order = min(int(np.sum(values > max(least * values[0], doubt))), 2 * MOST_TIME_CONSTANTS)
+    U = np.linalg.svd(hankels, full_matrices=False)[0][..., :order]
+    poles = np.linalg.eigvals(np.linalg.pinv(U[:, :-1]) @ U[:, 1:])
+    return [np.sort(np.abs(own[own.imag >= 0]) + 1e-12)[::-1] ** (1 / stride) for own in poles]
 
 
 def responses_of(

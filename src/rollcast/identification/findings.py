@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from rollcast.data.layout import Layout
 from rollcast.identification.arx import MAX_LAGS, affordable_lags, lag_table, left_by
 from rollcast.identification.banks.taps import taps_of
 from rollcast.identification.effects import Channel
@@ -11,7 +12,8 @@ from rollcast.identification.survey import Survey
 from rollcast.systems.banks.actuators import Pipe, StickingValve
 from rollcast.systems.banks.model import BankModel
 from rollcast.systems.mixture import Mixture
-from rollcast.systems.verdict import Effect
+from rollcast.systems.posterior import Posterior
+from rollcast.systems.verdict import Effect, StaticCurve
 
 MOST = 0.5  # the weight of its members from which a mixture is said to have found something
 
@@ -55,20 +57,54 @@ def of_the_mixture(model: Mixture, unit: float) -> list[str]:
 
 
 def of_stability(
-    channels: Mapping[tuple[int, int], Channel], states: Sequence[str], horizon: int
+    channels: Mapping[tuple[int, int], Channel], layout: Layout, horizon: int, unit: float
 ) -> list[str]:
     """Names the readings that do not settle. One is unstable if it grows e-fold in `horizon`."""
     found = []
-    for state, name in enumerate(states):
-        own = [channel for (_, of), channel in channels.items() if of == state and not channel.gain]
-        growth = max((channel.growth for channel in own), default=0.0)
+    for state, name in enumerate(layout.state_names):
+        own = {
+            column: own for (column, of), own in channels.items() if of == state and not own.gain
+        }
+        growth = max((channel.growth for channel in own.values()), default=0.0)
         if growth > np.exp(1 / horizon):
             found.append(
                 f"{name} is unstable: without its controller, an error doubles every "
                 f"{np.log(2) / np.log(growth):.2g} steps."
             )
         elif own:
-            found.append(f"{name} integrates, or settles too slowly for these logs to show.")
+            rates = [
+                f"{channel.rate / unit:.3g} for a unit of {layout.action_names[column]}"
+                for column, channel in own.items()
+            ]
+            found.append(
+                f"{name} integrates, or settles too slowly for these logs to show. In a unit of "
+                f"time it moves by {', and '.join(rates)}."
+            )
+    return found
+
+
+def of_saturation(curves: Sequence[StaticCurve], model: Posterior, flat: float = 0.2) -> list[str]:
+    """Names the sensors that saturate, and the inputs whose static curve is `flat` at an end."""
+    layout, (lowest, highest), found = model.layout, model.logged_ranges, []
+    for state, ends in enumerate(model.sensor_ranges.T):
+        for end in ends[
+            (ends > 2 * lowest[state] - highest[state])
+            & (ends < 2 * highest[state] - lowest[state])
+        ]:
+            found.append(f"The sensor of {layout.state_names[state]} saturates at {end:.4g}.")
+    for curve in curves if not found else []:
+        slopes = np.abs(np.diff(np.median(curve.states, axis=0), axis=0) / model.usual[0][1]).max(
+            axis=1
+        )
+        acts = np.flatnonzero(slopes > flat * slopes.max())
+        ends = [f"below {curve.inputs[acts[0]]:.3g}"] if len(acts) and acts[0] > 0 else []
+        if len(acts) and acts[-1] < len(slopes) - 1:
+            ends.append(f"above {curve.inputs[acts[-1] + 1]:.3g}")
+        if ends:
+            found.append(
+                f"{curve.input_name} has little effect {' or '.join(ends)}, as where an actuator "
+                "or the plant saturates."
+            )
     return found
 
 

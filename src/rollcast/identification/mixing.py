@@ -19,6 +19,7 @@ from rollcast.identification.problem import FitProblem
 from rollcast.identification.race import Entry, Finished, Outcome, margin
 from rollcast.identification.survey import CELLS
 from rollcast.identification.weights import Aggregation
+from rollcast.systems.drawn import steady_states
 from rollcast.systems.mixture import Member, Mixture
 from rollcast.systems.posterior import Posterior
 
@@ -89,6 +90,7 @@ def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:
     if problem.settings.recalibration:
         drift, replays = _with_drift(replays, float(whole.drift_time), problem.settings.seed)
         whole = replace(whole, drift=drift)
+    whole = replace(whole, gain_spreads=_gain_spreads(whole, 3.0 * validation.horizon))
     # After an upset the forecast is the lead's alone, so a poorer lead needs stronger evidence.
     error = validation.error(forecasts)
     handicap = max(outcome.errors[lead.name] / error, 1)
@@ -197,6 +199,25 @@ def _with_drift(
         allowed = 1 - wanted + np.sqrt(wanted * (1 - wanted) / len(truth))  # one standard error
         drift = np.where(missed <= allowed, share * ample, drift)
     return drift, replace(replays, paths=replays.paths + drift * unit)
+
+
+def _gain_spreads(
+    model: Mixture, settling: float, points: int = 7, draws: int = 8
+) -> Float[np.ndarray, "input state"] | None:
+    """Returns how much the slope of each input's static curve varies. None if it is all linear."""
+    pairs = zip(model.members, model.weights.tolist(), strict=True)
+    is_linear = all(member.is_linear for member, weight in pairs if weight)
+    if is_linear or model.layout.choices or not model.layout.n_action:
+        return None
+    lead, n_input = model.lead, model.layout.n_action
+    lowest, highest = lead.logged_ranges[:, model.layout.n_state :]
+    inputs = np.tile(lead.usual[1][0], (n_input, points, 1))
+    for column in range(n_input):
+        inputs[column, :, column] = np.linspace(lowest[column], highest[column], points)
+    curves = steady_states(model, inputs.reshape(n_input * points, n_input), draws, settling)
+    rises = np.diff(curves.mean(axis=0).reshape(n_input, points, -1), axis=1)
+    runs = np.where(highest > lowest, highest - lowest, np.inf) / (points - 1)
+    return np.nan_to_num(rises.std(axis=1) / runs[:, None])
 
 
 def _surprising(validation: Validation, leads: list[Posterior], windows: int = 24) -> float:

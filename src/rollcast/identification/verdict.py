@@ -70,6 +70,11 @@ def verdict_of(
         if not model.confounded:  # the equations tell an input's effect from its controller's
             verdict.unshown = {}
     course = fitted.problem.course
+    if model.layout.n_state * model.layout.n_action > MAX_PAIRS:
+        verdict.findings.append(
+            f"Gains are listed for up to {MAX_PAIRS} pairs of an input and a state. For this many, "
+            "call `linearize` or `steady_states`."
+        )
     if course is None or not _has_effects_to_tell(model.layout):
         return verdict, None
     drawn = drawn_from(fitted.model, draws if fitted.mixed else 32)
@@ -80,8 +85,14 @@ def verdict_of(
     survey, layout, horizon = fitted.problem.survey, model.layout, course.validation.horizon
     # A filter bank has poles of its own, so the plant's are read from the other members.
     modal = [own for own in drawn if not isinstance(own.member, BankModel)]
-    modal = modal if sum(own.count for own in modal) >= FEWEST_MODAL else drawn_from(model, 32)
-    channels = channels_of(drawn, modal, len(survey.series), unit)
+    has_modes = sum(own.count for own in modal) >= FEWEST_MODAL
+    modal, dead_times = modal if has_modes else drawn_from(model, 32), _dead_times(fitted)
+    # A model of several readings has every pole in every channel, by the error of its fit.
+    by_responses = fitted.mixed is not None and (layout.n_state > 1 or not has_modes)
+    length = max(3 * horizon, 40) + int(dead_times[0].max())
+    channels = channels_of(
+        drawn, modal, len(survey.series), length, unit, dead_times[0] if by_responses else None
+    )
     plotted = [own for own in drawn if own.linear.A.shape[1] <= LARGEST_PLOTTED] or modal
     steps = _steps_to_settle(channels, unit, horizon)
     responses = responses_of(plotted, layout, feedthrough_of(fitted.model), steps, unit)
@@ -92,8 +103,9 @@ def verdict_of(
         pair: channel
         for pair, channel in channels.items()
         if layout.action_names[pair[0]] not in verdict.unshown
+        and survey.series.y[:, pair[1]].std() > 1e-6
     }
-    dead_times, resonances = unit * _dead_times(fitted), _resonances(fitted, unit)
+    dead_times, resonances = unit * dead_times, _resonances(fitted, unit)
     verdict.effects = [
         Effect(
             input=layout.action_names[column],
@@ -105,10 +117,12 @@ def verdict_of(
         )
         for (column, state), channel in channels.items()
     ]
-    verdict.findings += findings.of_stability(channels, layout.state_names, horizon)
+    verdict.findings += findings.of_stability(channels, layout, horizon, unit)
     verdict.findings += findings.of_resonances(verdict.effects)
     verdict.doubts = findings.open_gains(verdict.effects, survey)
-    return verdict, replace(responses, curves=_static_curves(fitted, verdict))
+    curves = _static_curves(fitted, verdict, verdict.settling_steps(horizon, unit))
+    verdict.findings += findings.of_saturation(curves, model)
+    return verdict, replace(responses, curves=curves)
 
 
 def _tried(fitted: Fitted) -> dict[str, float]:
@@ -214,18 +228,25 @@ def _resonances(fitted: Fitted, unit: float, draws: int = 6) -> dict[tuple[int, 
 
 
 def _static_curves(
-    fitted: Fitted, verdict: Verdict, points: int = 13, draws: int = 24, most: int = 4
+    fitted: Fitted,
+    verdict: Verdict,
+    settling: float,
+    points: int = 13,
+    draws: int = 24,
+    most: int = 4,
 ) -> list[StaticCurve]:
     """Returns those of the first inputs that have a gain, with the others at their means."""
     lead, curves = fitted.dynamics, list[StaticCurve]()
-    settling = {effect.input for effect in verdict.effects if effect.gain}
+    with_a_gain = {effect.input for effect in verdict.effects if effect.gain}
     ranges = lead.logged_ranges[:, lead.layout.n_state :]
     for column, name in enumerate(lead.layout.action_names):
-        if name in settling and len(curves) < most:
+        if name in with_a_gain and len(curves) < most:
             inputs = np.tile(lead.usual[1][0], (points, 1))
             inputs[:, column] = np.linspace(ranges[0, column], ranges[1, column], points)
             curves.append(
-                StaticCurve(name, inputs[:, column], steady_states(fitted.model, inputs, draws))
+                StaticCurve(
+                    name, inputs[:, column], steady_states(fitted.model, inputs, draws, settling)
+                )
             )
     return curves
 

@@ -33,6 +33,7 @@ from rollcast.systems.linearisation import linearise
 from rollcast.systems.mixture import Forecaster, feedthrough_of, lead_of
 from rollcast.systems.operating_points import Point, at_rest
 from rollcast.systems.responses import with_dead_times
+from rollcast.systems.steady import LONG
 from rollcast.systems.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -170,7 +171,7 @@ class Model:
                 at the logs' mean.
 
         Returns:
-            An array of shape (samples, points, states). It is NaN where a system does not come to
+            An array of shape (samples, points, states). It is NaN where a state does not come to
             rest, as one that integrates does not.
 
         Raises:
@@ -195,8 +196,11 @@ class Model:
         if len(inputs) > MAX_CURVE:
             raise RollcastError(f"a static curve is limited to {MAX_CURVE:,} points")
         steps = self._model.layout.span + 1
+        settling = LONG
+        if self.verdict and self.verdict.effects and self.validation:
+            settling = self.verdict.settling_steps(self.validation.horizon, self._step_time or 1.0)
         with on_device(self._device), jax.enable_x64(True):
-            found = steady_states(self._forecaster, inputs, int(samples))
+            found = steady_states(self._forecaster, inputs, int(samples), settling)
         held = np.repeat(inputs, steps, axis=0)
         self._flag_if_outside(
             Episode(np.tile(usual_states[0], (len(held) + 1, 1)), held),
@@ -227,7 +231,8 @@ class Model:
             unit of the logs' time.
 
         Raises:
-            RollcastError: If a vector has the wrong size or names, or is not finite.
+            RollcastError: If the model has no input, or a vector has the wrong size or names, or is
+                not finite.
 
         Examples:
             >>> model = rollcast.load_model("tank-model")  # from the example of fit
@@ -238,6 +243,8 @@ class Model:
         import control  # late: it takes a second
 
         labels, layout = self._labels, self._model.layout
+        if not layout.n_action:
+            raise RollcastError("this model has no input, and python-control's systems need one")
         states, inputs = self._model.usual
         x = states[0]
         u, d = np.split(inputs[0], [len(self.action_names)])

@@ -50,6 +50,8 @@ class RunStore:
     @classmethod
     def saved(cls, folder: str | os.PathLike[str]) -> "RunStore":
         """Return the run that `folder` holds."""
+        if not isinstance(folder, str | os.PathLike):
+            raise RollcastError(f"give the folder of a saved run, not a {type(folder).__name__}")
         manifest = load_manifest(Path(folder))
         store = cls(folder)
         store.manifest = manifest

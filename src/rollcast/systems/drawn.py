@@ -10,13 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Complex, Float
 
+from rollcast.core.seeds import stream
 from rollcast.systems.banks.model import BankModel
 from rollcast.systems.linear_models import Linearised
 from rollcast.systems.linearisation import linearise
 from rollcast.systems.mixture import Forecaster, Member, Mixture, lead_of
 from rollcast.systems.on_host import OnHost
 from rollcast.systems.responses import frequency_responses, step_responses
-from rollcast.systems.steady import resting_readings
+from rollcast.systems.steady import LONG, resting_readings
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Drawn:
         return frequency_responses(self.linear, self._delays, frequencies) @ self.columns
 
     def steady_states(
-        self, inputs: Float[np.ndarray, "count input"]
+        self, inputs: Float[np.ndarray, "count input"], settling: float
     ) -> Float[np.ndarray, "draw count state"]:
         member = self.member
         if isinstance(member, BankModel):
@@ -70,11 +71,15 @@ class Drawn:
             readings, actions = self.model.readings, self.model.actions
             systems = [member.equations(draw) for draw in self._draws(member)]
             u = actions.on_host(inputs) @ self.columns.T
-            y = np.array([resting_readings(system, u) for system in systems]).clip(*member.limits)
+            y = np.array([resting_readings(system, u, settling) for system in systems]).clip(
+                *member.limits
+            )
         else:
             readings, actions = member.scalers
             u = actions.on_host(inputs)
-            y = np.array([resting_readings(system, u) for system in member.variants(self.count)])
+            y = np.array(
+                [resting_readings(system, u, settling) for system in member.variants(self.count)]
+            )
         return (readings.mean + readings.scale * y).clip(*lead_of(self.model).sensor_ranges)
 
     @property
@@ -103,7 +108,21 @@ def drawn_from(model: Forecaster, count: int) -> list[Drawn]:
 
 
 def steady_states(
-    model: Forecaster, inputs: Float[np.ndarray, "count input"], samples: int
+    model: Forecaster,
+    inputs: Float[np.ndarray, "count input"],
+    samples: int,
+    settling: float = LONG,
 ) -> Float[np.ndarray, "sample count state"]:
-    """Where each of so many systems rests under each of the `inputs`; NaN where it does not."""
-    return np.concatenate([drawn.steady_states(inputs) for drawn in drawn_from(model, samples)])
+    """Where each of so many systems rests under each of the `inputs`, within the `settling` steps.
+
+    It is NaN where most are still moving. Where only a few are, they get the others' median.
+    """
+    found = np.concatenate(
+        [own.steady_states(inputs, settling) for own in drawn_from(model, samples)]
+    )
+    rests = np.isfinite(found)
+    typical = np.ma.median(np.ma.masked_invalid(found), axis=0).filled(np.nan)
+    found = np.where(rests.mean(axis=0) > 0.5, np.where(rests, found, typical), np.nan)
+    if not isinstance(model, Mixture):
+        return found
+    return found + model.errors_outside(inputs[None, :], samples, stream(0, "outside"))[0]

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from rollcast.core.scaling import Scaler, Values
+from rollcast.core.seeds import antithetic
 from rollcast.core.storable import storable
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
@@ -37,6 +38,8 @@ class Mixture(eqx.Module):
     drift_time: Float[Values, ""]
     # The spread of the standardised gains that the logs say nothing of, for the filter banks.
     unknown_gains: Float[Values, "direction input"] | None = None
+    # How much each gain varies over the logs, which is how wrong it may be beyond them.
+    gain_spreads: Float[Values, "input state"] | None = None
     is_stable: bool = eqx.field(default=False, static=True)  # as far as the logs show
     feedthrough: Float[Values, "input state"] | None = None  # Dᵀ
 
@@ -51,6 +54,17 @@ class Mixture(eqx.Module):
         """The lead's columns, with as much history as any member takes."""
         layout = self.lead.layout
         return replace(layout, history=max(layout.history, self.history))
+
+    def errors_outside(
+        self, inputs: Float[np.ndarray, "window step input"], samples: int, rng: np.random.Generator
+    ) -> Float[np.ndarray, "window sample step state"]:
+        """Each sample's steady error under inputs that lie beyond their logged ranges."""
+        n_state = self.layout.n_state
+        if self.gain_spreads is None:
+            return np.zeros((len(inputs), samples, inputs.shape[1], n_state))
+        beyond = inputs - inputs.clip(*self.lead.logged_ranges[:, n_state:])
+        gains = np.asarray(self.gain_spreads) * antithetic(rng, (samples, *self.gain_spreads.shape))
+        return beyond[:, None] @ gains
 
     def shares(self, count: int) -> Int[np.ndarray, " member"]:
         """How many of `count` paths each member has, by the largest remainders.

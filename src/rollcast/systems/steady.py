@@ -8,6 +8,7 @@ from jaxtyping import Float
 from rollcast.systems.dynamics import Dynamics
 from rollcast.systems.linear_models import Affine
 from rollcast.systems.on_host import OnHost
+from rollcast.systems.statespace.form import InnovationsForm
 
 LONG = 1e8  # steps, within which any plant that settles has done so
 FAR = 3.0  # standard deviations of a state: the longest of Newton's steps
@@ -63,26 +64,23 @@ def rest_map(
 
 
 def resting_readings(
-    dynamics: Dynamics, u: Float[np.ndarray, "count input"], iterations: int = 16
+    dynamics: Dynamics, u: Float[np.ndarray, "count input"], settling: float = LONG
 ) -> Float[np.ndarray, "count sensor"]:
-    """What a system reads once it has come to rest under each of the inputs, or NaN if it does not.
+    """What a system reads at rest under each of the inputs, or NaN for a reading that still moves.
 
-    From the logs' mean it takes implicit steps of ever more time, which end as Newton's steps do
-    (pseudo-transient continuation: Kelley and Keyes, 1998). So of several points of rest it finds
-    the one that the plant would settle at.
+    From the logs' mean it takes implicit steps of ever more time, up to the `settling` time, which
+    end as Newton's steps do (pseudo-transient continuation: Kelley and Keyes, 1998). So of several
+    points of rest it finds the one that the plant would settle at.
     """
     host, at_mean = OnHost(dynamics.for_a_search()), np.zeros((len(u), dynamics.R.shape[-1]))
     u, x = np.tile(u, dynamics.input_lags + 1), np.array(host.first_state(at_mean, at_mean + 1))
-    eye, is_linear = np.eye(dynamics.size), getattr(dynamics, "is_linear", False)
+    is_linear = isinstance(dynamics, InnovationsForm) and dynamics.is_linear
+    first_steps, last_steps, moved = 0 if is_linear else 12, 6, 0.02
     with np.errstate(all="ignore"):
-        for time in (
-            [LONG] * 2 if is_linear else np.geomspace(1, LONG, iterations).tolist() + [LONG] * 2
-        ):
-            before, step = (
-                x,
-                host.linearised_f(x[:1] if is_linear else x, u[:1] if is_linear else u),
-            )
-            matrix = (1 + 1 / time) * eye - np.nan_to_num(np.asarray(step.A))
+        for time in [*np.geomspace(1, settling, first_steps), *[settling] * last_steps]:
+            before, points = x, slice(1 if is_linear else None)  # a linear system has one Jacobian
+            A = np.nan_to_num(np.asarray(host.linearised_f(x[points], u[points]).A))
+            matrix = (1 + 1 / time) * np.eye(dynamics.size) - A
             change = np.nan_to_num(host.step(x, u) - x)
             if is_linear:
                 x = x + np.linalg.solve(matrix[0], change.T).T
@@ -90,5 +88,5 @@ def resting_readings(
                 x = x + np.linalg.solve(matrix, change[..., None])[..., 0].clip(-FAR, FAR)
         y = np.asarray(host.h(x))
         return np.where(
-            np.abs(y - host.h(before)) < 1e-2 * (1 + np.abs(y).clip(max=FAR)), y, np.nan
+            np.abs(y - host.h(before)) < moved * (1 + np.abs(y).clip(max=FAR)), y, np.nan
         )

@@ -134,14 +134,26 @@ class Verdict(BaseModel):
         ]
         return "\n".join([*self.sentences(), *effects, *self.advice()])
 
-    def sentences(self) -> list[str]:
-        """Returns which models were kept and why, and the findings."""
+    def settling_steps(self, horizon: int, unit: float) -> float:
+        """Returns steps within which whatever settles has done so, given the replays' `horizon`."""
+        slowest = [
+            own.time_constants[0].estimate
+            for own in self.effects
+            if own.gain and own.time_constants
+        ]
+        return max(3.0 * horizon, 5 * max(slowest, default=0.0) / unit)
+
+    def sentences(self, most: int = 4) -> list[str]:
+        """Returns the `most` heaviest models and why they were kept, and then the findings."""
         if not self.weights or list(self.weights) == [self.chosen]:
             return [f"The model is {with_article(self.chosen)}. {self.why}", *self.findings]
-        members = "; ".join(f"{weight:.0%} {name}" for name, weight in self.weights.items())
+        members = [f"{weight:.0%} {name}" for name, weight in self.weights.items()]
+        if len(members) > most + 1:
+            members[most:] = [f"and {len(members) - most} more"]
+        listed = "; ".join(members)
         return [
-            f"The model is a mixture of those that the logs cannot tell apart: {members}.",
-            f"Controllers are designed on {with_article(self.chosen)}. {self.why}",
+            f"The model is a mixture of those that the logs cannot tell apart: {listed}.",
+            f"Its lead, for designing controllers, is {with_article(self.chosen)}. {self.why}",
             *self.findings,
         ]
 

@@ -96,6 +96,8 @@ class Cascades(BankCandidate):
             layout.n_state > 1 and layout.n_state * layout.n_action <= MAX_PAIRS
         ):
             return f"it is for several readings, and up to {MAX_PAIRS} pairs"
+        if first.curves and not problem.survey.series.varies.any():
+            return "no input varies"
         if not any(self._applies(problem, structure) for structure in self._structures):
             return "feedback would bias it"
         return super().obstacle(problem)

@@ -61,7 +61,7 @@ class Field:
     def limits(self, is_linear: bool) -> Float[np.ndarray, "2 state"]:
         """Returns what no reading passes. A curve says nothing a whole range beyond its data."""
         y = self.survey.series.y
-        span = FARTHEST if is_linear else np.ptp(y, axis=0)
+        span = np.ptp(y, axis=0) * (FARTHEST if is_linear else 1)
         return np.clip([y.min(axis=0) - span, y.max(axis=0) + span], *self.survey.series.ranges)
 
     def mean_paths(self, by_fold: Sequence[BankModel]) -> Float[np.ndarray, "draw window _ state"]:

@@ -29,7 +29,7 @@ from rollcast.runs.files import write_atomically
 from rollcast.runs.outputs import EVALUATION, destination
 from rollcast.runs.store import RunStore
 from rollcast.systems.assessment import Assessment
-from rollcast.systems.mixture import Forecaster, as_its_members_read, lead_of
+from rollcast.systems.mixture import Forecaster, Mixture, as_its_members_read, lead_of
 from rollcast.systems.posterior import Posterior
 from rollcast.workflows.forecasting.saved_logs import known_of, spec_for
 from rollcast.workflows.settings import EvaluateSettings
@@ -82,7 +82,9 @@ def evaluate(
     lead = lead_of(dynamics)
     data = read_logs(logs, spec_for(manifest, settings, logs), known_of(manifest, lead))
     record, layout = Record(as_its_members_read(dynamics, data.episodes)), manifest.layout
-    starts = _starts(record, layout, options)
+    # A filter bank has no estimator, and takes some rows to forget its first guess.
+    settling = min(dynamics.history, 10) if isinstance(dynamics, Mixture) else 0
+    starts = _starts(record, layout, options, settling)
 
     def replays_of(model: Forecaster, kind: Noise) -> Replays:
         rng = stream(options.seed, "evaluation")
@@ -117,7 +119,9 @@ def evaluate(
     return assessment
 
 
-def _starts(record: Record, layout: Layout, options: EvaluateSettings) -> Int[np.ndarray, " rows"]:
+def _starts(
+    record: Record, layout: Layout, options: EvaluateSettings, settling: int
+) -> Int[np.ndarray, " rows"]:
     """Return the rows at which replays start, end to end. The first may have a shorter past."""
     longest, horizon = int(record.age.max()), options.horizon
     if longest < layout.span + horizon:
@@ -125,7 +129,7 @@ def _starts(record: Record, layout: Layout, options: EvaluateSettings) -> Int[np
             f"the longest episode has {longest} model steps; history {layout.span} and horizon "
             f"{horizon} need {layout.span + horizon}"
         )
-    past = min(layout.span + layout.order, longest - horizon)
+    past = min(layout.span + max(layout.order, settling), longest - horizon)
     rows = np.flatnonzero(
         (record.age >= past) & ((record.age - past) % horizon == 0) & (record.ahead >= horizon)
     )
