@@ -88,7 +88,7 @@ def test_a_failure_in_a_trial_loses_nothing_and_resumes(unbroken, tmp_path, fail
     assert contents(tmp_path) == contents(unbroken)
 
 
-@pytest.mark.parametrize("after_write", [False, True])
+@pytest.mark.parametrize("after_write", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_run_killed_at_every_write_ends_as_an_unbroken_one(tmp_path, after_write):
     def learn(name):
         rollcast.learn(Task(**TANK), tmp_path / name, trials=2, evaluation_episodes=1, **QUICK)

@@ -109,8 +109,13 @@ def bank_paths(
     draws = 1 + (2 * pairs + sides) % (len(model.weights) - 1)
     starts = errors[pairs % len(errors)] * (1 - 2 * sides)[:, None]
     white = antithetic(rng, (samples, len(past), inputs.shape[1] - 1, past.shape[2]))
-    chance = Chance(starts[:, None], white)
-    return model.paths(draws * (noise == "smooth"), past, inputs, chance).swapaxes(0, 1)
+    paths = model.paths(draws * (noise == "smooth"), past, inputs, Chance(starts[:, None], white))
+    if model.is_linear and samples > 1:
+        # Draws of a lightly damped model drift apart in phase, which would flatten their mean. So
+        # each pair is centred on the estimate's path, as under a linearised posterior.
+        by_pair = paths[: samples - samples % 2].reshape(-1, 2, *paths.shape[1:])
+        by_pair += model.paths(np.zeros(1, int), past, inputs) - by_pair.mean(axis=1, keepdims=True)
+    return paths.swapaxes(0, 1)
 
 
 def from_a_whole_row(

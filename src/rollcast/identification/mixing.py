@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from rollcast.core.errors import describe
 from rollcast.core.scaling import Scaler
 from rollcast.core.seeds import stream
 from rollcast.data.windows import Windows, thinned
@@ -28,9 +29,7 @@ logger = logging.getLogger(__name__)
 PLACES = 10  # the most filter banks in a mixture
 LEAST_WEIGHT = 0.01
 HEDGE, FAR_BEHIND = 0.45, 4.0  # a share of the weight, and the margins at which half of it is kept
-# An iterated model takes seconds to finish, so beside the lead there are few, of real weight.
-# On a long log it takes minutes, and there is none.
-MOST_ITERATED, LEAST_ITERATED_WEIGHT = 1, 0.25
+LEAST_ITERATED_WEIGHT = 0.25  # of an iterated model beside the lead
 DRIFT_HORIZONS = 4  # the drift's time constant, in the replays' length
 FAMILIAR = 0.9  # the share of held-out pasts that are not to pass for upset
 
@@ -61,13 +60,17 @@ def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:
     """Weighs the entries, finishes those that count, and replays their mixture on the folds."""
     assert problem.course is not None, "the entries were scored on it"
     validation, lead = problem.course.validation, outcome.lead
-    weights = _weights(
-        validation, outcome, MOST_ITERATED * (problem.survey.series.seen.sum() <= CELLS)
-    )
-    forecasts = _mixed_forecasts(weights)
-    # A lead that is a filter bank forecasts as one, and its other form serves only to design on.
-    others = [entry for entry in weights if entry is not lead or entry.banks]
-    by_member = [_versions(outcome.finished), *(_finished(entry, forecasts) for entry in others)]
+    # A second iterated model takes seconds to finish, or minutes on a long log. It is worth that
+    # where the lead won by being linear.
+    is_short = problem.survey.series.seen.sum() <= CELLS
+    most_iterated = int(is_short and outcome.finished.model.is_linear)
+    try:
+        weights, versions = _members(validation, outcome, most_iterated)
+    except (ArithmeticError, ValueError) as error:
+        logger.info("A second iterated model is left out, as it failed: %s", describe(error))
+        weights, versions = _members(validation, outcome, most_iterated=0)
+    forecasts, others = _mixed_forecasts(weights), list(versions)
+    by_member = [_versions(outcome.finished), *versions.values()]
     shares = [0.0 if lead.banks else weights.get(lead, 0.0), *(weights[entry] for entry in others)]
 
     survey, has_banks = problem.survey, any(entry.banks for entry in others)
@@ -99,6 +102,17 @@ def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:
     return Mixed(replace(whole, surprising=np.array(surprising)), names, replays, error)
 
 
+def _members(
+    validation: Validation, outcome: Outcome, most_iterated: int
+) -> tuple[dict[Entry, float], dict[Entry, list[Member]]]:
+    """Returns the weights, and the finished models of the entries beside the lead."""
+    weights = _weights(validation, outcome, most_iterated)
+    forecasts = _mixed_forecasts(weights)
+    # A lead that is a filter bank forecasts as one, and its other form serves only to design on.
+    others = [entry for entry in weights if entry is not outcome.lead or entry.banks]
+    return weights, {entry: _finished(entry, forecasts) for entry in others}
+
+
 def _weights(validation: Validation, outcome: Outcome, most_iterated: int) -> dict[Entry, float]:
     """Returns the entries that keep a place, with their weights. Each kind has the same prior."""
     entries, prior = [], []
@@ -109,12 +123,13 @@ def _weights(validation: Validation, outcome: Outcome, most_iterated: int) -> di
         prior += [1 / len(own) for _ in own]
     aggregation = Aggregation(validation, [np.asarray(entry.forecasts) for entry in entries])
     is_iterated = np.array([entry.banks is None for entry in entries])
+    is_hedge = is_iterated & np.array([not entry.is_yardstick for entry in entries])
 
     def hedged(prior: np.ndarray) -> np.ndarray:
         best = aggregation.weights(prior)
-        if not prior[is_iterated].any():
+        if not prior[is_hedge].any():
             return best
-        iterated = aggregation.weights(prior * is_iterated)
+        iterated = aggregation.weights(prior * is_hedge)
         return best + _hedge(validation, entries, best, iterated) * (iterated - best)
 
     weights = hedged(np.array(prior))

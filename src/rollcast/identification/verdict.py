@@ -38,7 +38,8 @@ logger = logging.getLogger(__name__)
 
 # The largest model whose effects are told: pairs of an input and a reading, and a window's values.
 MAX_PAIRS, MAX_WINDOW = 64, 96
-FEWEST_MODAL = 16  # draws; with fewer, the modes are those of the lead alone
+FEWEST_MODAL = 16  # draws of the iterated members, for their poles to be the time constants
+FEW_DRAWS = 6  # of a filter bank, whose many poles take long to find
 INTERVAL = "estimate", "low", "high"
 
 
@@ -86,7 +87,9 @@ def verdict_of(
     # A filter bank has poles of its own, so the plant's are read from the other members.
     modal = [own for own in drawn if not isinstance(own.member, BankModel)]
     has_modes = sum(own.count for own in modal) >= FEWEST_MODAL
-    modal, dead_times = modal if has_modes else drawn_from(model, 32), _dead_times(fitted)
+    if not has_modes:
+        modal = [replace(max(drawn, key=lambda own: own.count), count=FEW_DRAWS)]
+    dead_times = _dead_times(fitted)
     # A model of several readings has every pole in every channel, by the error of its fit.
     by_responses = fitted.mixed is not None and (layout.n_state > 1 or not has_modes)
     length = max(3 * horizon, 40) + int(dead_times[0].max())
@@ -127,10 +130,8 @@ def verdict_of(
 
 def _tried(fitted: Fitted) -> dict[str, float]:
     """Returns the entries' errors. Of a closed-form kind, they are the best and the members."""
-    outcome, shown = (
-        fitted.outcome,
-        {fitted.outcome.winner, *(fitted.mixed.names if fitted.mixed else ())},
-    )
+    outcome = fitted.outcome
+    shown = {outcome.winner, *(fitted.mixed.names if fitted.mixed else ())}
     for candidate, entries in outcome.field.items():
         names = sorted((entry.name for entry in entries), key=outcome.errors.__getitem__)
         shown.update(names[:1] if candidate.is_closed_form else names)
@@ -213,7 +214,7 @@ def _dead_times(fitted: Fitted) -> Int[np.ndarray, "3 input state"]:
     return found if feedthrough is None else found * (feedthrough == 0)
 
 
-def _resonances(fitted: Fitted, unit: float, draws: int = 6) -> dict[tuple[int, int], Interval]:
+def _resonances(fitted: Fitted, unit: float) -> dict[tuple[int, int], Interval]:
     """Returns those of the best linear filter bank. At rest, friction would hide them."""
     outcome = fitted.outcome
     linear = [entry for own, entries in outcome.field.items() if own.is_linear for entry in entries]
@@ -223,7 +224,7 @@ def _resonances(fitted: Fitted, unit: float, draws: int = 6) -> dict[tuple[int, 
     best = min(banks, key=lambda entry: outcome.errors[entry.name])
     assert best.banks is not None
     assert best.forecasts is not None
-    drawn = Drawn(fitted.model, best.banks(best.forecasts)[0], draws)
+    drawn = Drawn(fitted.model, best.banks(best.forecasts)[0], FEW_DRAWS)
     return resonances_of(drawn, len(fitted.problem.survey.series), unit)
 
 
