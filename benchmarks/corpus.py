@@ -28,6 +28,7 @@ DEVELOPED_ON = (
     "ph",
     "steering_mirror",
     "winding",
+    "wing_flutter",
 )
 BOUNDS = {"geometric_mean": 0.88, "worst": 1.5, "under_75_percent": 2}
 

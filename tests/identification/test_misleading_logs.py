@@ -29,6 +29,13 @@ def acted_on(change, rows=1500):
     return pd.DataFrame({"y": y, "u": u})
 
 
+def swept(rows=900):
+    """Two resonances under a sine whose frequency rises."""
+    u = np.sin(0.0005 * np.arange(rows) ** 2)
+    modes = [plants.lagging(u, 0.97 * np.exp([1j * a, -1j * a])).real for a in (0.3, 0.6)]
+    return pd.DataFrame({"y": sum(modes) + np.random.default_rng(0).normal(0, 0.02, rows), "u": u})
+
+
 def thermostat(rows=1500):
     rng, level, on, table = np.random.default_rng(0), 0.5, 0.0, []
     for _ in range(rows):
@@ -87,8 +94,9 @@ def test_a_stretch_in_which_the_input_did_not_act_is_left_out():
         [plants.heater(rows=1500, poles=(0.9, 0.99))[400:]],
         [plants.heater(), plants.heater(1).assign(y=lambda own: own.y + 5)],
         [plants.regulated(steps=8)],
+        [swept()],
     ],
-    ids=["steady", "a load", "a curve", "begun in motion", "another day", "closed loop"],
+    ids=["steady", "a load", "a curve", "begun in motion", "another day", "closed loop", "a sweep"],
 )
 def test_what_is_no_change_is_left_alone(tables):
     assert without_changes(surveyed(*tables), episodes_of(*tables))[1] == []

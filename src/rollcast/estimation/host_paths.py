@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 
 from rollcast.core.linalg import covariance_root, matvec
 from rollcast.core.scaling import unroll
+from rollcast.core.seeds import antithetic
 from rollcast.core.settings import Noise
 from rollcast.data.windows import Windows
 from rollcast.estimation.host_filter import Filter
@@ -39,7 +40,7 @@ class HostSampler(Sampler):
         """Paths take the draws in turn, from a random one. Independent noise takes the fits."""
         assert isinstance(model, StateSpace)
         first, end = (model.fits, len(model.members.root)) if noise == "smooth" else (0, model.fits)
-        turns = rng.integers(end - first) + np.arange(samples)
+        turns = 2 * rng.integers(end - first) + np.arange(samples)  # draws come in opposite pairs
         return np.tile(first + turns % (end - first), (windows, 1))
 
     def paths(
@@ -88,7 +89,7 @@ def _readings(
     """Each variant's paths, window after window. Those of one variant share its matrices."""
     process, copies = Process(model, variants), -(-samples // len(variants))
     belief = Filter(process, past, len(variants)).last()
-    normal = rng.normal(size=(*belief.mean.shape[:2], copies, belief.mean.shape[2]))
+    normal = antithetic(rng, (*belief.mean.shape[:2], copies, belief.mean.shape[2]), axis=1)
     z = belief.mean[:, :, None] + normal @ covariance_root(belief.covariance)
     z = z.swapaxes(0, 1).reshape(len(variants), -1, z.shape[-1])
     inputs = process.inputs(np.hstack([past.actions, planned]))[:, past.actions.shape[1] :]
@@ -110,7 +111,7 @@ def _readings(
     readings = [shown(z)]
     for planned_input in inputs.swapaxes(0, 1):
         u = np.where(np.isnan(planned_input), guesses, planned_input)
-        white = rng.normal(size=readings[-1].shape)
+        white = antithetic(rng, readings[-1].shape)
         if residuals is not None:
             action = model.actions.mean + model.actions.scale * u
             features = np.concatenate([unroll(readings[-1], model.layout.turns), action], axis=-1)

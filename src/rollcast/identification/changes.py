@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import ndimage
+from scipy import linalg, ndimage
 
 from rollcast.data.episode import Episode
 from rollcast.data.series import Series
@@ -45,6 +45,8 @@ class ChangeTest:
     most_values: int = 400_000  # rows × columns; a longer log is sampled
     most_inputs: int = 8
     evidence: float = 4.0  # the rival's mean gain over the blocks, in standard errors
+    # Under other inputs, as along a sweep, a plant that the regression fits roughly seems changed.
+    most_unlike: float = 2.0
     least_change: float = 0.1  # of the response, for it to matter
     settling: int = 100  # rows, for which the filters remember a start or what is left out
     most_episodes: int = 6  # that each get terms for the transient at their start
@@ -123,7 +125,8 @@ def _odd_stretch(
     response = max(float(expected @ y[is_odd, state] / (expected @ expected + 1e-12)), 0.0)
     change = np.linalg.norm(odd - usual) / (np.linalg.norm(usual) + 1e-12)
     matters = min(float(change), abs(response - 1)) >= test.least_change
-    evidence = float(scores[state]) if matters else 0.0
+    is_comparable = _unlikeness(taps[is_odd], taps[~is_odd]) < test.most_unlike
+    evidence = float(scores[state]) if matters and is_comparable else 0.0
 
     # Each end moves to the row from which the other weights do better.
     advantage = np.r_[0, np.cumsum((y[:, state] - usual) ** 2 - (y[:, state] - odd) ** 2)]
@@ -133,6 +136,19 @@ def _odd_stretch(
         return evidence, Stretch(0, start, True, state, response)
     stop = int(rows[middle + advantage[middle:-1].argmax()])
     return evidence, Stretch(start, stop, False, state, response)
+
+
+def _unlikeness(
+    within: Float[np.ndarray, "_rows tap"], without: Float[np.ndarray, "_others tap"]
+) -> float:
+    """Returns how far two sets of filtered inputs differ in their spectra, whatever their size.
+
+    It is the arithmetic over the geometric mean of the ratios of their variances, in the directions
+    that both covariances share (Mauchly's sphericity). That is 1 for inputs that are alike.
+    """
+    rounding = 1e-6 * np.eye(within.shape[1])
+    ratios = linalg.eigvalsh(*(own.T @ own / len(own) + rounding for own in (within, without)))
+    return float(ratios.mean() / np.exp(np.log(ratios).mean()))
 
 
 class _Blocks:
