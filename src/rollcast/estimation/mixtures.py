@@ -1,6 +1,5 @@
 """The paths of any fitted model, mixture or not. Call inside `jax.enable_x64`."""
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -41,7 +40,7 @@ def paths_of(
     """What the sensors will read after each past. After one that is `upset`, it is the lead's."""
     if not isinstance(model, Mixture):
         return forecast_paths(model, past, planned, samples, noise, rng, upset)
-    mixture = jax.device_get(model)
+    mixture = model.on_host()
     paths = np.empty((len(past), samples, planned.shape[1], model.layout.n_state))
     if not upset.all():
         paths[:] = members_paths(mixture, past, planned, samples, noise, rng)

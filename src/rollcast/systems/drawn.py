@@ -6,7 +6,6 @@ A mixture's come from all its members, by their weights. They are the same at ev
 from dataclasses import dataclass
 from functools import cached_property
 
-import jax
 import numpy as np
 from jaxtyping import Complex, Float
 
@@ -102,7 +101,7 @@ def drawn_from(model: Forecaster, count: int) -> list[Drawn]:
     """`count` systems in all. They are grouped by member."""
     if not isinstance(model, Mixture):
         return [Drawn(model, model, count)]
-    mixture: Mixture = jax.device_get(model)
+    mixture = model.on_host()
     shares = zip(mixture.members, mixture.shares(count).tolist(), strict=True)
     return [Drawn(mixture, member, share) for member, share in shares if share]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -54,6 +55,13 @@ class Mixture(eqx.Module):
         """The lead's columns, with as much history as any member takes."""
         layout = self.lead.layout
         return replace(layout, history=max(layout.history, self.history))
+
+    def on_host(self) -> "Mixture":
+        """With NumPy's arrays for JAX's, except in the members that are posteriors."""
+        members = [
+            own if isinstance(own, Posterior) else jax.device_get(own) for own in self.members
+        ]
+        return replace(jax.device_get(replace(self, members=())), members=tuple(members))
 
     def errors_outside(
         self, inputs: Float[np.ndarray, "window step input"], samples: int, rng: np.random.Generator

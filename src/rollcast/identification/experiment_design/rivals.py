@@ -61,5 +61,5 @@ class Rivals:
         planned = np.tile(held, (*runs.shape[:2], 1))
         planned[..., : len(self.rest)] = runs
         with jax.enable_x64(True):
-            mixture, rng = jax.device_get(self.mixture), stream(0, "rivals")
+            mixture, rng = self.mixture.on_host(), stream(0, "rivals")
             return members_paths(mixture, past, planned, SYSTEMS, "smooth", rng)
