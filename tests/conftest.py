@@ -40,7 +40,7 @@ MOSTLY_COMPILING = (
     "test_signals.py",
     "test_units.py",
 )
-DRAWING = ("report", "experiments", "test_manual.py", "test_mixtures.py")
+DRAWING = ("report", "experiments", "test_manual.py", "test_mixtures.py", "test_storage.py")
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -125,7 +125,7 @@ def undrawn_figures(request):
 
 
 def _empty_picture(figure, buffer, **options):
-    buffer.write("<svg/>")
+    buffer.write("<svg/>" if options["format"] == "svg" else b"")
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from saved_runs import MAKERS, SAVED, logs, outputs
 
 import rollcast
 from rollcast.runs.migrations import FORMAT_VERSION
+from rollcast.systems.statespace.form import InnovationsForm
 
 pytestmark = [
     pytest.mark.usefixtures("unoptimised"),
@@ -33,16 +34,14 @@ def test_the_current_format_has_a_run_of_each_kind():
 
 @pytest.mark.parametrize("run", RUNS, ids=str)
 def test_a_saved_run_gives_what_it_gave(run, tmp_path, monkeypatch):
-    tolerance = 1e-4
     if run.name == "fit-state-space":
-        tolerance = 5e-4  # the release's filter missed its first reading by 30 times the noise
-        # Its past shows a load, which the release ignored. The model's own paths must not change.
+        # The release ignored the load that this past shows, and its filter missed the first reading
+        # by 30 times the noise. With both corrections taken out, the paths must be the same.
         monkeypatch.setattr("rollcast.runs.model.is_upset", lambda *_: np.zeros(1, bool))
+        monkeypatch.setattr(InnovationsForm, "filter_start", InnovationsForm.first_state)
     found = outputs(shutil.copytree(SAVED / run, tmp_path / run.name))
     expected = json.loads((SAVED / run).with_suffix(".json").read_text())
-    assert found == {
-        key: pytest.approx(values, tolerance, 1e-3) for key, values in expected.items()
-    }
+    assert found == {key: pytest.approx(values, 1e-4, 1e-3) for key, values in expected.items()}
 
 
 @pytest.mark.parametrize("version", sorted({run.parent for run in RUNS}), ids=str)

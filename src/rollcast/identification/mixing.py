@@ -66,8 +66,8 @@ def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:
     most_iterated = int(is_short and outcome.finished.model.is_linear)
     try:
         weights, versions = _members(validation, outcome, most_iterated)
-    except (ArithmeticError, ValueError) as error:
-        logger.info("A second iterated model is left out, as it failed: %s", describe(error))
+    except (ArithmeticError, ValueError) as failure:
+        logger.info("A second iterated model is left out, as it failed: %s", describe(failure))
         weights, versions = _members(validation, outcome, most_iterated=0)
     forecasts, others = _mixed_forecasts(weights), list(versions)
     by_member = [_versions(outcome.finished), *versions.values()]
