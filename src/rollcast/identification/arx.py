@@ -23,6 +23,9 @@ class Feedback(NamedTuple):
     # An input followed a law through transients, with no noise. Earlier steps would give it away,
     # so only a model without them can tell its effect.
     in_transients: bool = False
+    # Readings seem to move later inputs, but by more than a controller could. That is how an input
+    # looks that is not held between its samples, and so acts a little before its row.
+    is_apparent: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class GrangerTest:
     exact: float = 0.02
     law_share: float = 0.25
     law_bound: float = 0.05
+    # The most that a working loop multiplies the plant's noise by: its peak sensitivity.
+    sensitivity: float = 2.5
 
 
 def lag_table(series: Series, values: np.ndarray, lags: Sequence[int]) -> np.ndarray:
@@ -201,4 +206,31 @@ def feedback_in(series: Series, delays: Sequence[int]) -> Feedback:
             law[column] = np.linalg.norm(regressed(left_by(known, now), left_by(known, u))) + 1e-9
         elif obeys:
             in_transients = True
+    if not (law.any() or in_transients) and _sensitivity(series) > test.sensitivity:
+        return Feedback(np.zeros(n_input, bool), law, is_apparent=True)
     return Feedback(answers, law, in_transients)
+
+
+def _sensitivity(series: Series, steps: int = 8) -> float:
+    """Returns how far the readings move after their own noise, over how far with the inputs held.
+
+    The first is a local projection (Jordà, 2005), and the second an ARX model's response. The
+    projection's own variance is taken off, since the noise may be far smaller than the signal.
+    """
+    lags, n_state = affordable_lags(series, 2 * MAX_LAGS), series.y.shape[1]
+    rows = np.flatnonzero(series.age >= lags + steps) - steps
+    signals = np.hstack([series.y, series.u])
+    past = lag_table(series, signals, range(1, lags + 1))[rows]
+    if len(rows) <= 2 * past.shape[1]:
+        return 1.0
+    ahead = left_by(past, np.hstack([series.y[rows + step] for step in range(steps)]))
+    noise = ahead[:, :n_state]
+    by_chance = 3 * n_state / (len(rows) - past.shape[1]) * ahead.var(axis=0).sum()
+    as_logged = (noise @ regressed(noise, ahead)).var(axis=0).sum() - by_chance
+
+    weights = regressed(past - past.mean(axis=0), series.y[rows])
+    of_readings, responses = weights.reshape(lags, -1, n_state)[:, :n_state], [noise]
+    for _ in range(steps - 1):
+        pairs = zip(responses[::-1], of_readings, strict=False)
+        responses.append(np.sum([earlier @ weight for earlier, weight in pairs], axis=0))
+    return float(np.sqrt(max(as_logged, 0) / (np.var(responses, axis=1).sum() + 1e-12)))

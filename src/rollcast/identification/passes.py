@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from rollcast.core.kalman import Belief, Gain
 from rollcast.core.linalg import matmul, matvec
+from rollcast.core.loops import WholeLoop
 from rollcast.core.padding import pad
 from rollcast.core.scaling import Values
 from rollcast.data.series import Series
@@ -72,7 +73,13 @@ class Runner:
 
         The Jacobian takes the filter's gains as fixed, which they nearly are once it has settled.
         """
-        through = partial(_through_with_or_without, differentiates=causes is not None)
+        # A form from outside the package may have operations that a whole loop cannot hold.
+        loop = _through_with_or_without
+        program = loop if dynamics.computes_with_numpy else loop.plain
+
+        def through(dynamics: Dynamics, belief: Belief, rows: _Row) -> tuple[Belief, Pass]:
+            return program(dynamics, belief, rows, causes is not None)
+
         return self._run(through, dynamics, dynamics.n_theta, causes)
 
     def _run(
@@ -141,7 +148,7 @@ def _rows_of(series: Series) -> _Row:
     return _Row(readings, series.u, series.input_variance, series.first)
 
 
-@jax.jit
+@WholeLoop
 def _through_with_or_without(
     dynamics: Dynamics, belief: Belief, rows: _Row, differentiates: Bool[Array, ""] | bool
 ) -> tuple[Belief, Pass]:

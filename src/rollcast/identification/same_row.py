@@ -24,6 +24,7 @@ class SameRowTest:
     least_gain: float = 0.05  # in the log of the errors' variance, for an answer to matter
     lags: int = 40  # with fewer, the errors would stand in for a multisine's own past
     noise_lags: int = 6  # the steps within which a controller answers
+    usual: float = 6.0  # times an input's median surprise, beyond which a row has a step
     held: float = 0.5  # the share of rows without a move, from which an input counts as held
     # Noise trips a thermostat, and then seems its answer. A held input's must be so much larger.
     jump: float = 3.0
@@ -69,7 +70,8 @@ def feedthrough_in(survey: Survey) -> Float[np.ndarray, "input state"] | None:
         is_doubtful = is_inverse
         if np.mean(moves == 0) > test.held:
             is_doubtful = D**2 * np.mean(moves[moves != 0] ** 2) < test.jump**2 * variances[state]
-        if is_doubtful or _follows(series, column, innovations, lags, test):
+        may_follow = not survey.feedback.is_apparent
+        if is_doubtful or (may_follow and _follows(series, column, innovations, lags, test)):
             answers[column] = False
     if not answers.any():
         return None
@@ -89,7 +91,12 @@ def _follows(
     )
     own = lag_table(series, series.u, range(1, lags + 1))[rows]
     noise = lag_table(series, innovations, range(1, test.noise_lags + 1))[rows]
-    u, freedom = series.u[rows, column], rows.sum() - own.shape[1] - noise.shape[1]
+    u = series.u[rows, column]
+    # A few steps of the set point would drown the answer to the noise.
+    sizes = np.abs(left_by(own, u))
+    is_usual = sizes <= test.usual * np.median(sizes)
+    own, noise, u = own[is_usual], noise[is_usual], u[is_usual]
+    freedom = len(u) - own.shape[1] - noise.shape[1]
     if freedom <= 0:
         return True
     gain = np.log(

@@ -104,11 +104,16 @@ class Cascades(BankCandidate):
 
     def fits(self, problem: FitProblem) -> Iterator[BankFits | None]:
         actuator = self._find_actuator(problem.survey) if self._find_actuator else None
-        for structure in self._structures if actuator or not self._find_actuator else []:
+        if self._find_actuator and not actuator:
+            return
+        field = problem.shared(Field)
+        structures = [replace(own, actuator=actuator) for own in self._structures]
+        # A weak input's dead time may be chance. The linear kinds have long lags for that case.
+        if not (self.is_linear or actuator) and max(field.delays(), default=0) > 0:
+            structures += [replace(own, dead_times="none") for own in structures]
+        for structure in structures:
             if self._applies(problem, structure):
-                yield fitted(
-                    problem.shared(Field), self.name, replace(structure, actuator=actuator)
-                )
+                yield fitted(field, self.name, structure)
 
     @staticmethod
     def _applies(problem: FitProblem, structure: Structure) -> bool:
@@ -145,7 +150,7 @@ class Subspace(BankCandidate):
 def _runs_away(field: Field, fits: BankFits, width: float) -> bool:
     """Tells whether it is unstable though the plant is not. Replays may be too short to show."""
     rows = len(field.series)
-    if field.validation.slowest_pole > 1 - 1 / rows:
+    if not field.is_stable:
         return False
     fit = fits.whole()
     weights = fit.shape.weights + fit.regression.estimate(fit.index, width)

@@ -19,7 +19,7 @@ from rollcast.systems.statespace.form import Map
 
 MAX_ORDER = 256
 KNOTS, CURVE_SLOPE = (-1.0, 0.0, 1.0), 1.5  # of the tanh steps that make an input's curve
-UNITS = 100  # random features
+UNITS, SHARE_SEEN = 140, 0.3  # random features, and the chance that one sees each further signal
 UNIT_PRIOR, OFFSET_PRIOR = 0.3, 100.0  # the spread of their weights, beside that of a first tap
 SWITCHING = (0.02, 0.1)  # the speeds over which friction may turn, in the spread of the speed
 
@@ -129,14 +129,20 @@ def _acting(field: Field, bank: Bank) -> Float[np.ndarray, "rows input"]:
 def _units(
     field: Field, structure: Structure, x: Float[np.ndarray, "rows order"], memory: float = 3.0
 ) -> Float[np.ndarray, "order_and_one unit"]:
-    """Returns W. Random features see the taps less and less, by the factor e in `memory` taps."""
+    """Returns W. Random features see the taps less and less, by the factor e in `memory` taps.
+
+    Each sees only some of the signals, since most plants are curved in one or two at a time.
+    """
+    taps = len(structure.poles)
     if structure.friction:
-        return _friction_units(field, len(structure.poles), x)
-    count = min(UNITS, len(x) // 3) if structure.slope else 0
+        return _friction_units(field, taps, x)
+    count, signals = min(UNITS, len(x) // 3) if structure.slope else 0, x.shape[1] // taps
     rng = stream(field.seed, f"units of {structure}", int(100 * structure.slope))
-    seen = np.exp(-(np.arange(x.shape[1]) % len(structure.poles)) / memory)
-    slopes = structure.slope * seen / np.linalg.norm(seen) / (x.std(axis=0) + 1e-6)
-    inner = slopes[:, None] * rng.normal(size=(x.shape[1], count))
+    sees = rng.random((signals, count)) < SHARE_SEEN
+    sees[rng.integers(signals, size=count), np.arange(count)] = True
+    seen = np.kron(sees, np.exp(-np.arange(taps) / memory)[:, None])
+    slopes = structure.slope * seen / np.linalg.norm(seen, axis=0) / (x.std(axis=0)[:, None] + 1e-6)
+    inner = slopes * rng.normal(size=slopes.shape)
     return np.vstack([inner, rng.normal(size=count) - x.mean(axis=0) @ inner])
 
 

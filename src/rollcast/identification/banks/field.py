@@ -40,6 +40,11 @@ class Field:
         wanted = min(max(self.validation.horizon, 40), 100)
         self.past = min(wanted, whole.usual_length // 4) + max(self.survey.delays, default=0)
 
+    @property
+    def is_stable(self) -> bool:
+        """Whether the plant settles within the length of the logs."""
+        return self.validation.slowest_pole <= 1 - 1 / len(self.series)
+
     def delays(self, dead_times: bool = True, same_row: bool = True) -> tuple[int, ...]:
         """Returns the inputs' dead times, short of the survey's guess by what that may be out."""
         slack = 2

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from jaxtyping import Bool
 
 from rollcast.core.devices import in_threads
 from rollcast.data.series import Series
@@ -103,7 +104,9 @@ class FoldFitter:
         for before in fits.by_fold:
             members, paths = zip(*(next(results) for _ in before), strict=True)
             by_fold.append(list(members))
-            means.append(np.ma.masked_invalid(paths).mean(axis=0).filled(np.nan))
+            is_sound = np.isfinite(paths).all(axis=(1, 2, 3))
+            kept = self._credible([member.equations for member in members], is_sound)
+            means.append(np.mean(np.array(paths)[kept], axis=0))
         forecasts = np.concatenate(means)
         error = self.validation.error(forecasts)
         return replace(fits, by_fold=by_fold, forecasts=forecasts, error=error)
@@ -136,7 +139,7 @@ class FoldFitter:
     def _recalibrated(self, fits: FoldFits) -> tuple[list[StateSpace], Recalibration | None]:
         folds = []
         for members, fold in zip(fits.by_fold, self.validation.folds, strict=True):
-            equations = [member.equations for member in members]
+            equations = self._kept(fits, [member.equations for member in members])
             folds.append(self._assembled(fits.order, equations, self._outside(fold), final=False))
         if not self._settings.recalibration:
             return folds, None
@@ -149,25 +152,36 @@ class FoldFitter:
         return folds, fit_spread(replayer, 1.0, self.plant.layout.n_state, least=least, rounds=2)
 
     def _of_all_the_logs(
-        self, fits: FoldFits, readings: int = 65_536, iterations: int = 8, slack: float = 50.0
+        self, fits: FoldFits, readings: int = 65_536, iterations: int = 8
     ) -> StateSpace:
-        """Refits the folds' members to so many `readings`. A linear fit has one optimum.
-
-        On few readings the closest fit is not the truest. So each is kept whose noise exceeds the
-        least by no more than the share `slack` / √readings.
-        """
+        """Refits the folds' members to so many `readings`. A linear fit has one optimum."""
         members = [member for members in fits.by_fold for member in members]
         series = self.plant.series.part(readings // self.plant.layout.n_state)
         refitted = in_threads(
             lambda member: _trained(series, member, fits.order, iterations).equations,
             members[:1] if fits.is_linear else members,
         )
-        log_noises = np.array([np.log(np.diag(equations.root)).mean() for equations in refitted])
-        log_noises[np.isnan(log_noises)] = np.inf
-        log_noises[[self._runs_away(fits, equations) for equations in refitted]] = np.inf
+        return self._assembled(fits.order, self._kept(fits, refitted), self.plant.series, True)
+
+    def _kept(self, fits: FoldFits, members: list[InnovationsForm]) -> list[InnovationsForm]:
+        is_sound = np.array([not self._runs_away(fits, equations) for equations in members])
+        return [members[index] for index in self._credible(members, is_sound)]
+
+    def _credible(
+        self,
+        members: Sequence[InnovationsForm],
+        is_sound: Bool[np.ndarray, " member"],
+        slack: float = 50.0,
+    ) -> list[int]:
+        """Returns which members forecast together, the closest fit first.
+
+        On few readings the closest fit is not the truest. So each is kept whose noise exceeds the
+        least by no more than the share `slack` / √readings. The rest are stuck in poor optima.
+        """
+        log_noises = np.array([np.log(np.diag(equations.root)).mean() for equations in members])
+        log_noises[np.isnan(log_noises) | ~is_sound] = np.inf
         most = log_noises.min() + np.log1p(slack / self.plant.readings**0.5)
-        kept = [refitted[index] for index in np.argsort(log_noises) if log_noises[index] <= most]
-        return self._assembled(fits.order, kept, self.plant.series, final=True)
+        return [index for index in np.argsort(log_noises).tolist() if log_noises[index] <= most]
 
     def _assembled(
         self, order: int, fits: list[InnovationsForm], series: Series, final: bool

@@ -4,7 +4,7 @@ It is consistent under feedback and for unstable plants, as it starts from an AR
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from rollcast.data.series import Series
 from rollcast.identification.arx import affordable_lags, lag_table, regressed
@@ -14,28 +14,47 @@ from rollcast.systems.statespace.form import Map
 LAGS = 24  # of the ARX predictor, if the log affords them
 
 
-def states_by_weight(
-    series: Series, most_lags: int = LAGS, runs_free: bool = False
-) -> Float[np.ndarray, "rows order"]:
-    """A state for each row, of which the first n columns are the best state of order n.
-
-    It is the best for the predictor or, if the model `runs_free`, for the plant's own response.
-    """
-    lags, signals = affordable_lags(series, most_lags), np.hstack([series.y, series.u])
-    past, rows = (
-        lag_table(series, signals, range(1, lags + 1)),
-        series.counts & (series.age >= lags),
-    )
-    past -= past[rows].mean(axis=0)
+def states_by_weight(series: Series, most_lags: int = LAGS) -> Float[np.ndarray, "rows order"]:
+    """A state for each row, of which the first n columns are the best predictor of order n."""
+    lags, past, rows = _past_of(series, most_lags)
     markov = regressed(past[rows], series.y[rows] - series.y[rows].mean(axis=0))
     # What the past adds to the predictor's output, at each step from now.
-    width = signals.shape[1]
+    width = past.shape[1] // lags
     ahead = [np.pad(markov[step * width :], ((0, step * width), (0, 0))) for step in range(lags)]
-    for step in range(lags if runs_free else 0):  # each reading to come feeds those after it
-        for lag in range(step):
-            ahead[step] += ahead[step - 1 - lag] @ markov[lag * width :][: series.y.shape[1]]
     noise = np.std(series.y[rows] - past[rows] @ markov, axis=0) + 1e-6
-    futures = past @ np.hstack([weights / noise for weights in ahead])
+    return _principal(past @ np.hstack([weights / noise for weights in ahead]), rows)
+
+
+def open_loop_states(series: Series, most_lags: int) -> Float[np.ndarray, "rows order"]:
+    """The same for the plant's own response, by N4SID (Van Overschee and De Moor, 1994).
+
+    The readings to come are regressed on the past and on the inputs to come. So feedback biases it.
+    """
+    lags, past, rows = _past_of(series, most_lags)
+    ends = np.flatnonzero(rows & (series.age >= 2 * lags - 1))
+    starts = ends - lags + 1
+    ends, starts = ends[rows[starts]], starts[rows[starts]]
+    y, u = (lag_table(series, own, range(lags))[ends] for own in (series.y, series.u))
+    if len(ends) < 2 * (past.shape[1] + u.shape[1]):
+        return states_by_weight(series, most_lags)
+    weights = regressed(np.column_stack([past[starts], u, np.ones(len(u))]), y)
+    return _principal(past @ weights[: past.shape[1]], rows)
+
+
+def _past_of(
+    series: Series, most_lags: int
+) -> tuple[int, Float[np.ndarray, "rows regressor"], Bool[np.ndarray, " rows"]]:
+    """The lags, each row's centred past, and the rows that count and have a whole past."""
+    lags = affordable_lags(series, most_lags)
+    past = lag_table(series, np.hstack([series.y, series.u]), range(1, lags + 1))
+    rows = series.counts & (series.age >= lags)
+    return lags, past - past[rows].mean(axis=0), rows
+
+
+def _principal(
+    futures: Float[np.ndarray, "rows ahead"], rows: Bool[np.ndarray, " rows"]
+) -> Float[np.ndarray, "rows order"]:
+    """The principal components of what each past foretells, with unit variance."""
     states = futures @ np.linalg.svd(np.linalg.qr(futures[rows], "r"), full_matrices=False)[2].T
     return states / (states[rows].std(axis=0) + 1e-12)
 
