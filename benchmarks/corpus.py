@@ -3,6 +3,7 @@
 A model forecasts up to 100 steps from each of up to 20 places in a test file. The error is the RMSE
 of its mean path, over each output's spread in training. The plants are fitted in one process.
 It fails if the figures are past the bounds below, so that a later change cannot lose them unseen.
+With `--peers`, two other libraries are told the order of the model that rollcast found.
 """
 
 import argparse
@@ -11,9 +12,12 @@ import sys
 import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from corpus_score import scored, signals
+from measuring import run_measured
 from real_logs import FOLDER
 
 import rollcast
@@ -30,27 +34,8 @@ DEVELOPED_ON = (
     "winding",
     "wing_flutter",
 )
+PEERS = ("jax-sysid", "sysidentpy")
 BOUNDS = {"geometric_mean": 0.88, "worst": 1.5, "under_75_percent": 2}
-
-
-def signals(table):
-    return table.filter(regex="^y").to_numpy(float), table.filter(regex="^u").to_numpy(float)
-
-
-def scored(forecast, train, test):
-    """`forecast` is given a past's readings, and the inputs of the past and of the steps ahead."""
-    y, u = signals(test)
-    past = 50 if len(y) >= 300 else 15
-    steps = min(100, (len(y) - past) // 3)
-    count = min(20, 2 * (len(y) - past) // steps)
-    errors, covered = [], []
-    for row in np.linspace(past, len(y) - steps, count).astype(int):
-        paths = forecast(y[row - past : row], u[row - past : row + steps])[:, :steps]
-        truth, (low, high) = y[row : row + steps], np.quantile(paths, [0.05, 0.95], axis=0)
-        errors.append(paths.mean(axis=0) - truth)
-        covered.append((low <= truth) & (truth <= high))
-    rmse = np.sqrt(np.mean(np.square(errors), axis=(0, 1)))
-    return float(np.mean(rmse / signals(train)[0].std(axis=0))), float(np.mean(covered))
 
 
 def measured(name, seed):
@@ -64,7 +49,16 @@ def measured(name, seed):
         seconds = time.process_time() - began
     error, coverage = scored(model.forecast, train, test)
     yardstick, _ = scored(committee.fit(*signals(train)[::-1]), train, test)
-    return {"error": error, "ratio": error / yardstick, "coverage": coverage, "seconds": seconds}
+    found = {"error": error, "ratio": error / yardstick, "coverage": coverage, "seconds": seconds}
+    layout = model._model.layout
+    return found | {"order": layout.order or layout.n_state * (layout.lags + 1)}
+
+
+def of_a_peer(python, peer, name, order):
+    script = Path(__file__).with_name("peers") / "corpus.py"
+    files = [CORPUS / f"{name}_{part}.csv" for part in ("train", "test")]
+    found = json.loads(run_measured([python, script, peer, order, *files]).stdout.splitlines()[-1])
+    return {f"{peer} {key}": value for key, value in found.items()}
 
 
 def summary(table):
@@ -82,6 +76,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plants", nargs="*")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--peers", help="the Python of an environment with peers/sysid.txt")
     options = parser.parse_args()
     every = sorted(path.name.removesuffix("_train.csv") for path in CORPUS.glob("*_train.csv"))
     if not every:
@@ -91,6 +86,8 @@ if __name__ == "__main__":
     rows = {}
     for name in options.plants or every:
         rows[name] = measured(name, options.seed)
+        for peer in PEERS if options.peers else ():
+            rows[name] |= of_a_peer(options.peers, peer, name, rows[name]["order"])
         print(
             name,
             json.dumps({key: round(value, 3) for key, value in rows[name].items()}),

@@ -18,7 +18,7 @@ SIZES = {
 }
 
 
-def jax_sysid(name, u, y):
+def jax_sysid(u, y, order, units, same_row=False):
     """A linear model beside two small networks, with the optimiser's settings of its manual."""
     import jax
     import jax.numpy as jnp
@@ -26,47 +26,53 @@ def jax_sysid(name, u, y):
     from scipy.optimize import least_squares
 
     jax.config.update("jax_enable_x64", True)
-    (order, units), rng = SIZES[name][0], np.random.default_rng(100)
+    inputs, outputs, rng = u.shape[1], y.shape[1], np.random.default_rng(100)
 
     def moves(x, u, p):
         v = jnp.r_[x, u, 1]
         return p[0] @ v + p[1] @ jnp.tanh(p[2] @ v)
 
     def reads(x, u, p):
-        v = jnp.r_[x, 1]
+        v = jnp.r_[x, u, 1] if same_row else jnp.r_[x, 1]
         return p[3] @ v + p[4] @ jnp.tanh(p[5] @ v)
 
-    shapes = [(order, order + 2), (order, units), (units, order + 2)]
-    shapes += [(1, order + 1), (1, units), (units, order + 1)]
+    moved_by, read_from = order + inputs + 1, order + same_row * inputs + 1
+    shapes = [(order, moved_by), (order, units), (units, moved_by)]
+    shapes += [(outputs, read_from), (outputs, units), (units, read_from)]
     weights = [0.1 * rng.normal(size=shape) for shape in shapes]
-    weights[0] += 0.5 * np.eye(order, order + 2)
-    model = Model(order, 1, 1, state_fcn=moves, output_fcn=reads)
+    weights[0] = weights[0] * min(1, (6 / order) ** 0.5) + 0.5 * np.eye(order, moved_by)  # stable
+    model = Model(order, outputs, inputs, state_fcn=moves, output_fcn=reads)
     model.init(params=weights)
     model.loss(rho_x0=1e-4, rho_th=1e-6)
     model.optimization(adam_epochs=1000, lbfgs_epochs=1000, iprint=-1)
     model.fit(y, u)
+    predicted = jax.jit(lambda x, u: model.predict(x, u)[0])
 
     def simulate(u, given):
         def errors(x):
-            return np.r_[np.ravel(model.predict(x, u[:GIVEN])[0] - given), 1e-3 * x]
+            return np.r_[np.ravel(predicted(x, u[: len(given)]) - given), 1e-3 * x]
 
-        return model.predict(least_squares(errors, np.zeros(order)).x, u)[0][GIVEN:]
+        return np.asarray(predicted(least_squares(errors, np.zeros(order)).x, u))[len(given) :]
 
     return simulate
 
 
-def sysidentpy(name, u, y):
-    """A polynomial NARX model, whose terms FROLS picks."""
+def sysidentpy(u, y, lags, degree, terms):
+    """A polynomial NARX model of one output, whose terms FROLS picks."""
     from sysidentpy.basis_function import Polynomial
     from sysidentpy.model_structure_selection import FROLS
     from sysidentpy.parameter_estimation import LeastSquares
 
-    lags, degree, terms = SIZES[name][1]
     parts = {"basis_function": Polynomial(degree=degree), "estimator": LeastSquares()}
-    model = FROLS(ylag=lags, xlag=lags, order_selection=False, n_terms=terms, **parts)
+    xlag = lags if u.shape[1] == 1 else [list(range(1, lags + 1))] * u.shape[1]
+    model = FROLS(ylag=lags, xlag=xlag, order_selection=False, n_terms=terms, **parts)
     model.fit(X=u, y=y)
-    first = GIVEN - model.max_lag
-    return lambda u, given: model.predict(X=u[first:], y=given[first:])[model.max_lag :]
+
+    def simulate(u, given):
+        first = len(given) - model.max_lag
+        return model.predict(X=u[first:], y=given[first:])[model.max_lag :]
+
+    return simulate
 
 
 def read(path):
@@ -78,9 +84,8 @@ if __name__ == "__main__":
     began, (tool, name, train, *tests) = time.perf_counter(), sys.argv[1:]
     logged = read(train)
     mean, scale = logged.mean(axis=1, keepdims=True), logged.std(axis=1, keepdims=True)
-    simulate = {"jax-sysid": jax_sysid, "sysidentpy": sysidentpy}[tool](
-        name, *(logged - mean) / scale
-    )
+    fit, sizes = {"jax-sysid": (jax_sysid, 0), "sysidentpy": (sysidentpy, 1)}[tool]
+    simulate = fit(*(logged - mean) / scale, *SIZES[name][sizes])
     seconds, errors = time.perf_counter() - began, []
     for u, y in ((read(test) - mean) / scale for test in tests):
         misses = np.asarray(simulate(u, y[:GIVEN])) - y[GIVEN:]

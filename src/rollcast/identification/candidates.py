@@ -6,9 +6,9 @@ it is imported. Of models that the logs cannot tell apart, the race takes the ea
 
 from rollcast.identification.banks import candidates as banks
 from rollcast.identification.lag_candidates import (
+    CurvedLagModel,
     GivenLagModel,
     LinearLagModel,
-    NetworkLagModel,
     ShortLogModel,
 )
 from rollcast.identification.physics.identification import UsersEquations
@@ -29,7 +29,8 @@ CANDIDATES: list[Candidate] = [
     Hammerstein(scouts=[banks.INPUT_CURVES]),
     NeuralStateSpace(scouts=[banks.NARX, banks.WIENER, banks.DRY_FRICTION, banks.PIPE]),
     banks.HIGH_ORDER_SUBSPACE,
-    NetworkLagModel(scouts=[banks.NARX, banks.INPUT_CURVES]),
+    CurvedLagModel("gp", scouts=[banks.NARX, banks.INPUT_CURVES], most_steps=300),
+    CurvedLagModel("ensemble", scouts=[banks.NARX, banks.INPUT_CURVES]),
     banks.ARX,
     banks.OUTPUT_ERROR,
     banks.INTEGRATING,

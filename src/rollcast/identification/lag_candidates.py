@@ -1,6 +1,10 @@
 """The candidates that are lag models: a regressor on a window of earlier readings and inputs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
+
+import numpy as np
 
 from rollcast.data.layout import Layout
 from rollcast.identification.arx import arx_poles, is_curved
@@ -29,19 +33,30 @@ class LinearLagModel(Candidate):
         return [replace(fit.entry(course.validation), is_yardstick=True)]
 
 
-class NetworkLagModel(Candidate):
-    """An ensemble of networks on the yardstick's window.
+class CurvedLagModel(Candidate):
+    """A nonlinear regressor on the yardstick's window.
 
     Where the readings hide no state, it is also tried with no history and no dead time: a linear
     model may want earlier steps only to make up for its straightness.
     """
 
-    name = "ensemble lag model"
     models = (AUTO,)
+
+    def __init__(
+        self, regressor: str, scouts: Sequence[Candidate], most_steps: float = inf
+    ) -> None:
+        super().__init__(scouts)
+        self._regressor, self._most_steps = regressor, most_steps
+
+    @property
+    def name(self) -> str:
+        return f"{self._regressor} lag model"
 
     def obstacle(self, problem: FitProblem) -> str | None:
         if problem.against_lags:
             return problem.against_lags
+        if np.count_nonzero(problem.record.age) > self._most_steps:
+            return f"it is for logs of up to {self._most_steps} steps"
         window = _usable_window(problem)
         if not is_curved(problem.survey.sample.delayed(window.delays), window.lags):
             return "a linear predictor leaves no curvature for it to learn"
@@ -50,12 +65,16 @@ class NetworkLagModel(Candidate):
     def is_reserve(self, problem: FitProblem) -> bool:
         return not problem.may_read_every_state
 
+    def scouts(self, problem: FitProblem) -> Sequence[Candidate]:
+        """Random features miss the curves of many signals, which a trained regressor finds."""
+        return () if problem.may_read_every_state else super().scouts(problem)
+
     def entries(self, problem: FitProblem) -> list[Entry]:
         windows = [_usable_window(problem)]
         if windows[0].history and not hides_state(problem.layout, problem.episodes):
             windows.insert(0, _no_window(problem))
         validation = problem.planned(lag_course).validation
-        return [LagFit(problem, window, "ensemble").entry(validation) for window in windows]
+        return [LagFit(problem, window, self._regressor).entry(validation) for window in windows]
 
 
 class GivenLagModel(Candidate):

@@ -17,7 +17,7 @@ from rollcast.estimation.upsets.forecasts import SURPRISING, surprises
 from rollcast.identification.banks.field import Field
 from rollcast.identification.calibration.validation import SAMPLES, Forecasts, Validation
 from rollcast.identification.problem import FitProblem
-from rollcast.identification.race import Entry, Finished, Outcome, margin
+from rollcast.identification.race import Entry, Finished, Outcome, is_worse, margin
 from rollcast.identification.survey import CELLS
 from rollcast.identification.weights import Aggregation
 from rollcast.systems.drawn import steady_states
@@ -54,6 +54,20 @@ class Mixed:
             for name in sorted(weights, key=lambda name: -weights[name])
             if weights[name]
         }
+
+
+def equations_suffice(problem: FitProblem, outcome: Outcome, margins: float = 2.0) -> bool:
+    """Tells whether a user's equations are to forecast alone, as no other model clearly beats them.
+
+    They may hold far beyond the logs, where no other model does, and no replay can show that.
+    """
+    if not problem.settings.physics:
+        return False
+    assert problem.course is not None
+    assert outcome.lead.forecasts is not None
+    validation, ours = problem.course.validation, outcome.lead.forecasts
+    rivals = [np.asarray(entry.forecasts) for own in outcome.field.values() for entry in own]
+    return not is_worse(validation, ours, min(rivals, key=validation.error), margins)
 
 
 def mixed(problem: FitProblem, outcome: Outcome) -> Mixed:

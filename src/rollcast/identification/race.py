@@ -62,11 +62,10 @@ class Candidate(ABC):
     for_trials = False
     is_closed_form = False  # and so cheap that every mixture tries it, and nothing else does
     is_linear = False
-    # Closed-form candidates that can show what this one can. If they do badly, it is not fitted.
-    scouts: Sequence["Candidate"] = ()
+    _scouts: Sequence["Candidate"] = ()
 
     def __init__(self, scouts: Sequence["Candidate"] = ()) -> None:
-        self.scouts = scouts
+        self._scouts = scouts
 
     @property
     @abstractmethod
@@ -85,6 +84,10 @@ class Candidate(ABC):
     def is_reserve(self, problem: FitProblem) -> bool:
         """Tells whether it is costly, and on such logs less likely to win than the others."""
         return False
+
+    def scouts(self, problem: FitProblem) -> Sequence["Candidate"]:
+        """Returns closed-form candidates that can show what it can. It waits on their results."""
+        return self._scouts
 
     @abstractmethod
     def entries(self, problem: FitProblem) -> list[Entry]:
@@ -172,7 +175,8 @@ class _Race:
         """
         reserves = [candidate for candidate in self._entries if candidate.is_reserve(self._problem)]
         others = [candidate for candidate in self._entries if candidate not in reserves]
-        for candidate in sorted(others, key=lambda own: bool(own.scouts) and not own.is_linear):
+        waits = {own: bool(own.scouts(self._problem)) and not own.is_linear for own in others}
+        for candidate in sorted(others, key=waits.__getitem__):
             self._fit(candidate, self._why_out(candidate))
         dropped = "another model had clearly beaten the linear lag model"
         # A filter bank cannot stand in for a linear model, on which a controller may be designed.
@@ -215,7 +219,7 @@ class _Race:
         This is successive halving (Jamieson and Talwalkar, 2016), with closed-form fits as the
         first round. A nonlinear candidate's scouts must also have beaten every linear one.
         """
-        of_scouts = self._least_error(candidate.scouts)
+        of_scouts = self._least_error(candidate.scouts(self._problem))
         if np.isinf(of_scouts):
             return None
         closed_form = [own for own in self._entries if own.is_closed_form]

@@ -10,7 +10,7 @@ from rollcast.identification.banks.cascades import Structure, fitted
 from rollcast.identification.banks.field import BankFits, Field, slowest_pole
 from rollcast.identification.banks.regression import WIDTHS
 from rollcast.identification.banks.subspace import Subspaces
-from rollcast.identification.options import AUTO
+from rollcast.identification.options import AUTO, PHYSICS
 from rollcast.identification.problem import FitProblem
 from rollcast.identification.race import Candidate, Entry, Finished
 from rollcast.systems.banks.actuators import Actuator
@@ -33,7 +33,7 @@ def laguerre(pole: float, count: int) -> tuple[float, ...]:
 class BankCandidate(Candidate):
     """It takes part only in a mixture, and each of its sizes has an entry for each prior."""
 
-    models = (AUTO,)
+    models = (AUTO, PHYSICS)
     is_closed_form = True
 
     def __init__(self, name: str, is_linear: bool) -> None:
@@ -144,7 +144,7 @@ class Subspace(BankCandidate):
             )
 
         is_small = fits.by_fold[0].shape.bank.order <= LARGEST_LEAD
-        return replace(entry, finish=finish) if is_small else entry
+        return replace(entry, finish=finish) if is_small and not problem.settings.physics else entry
 
 
 def _runs_away(field: Field, fits: BankFits, width: float) -> bool:

@@ -20,8 +20,8 @@ from rollcast.identification.candidates import CANDIDATES
 from rollcast.identification.changes import Stretch, without_changes
 from rollcast.identification.lag_fitting import warn_of_constants
 from rollcast.identification.lags import LagFit
-from rollcast.identification.mixing import Mixed, mixed
-from rollcast.identification.options import AUTO, STATE_SPACE, FitSettings
+from rollcast.identification.mixing import Mixed, equations_suffice, mixed
+from rollcast.identification.options import AUTO, PHYSICS, STATE_SPACE, FitSettings
 from rollcast.identification.problem import FitProblem
 from rollcast.identification.race import Finished, Outcome, race
 from rollcast.identification.same_row import feedthrough_in
@@ -90,9 +90,11 @@ def fit_model(
         feedthrough, left_out = None, list[Stretch]()
         if may_mix and settings.model in (AUTO, STATE_SPACE) and problem.survey.is_ample:
             problem, feedthrough, left_out = _as_the_plant_is_now(problem)
+        elif may_mix and settings.model == PHYSICS:  # equations say themselves what acts when
+            problem.mixes = True
         outcome = race(CANDIDATES, problem, when_scored=lambda: advance(1))
         finished, mixture = outcome.finished, None
-        if problem.mixes and finished.folds:
+        if problem.mixes and finished.folds and not equations_suffice(problem, outcome):
             mixture = mixed(problem, outcome)
             mixture = replace(mixture, model=replace(mixture.model, feedthrough=feedthrough))
         advance(1)
