@@ -27,7 +27,9 @@ CANDIDATES: list[Candidate] = [
     LinearLagModel(),
     banks.LOW_ORDER_SUBSPACE,
     Hammerstein(scouts=[banks.INPUT_CURVES]),
-    NeuralStateSpace(scouts=[banks.NARX, banks.WIENER, banks.DRY_FRICTION, banks.PIPE]),
+    NeuralStateSpace(
+        scouts=[banks.INPUT_CURVES, banks.NARX, banks.WIENER, banks.DRY_FRICTION, banks.PIPE]
+    ),
     banks.HIGH_ORDER_SUBSPACE,
     CurvedLagModel("gp", scouts=[banks.NARX, banks.INPUT_CURVES], most_steps=300),
     CurvedLagModel("ensemble", scouts=[banks.NARX, banks.INPUT_CURVES]),

@@ -129,29 +129,34 @@ def _members(
 
 def _weights(validation: Validation, outcome: Outcome, most_iterated: int) -> dict[Entry, float]:
     """Returns the entries that keep a place, with their weights. Each kind has the same prior."""
-    entries, prior = [], []
-    for own in outcome.field.values():
+    entries, prior, is_curved = [], [], []
+    for candidate, own in outcome.field.items():
         # The regularised ARX models hold the yardstick's like, and are quicker to forecast with.
         own = [entry for entry in own if entry is outcome.lead or not entry.is_yardstick]
         entries += own
         prior += [1 / len(own) for _ in own]
+        is_curved += [not candidate.is_linear] * len(own)
     aggregation = Aggregation(validation, [np.asarray(entry.forecasts) for entry in entries])
     is_iterated = np.array([entry.banks is None for entry in entries])
     is_hedge = is_iterated & np.array([not entry.is_yardstick for entry in entries])
 
     def hedged(prior: np.ndarray) -> np.ndarray:
         best = aggregation.weights(prior)
-        if not prior[is_hedge].any():
+        # A nonlinear one was fitted because its scouts found a curve, so it goes first.
+        favoured = is_hedge & is_curved if prior[is_hedge & is_curved].any() else is_hedge
+        if not prior[favoured].any():
             return best
-        iterated = aggregation.weights(prior * is_hedge)
+        iterated = aggregation.weights(prior * favoured)
         return best + _hedge(validation, entries, best, iterated) * (iterated - best)
 
     weights = hedged(np.array(prior))
-    is_dropped = is_iterated & np.array([entry is not outcome.lead for entry in entries])
-    heaviest = np.argsort(-weights * is_dropped)[:most_iterated]
-    is_dropped[heaviest] &= weights[heaviest] < LEAST_ITERATED_WEIGHT
-    if is_dropped.any():
+    is_second = is_iterated & np.array([entry is not outcome.lead for entry in entries])
+    if is_second.any():
+        is_dropped = is_second.copy()
+        is_dropped[np.argsort(-weights * is_second)[:most_iterated]] = False
         weights = hedged(np.where(is_dropped, 0, prior))
+        if most_iterated and weights[is_second].sum() < LEAST_ITERATED_WEIGHT:
+            weights = hedged(np.where(is_second, 0, prior))
     # Systematic sampling keeps a few of many alike, where the heaviest might all be of one kind.
     of_banks = np.cumsum(weights * ~is_iterated)
     places = np.searchsorted(of_banks, of_banks[-1] * (np.arange(PLACES) + 0.5) / PLACES)

@@ -5,7 +5,6 @@ Rows go in chunks of one size, so that no compiled shape follows the length of a
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -73,9 +72,8 @@ class Runner:
 
         The Jacobian takes the filter's gains as fixed, which they nearly are once it has settled.
         """
-        # A form from outside the package may have operations that a whole loop cannot hold.
         loop = _through_with_or_without
-        program = loop if dynamics.computes_with_numpy else loop.plain
+        program = loop if dynamics.fits_one_loop else loop.plain
 
         def through(dynamics: Dynamics, belief: Belief, rows: _Row) -> tuple[Belief, Pass]:
             return program(dynamics, belief, rows, causes is not None)
@@ -139,7 +137,11 @@ class DetailedRunner(Runner):
         self._rows = self._in_chunks(_rows_of(series)._replace(start=starts, held=held))
 
     def run(self, dynamics: Dynamics, causes: Causes | None = None) -> Pass:
-        through = partial(_through, holds=self._holds)
+        program = _through_in_detail if dynamics.fits_one_loop else _through_in_detail.plain
+
+        def through(dynamics: Dynamics, belief: Belief, rows: _Row) -> tuple[Belief, Pass]:
+            return program(dynamics, belief, rows, self._holds)
+
         return self._run(through, dynamics, dynamics.n_theta + dynamics.size, causes)
 
 
@@ -162,7 +164,6 @@ def _through_with_or_without(
     return jax.lax.cond(differentiates, lambda: _through(dynamics, belief, rows), without)
 
 
-@jax.jit
 def _through(
     dynamics: Dynamics, belief: Belief, rows: _Row, holds: Bool[Array, ""] | bool | None = None
 ) -> tuple[Belief, Pass]:
@@ -190,6 +191,9 @@ def _through(
         return belief, Pass._make(done)
 
     return jax.lax.scan(step, belief, rows)
+
+
+_through_in_detail = WholeLoop(_through)
 
 
 def _either(condition: Values | bool, if_true: PyTree, if_false: PyTree) -> PyTree:

@@ -42,6 +42,11 @@ class Dynamics(eqx.Module):
     # Whether a saturated sensor makes the filter surer, even if the prediction is beyond its range.
     trusts_saturated_sensors: ClassVar[bool] = False
 
+    @property
+    def fits_one_loop(self) -> bool:
+        """Whether f and h are known to be plain arithmetic, as a `WholeLoop` must be."""
+        return self.computes_with_numpy
+
     @abstractmethod
     def f(self, x: State, u: Input) -> State:
         """The next state, with no noise."""

@@ -53,6 +53,10 @@ class Plant(Dynamics):
     def parameters(self) -> Float[Values, " parameter"]:
         return self.weights[: len(self.physics.parameter_names)]
 
+    @property
+    def fits_one_loop(self) -> bool:
+        return not self.stiff
+
     @classmethod
     def is_fitted(cls, field: str) -> bool:
         return field == "weights"
