@@ -18,6 +18,8 @@ from rollcast.identification.lag_candidates import lag_course
 from rollcast.identification.options import FitSettings
 from rollcast.identification.problem import FitProblem
 from rollcast.identification.race import race
+from rollcast.identification.statespace.folds import FoldFitter
+from rollcast.identification.statespace.identification import Member
 from rollcast.identification.weights import Aggregation
 from rollcast.systems.banks.filters import cascade
 from rollcast.systems.on_host import OnHost
@@ -144,9 +146,60 @@ def test_a_costly_candidate_runs_only_if_its_scouts_beat_the_linear_ones(table, 
         def entries(self, problem):
             return []
 
-    field = [candidates.LOW_ORDER_SUBSPACE, candidates.ARX, candidates.NARX, Watched(neural.scouts)]
-    why = race(field, problem_of(table)).unscored[neural.name]
+    problem = problem_of(table)
+    field = [candidates.LOW_ORDER_SUBSPACE, candidates.ARX, candidates.NARX]
+    why = race([*field, Watched(neural.scouts(problem))], problem).unscored[neural.name]
     assert ("no better than linear ones" in why) == is_out
+
+
+def test_the_networks_wait_for_scouts_only_with_few_sensors():
+    networks = next(own for own in CANDIDATES if own.name == "ensemble lag model")
+    table = plants.spring()
+    assert networks.scouts(problem_of(table))
+    assert not networks.scouts(problem_of(table.assign(y2=table.y**2, y3=table.y**3)))
+
+
+def test_a_gp_enters_on_a_short_log_and_learns_its_curve():
+    gp = next(own for own in CANDIDATES if own.name == "gp lag model")
+    u, y = np.random.default_rng(0).uniform(-2, 2, 400), [0.0]
+    for push in u[:-1]:
+        y.append(0.7 * y[-1] + np.sin(2 * push))
+    table = pd.DataFrame({"y": y, "u": u})
+    assert "up to 300 steps" in gp.obstacle(problem_of(table))
+    short = problem_of(table[:90])
+    assert best_of(gp, short)[0] < 0.2 * best_of(candidates.ARX, short)[0]
+
+
+def test_subspace_models_of_light_resonances_are_stable_at_every_order():
+    rng = np.random.default_rng(0)
+    u = signal.lfilter(*signal.butter(8, 0.7), rng.normal(size=3000))
+    modes = [plants.lagging(u, 0.985 * np.exp([1j * a, -1j * a])).real for a in np.r_[0.3:2:6j]]
+    y = sum(mode / mode.std() for mode in modes) + 0.05 * rng.normal(size=3000)
+    problem = problem_of(pd.DataFrame({"y": y, "u": u}))
+    for candidate in (candidates.LOW_ORDER_SUBSPACE, candidates.HIGH_ORDER_SUBSPACE):
+        for fits in filter(None, candidate.fits(problem)):
+            assert np.abs(np.linalg.eigvals(fits.whole().shape.bank.F)).max() < 1
+    assert best_of(candidates.HIGH_ORDER_SUBSPACE, problem)[0] < 0.04
+
+
+def test_a_curved_model_survives_a_dead_time_that_was_guessed_wrongly():
+    problem = problem_of(plants.valve()[0])
+    right = best_of(candidates.INPUT_CURVES, problem)[0]
+    misled = problem_of(plants.valve()[0])
+    misled.planned(lag_course)
+    misled.survey.__dict__["delays"] = (40,)
+    assert best_of(candidates.INPUT_CURVES, misled)[0] < 1.5 * right
+
+
+def test_a_member_that_is_stuck_in_a_poor_optimum_does_not_spoil_its_entry():
+    fitter = FoldFitter(problem_of(plants.heater()))
+    good, order = fitter.plant.equations, fitter.plant.layout.order
+    stuck = replace(good.with_theta(0 * good.theta), root=np.ones((1, 1)))
+    errors = [
+        fitter.after_a_round(fitter.started(order, [Member(own, False) for own in members])).error
+        for members in ([good], [good, stuck])
+    ]
+    assert errors[1] == pytest.approx(errors[0])
 
 
 def test_weights_reward_different_errors_share_a_tie_and_leave_out_the_bad():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import plants
 import pytest
+from scipy import signal
 
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
@@ -44,6 +45,44 @@ def thermostat(rows=1500):
         table.append((seen, on))
         level += 0.05 * (on - level)
     return pd.DataFrame(table, columns=["y", "u"])
+
+
+def not_held(rows=3000):
+    """A resonance whose input is band-limited, as from a signal generator, and read with it."""
+    rng = np.random.default_rng(0)
+    u = signal.resample(rng.normal(size=int(0.8 * rows)), rows)
+    y = plants.lagging(signal.resample(u, 8 * rows), 0.99 * np.exp([0.1j, -0.1j])).real[::8]
+    return pd.DataFrame({"y": y + 0.01 * y.std() * rng.normal(size=rows), "u": u})
+
+
+def quiet_loop(seed, rows=1200):
+    """A PI loop with little noise, whose set point takes a few large steps."""
+    rng, level, integral, table = np.random.default_rng(seed), 0.0, 0.0, []
+    for target in plants.levels(rng, rows, -1, 1, (150, 300)):
+        seen = level + 0.03 * rng.normal()
+        integral += 0.02 * (target - seen)
+        table.append((seen, push := 0.3 * (target - seen) + integral))
+        level += 0.07 * (push - level)
+    return pd.DataFrame(table, columns=["y", "u"])
+
+
+def test_an_input_that_is_not_held_is_no_feedback():
+    survey = surveyed(not_held())
+    assert survey.feedback.is_apparent
+    assert not survey.feedback.answers.any()
+    assert feedthrough_in(survey) is not None
+
+
+@pytest.mark.parametrize(
+    "table", [plants.regulated(steps=0.1, load=0.02), plants.regulated(steps=1), thermostat()]
+)
+def test_true_feedback_is_still_found(table):
+    assert surveyed(table).feedback.answers.all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_steps_of_a_set_point_do_not_hide_the_controllers_answer(seed):
+    assert feedthrough_in(surveyed(quiet_loop(seed))) is None
 
 
 def test_a_reading_that_answers_at_once_is_found_under_held_and_white_inputs():

@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import plants
 import pytest
 from fmpy import simulate_fmu
 from physics import PLANTS, fitted
@@ -40,6 +41,8 @@ def test_constants_are_found_and_forecasts_hold_far_from_the_logs(tank):
         estimate, deviation = model.parameters[name]
         assert abs(estimate - truth) < 3 * deviation < 0.05 * truth
     assert "learned" not in model.verdict.chosen
+    assert any("NARX" in name for name in model.verdict.tried)
+    assert not model.verdict.weights  # nothing else is mixed in
     assert (model.verdict.confounded, model.verdict.at_bounds) == ([], [])
     assert "Where the equations are wrong" in (folder / "model/report.html").read_text()
     paths = model.forecast([[4.0]], np.full((1000, 1), 10.0))[:, -1, 0]
@@ -107,8 +110,23 @@ def test_what_the_equations_leave_is_learned_and_the_parameters_stay(tmp_path):
     assert model.parameters["gain"][0] == pytest.approx(0.04, rel=0.15)
     misses = model.forecast(test[:20], test[:-1]).mean(axis=0)[:, 0] - test.y[20:]
     assert misses.std() < 3 * TANK.sensor
-    errors = model.verdict.tried
+    errors = {name: error for name, error in model.verdict.tried.items() if "equations" in name}
     assert errors.pop(model.verdict.chosen) < 0.6 * min(errors.values())
+
+
+def test_other_models_join_equations_that_they_clearly_beat(tmp_path):
+    def ringing(seed):
+        log = log_of(TANK, seed, rows=600)
+        return log.assign(y=4 + plants.lagging(log.u - 2.5, 0.96 * np.exp([0.4j, -0.4j])).real)
+
+    log, test = ringing(0), ringing(1)
+    log["y"] += np.random.default_rng(0).normal(0, TANK.sensor, len(log))
+    model = fitted(TANK, log, tmp_path)
+    assert "equations" in model.verdict.chosen
+    assert set(model.parameters) == set(TANK.truth)
+    assert model.verdict.weights.get(model.verdict.chosen, 0) < 0.2
+    misses = model.forecast(test[:80], test[:200]).mean(axis=0)[:, 0] - test.y[80:201]
+    assert misses.std() < TANK.sensor
 
 
 @slow

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import inf
 
 import numpy as np
 
@@ -43,7 +42,7 @@ class CurvedLagModel(Candidate):
     models = (AUTO,)
 
     def __init__(
-        self, regressor: str, scouts: Sequence[Candidate], most_steps: float = inf
+        self, regressor: str, scouts: Sequence[Candidate], most_steps: int | None = None
     ) -> None:
         super().__init__(scouts)
         self._regressor, self._most_steps = regressor, most_steps
@@ -55,7 +54,7 @@ class CurvedLagModel(Candidate):
     def obstacle(self, problem: FitProblem) -> str | None:
         if problem.against_lags:
             return problem.against_lags
-        if np.count_nonzero(problem.record.age) > self._most_steps:
+        if self._most_steps and np.count_nonzero(problem.record.age) > self._most_steps:
             return f"it is for logs of up to {self._most_steps} steps"
         window = _usable_window(problem)
         if not is_curved(problem.survey.sample.delayed(window.delays), window.lags):
