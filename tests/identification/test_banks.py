@@ -8,6 +8,7 @@ import plants
 import pytest
 from scipy import signal
 
+import rollcast
 from rollcast.data.episode import Episode
 from rollcast.data.layout import Layout
 from rollcast.data.series import series_of
@@ -209,3 +210,12 @@ def test_weights_reward_different_errors_share_a_tie_and_leave_out_the_bad():
     errors = [first, 1.0001 * first, second, 3 * first, 30 + first, first - 30, np.nan * first]
     weights = Aggregation(validation, [truth + own for own in errors]).weights(np.full(7, 1 / 7))
     assert weights == pytest.approx([0.25, 0.25, 0.5, 0, 0, 0, 0], abs=0.03)
+
+
+def test_a_wandering_load_leaves_the_gains_interval_tight(tmp_path):
+    rng = np.random.default_rng(0)
+    u, load = plants.levels(rng, 1500, -1, 1), plants.levels(rng, 1500, -0.3, 0.3, (150, 400))
+    y = plants.lagging(u + load, [0.9], 4, delay=6) + 0.005 * rng.normal(size=1500)
+    model = rollcast.fit(pd.DataFrame({"y": y, "u": u}), tmp_path, state="y", action="u")
+    gain = model.verdict.effects[0].gain
+    assert 3.4 < gain.low < 4 < gain.high < 4.6

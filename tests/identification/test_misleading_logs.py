@@ -7,9 +7,13 @@ import pytest
 from scipy import signal
 
 from rollcast.data.episode import Episode
+from rollcast.data.folds import first_runs
 from rollcast.data.layout import Layout
+from rollcast.data.windows import Record
 from rollcast.identification.changes import without_changes
 from rollcast.identification.findings import moves_a_reading
+from rollcast.identification.options import FitSettings
+from rollcast.identification.problem import FitProblem
 from rollcast.identification.same_row import feedthrough_in
 from rollcast.identification.survey import survey_of
 
@@ -139,6 +143,33 @@ def test_a_stretch_in_which_the_input_did_not_act_is_left_out():
 )
 def test_what_is_no_change_is_left_alone(tables):
     assert without_changes(surveyed(*tables), episodes_of(*tables))[1] == []
+
+
+@pytest.mark.parametrize("later_gain", [1.0, 0.5])
+def test_an_integrating_plant_has_changed_only_if_it_has(later_gain):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        u = plants.levels(rng, 1400, -1, 1, (5, 50))
+        flow = plants.lagging(u * np.where(np.arange(1400) < 700, 1, later_gain), [0.7])
+        table = pd.DataFrame({"y": np.cumsum(flow + 0.2) + 0.3 * rng.normal(size=1400), "u": u})
+        found = without_changes(surveyed(table), episodes_of(table))[1]
+        expected = [] if later_gain == 1 else [pytest.approx(later_gain, abs=0.15)]
+        assert [stretch.response for stretch in found] == expected
+
+
+def test_repeats_of_an_experiment_share_a_fold_and_their_starts_are_scored(float64):
+    rng, tables = np.random.default_rng(0), [plants.heater(seed, 200) for seed in range(3)]
+    repeats = [own.assign(y=own.y + 0.03 * rng.normal(size=200)) for own in tables]
+    episodes = episodes_of(*tables, *repeats)
+    np.testing.assert_array_equal(first_runs(Record(episodes)), np.arange(1200) % 600)
+    warmer = episodes_of(tables[0], tables[0].assign(y=tables[0].y + tables[0].y.std()))
+    np.testing.assert_array_equal(first_runs(Record(warmer)), np.arange(400))
+
+    problem = FitProblem(Layout(("y",), ("u",)), episodes, FitSettings())
+    validation = problem.course_for(np.array([0.9]), (0,), 60, problem.layout).validation
+    for fold in validation.folds:
+        np.testing.assert_array_equal(fold.held[:600], fold.held[600:])
+    assert min(validation.record.age[fold.starts].min() for fold in validation.folds) < 20
 
 
 def test_the_sample_of_a_long_quiet_log_holds_its_tests():

@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from rollcast.data.windows import Record
+
 
 def holds_out_episodes(episode: Int[np.ndarray, " rows"], folds: int, fewest: int = 4) -> bool:
     """Return whether each fold can have the `fewest` whole episodes or more.
@@ -43,3 +45,28 @@ def assign_folds(
     shuffled = rng.permutation(len(sizes))
     ranked = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
     return (np.argsort(ranked) % folds)[source]
+
+
+def first_runs(
+    record: Record, alike: float = 0.2, most_episodes: int = 64
+) -> Int[np.ndarray, " rows"]:
+    """Return each row, or the same row of an earlier episode that its own repeats.
+
+    A model that saw one run of an experiment would pass on another by heart. An episode is a repeat
+    if every column's RMS difference is under the share `alike` of its spread.
+    """
+    rows, firsts = np.arange(len(record.age)), np.flatnonzero(record.age == 0)
+    if len(firsts) > most_episodes:
+        return rows
+    table = np.ma.masked_invalid(np.hstack([record.states, record.actions]))
+    limits, originals = (alike * table.std(axis=0)) ** 2, list[np.ndarray]()
+    for own in np.split(np.arange(len(rows)), firsts[1:]):
+        for earlier in originals:
+            shared = min(len(own), len(earlier))
+            squares = ((table[own[:shared]] - table[earlier[:shared]]) ** 2).mean(axis=0)
+            if shared >= (1 - alike) * len(own) and np.all((squares <= limits).filled(True)):
+                rows[own] = earlier.take(np.arange(len(own)), mode="clip")
+                break
+        else:
+            originals.append(own)
+    return rows

@@ -93,7 +93,10 @@ def without_changes(
 
 
 class _Regression(NamedTuple):
-    """Filtered features and readings. The linear terms come first, and the inputs' before all."""
+    """Filtered features and readings.
+
+    The linear terms come first, and the inputs' before all. The last feature is a ramp.
+    """
 
     features: Float[np.ndarray, "rows feature"]
     y: Float[np.ndarray, "rows state"]
@@ -121,8 +124,11 @@ def _odd_stretch(
 
     usual, odd = (features @ weights[:, state] for weights in fits.both(inside))
     is_odd, taps = np.repeat(inside, np.diff(fits.edges)), features[:, : regression.of_inputs]
-    expected = taps[is_odd] @ regressed(taps[~is_odd], y[~is_odd, state])
-    response = max(float(expected @ y[is_odd, state] / (expected @ expected + 1e-12)), 0.0)
+    ramp = features[:, -1]
+    weights = regressed(np.column_stack([taps, ramp])[~is_odd], y[~is_odd, state])
+    # An integrator's ramp moves with its gain, by the input at which it rests.
+    parts = np.column_stack([taps @ weights[:-1], ramp])[is_odd]
+    response = max(float(regressed(parts, y[is_odd, state])[0]), 0.0)
     change = np.linalg.norm(odd - usual) / (np.linalg.norm(usual) + 1e-12)
     matters = min(float(change), abs(response - 1)) >= test.least_change
     is_comparable = _unlikeness(taps[is_odd], taps[~is_odd]) < test.most_unlike
@@ -233,7 +239,11 @@ def _regression(series: Series, test: ChangeTest, sees_readings: bool) -> _Regre
     count = min(test.units[sees_readings], len(series) // test.rows_for_a_unit)
     rng = np.random.default_rng(0)
     inner = test.slope * rng.normal(size=(taps.shape[1], count)) / taps.shape[1] ** 0.5
-    columns = [taps, np.tanh(taps @ inner + rng.normal(size=count))]
+    # An integrating plant needs the inputs' sums, and a ramp for the input at which it rests. The
+    # random features do not see them, since they tell the time.
+    sums = lagged_by(series, series.u[:, series.varies], 1.0)
+    units = np.tanh(taps @ inner + rng.normal(size=count))
+    columns = [sums, taps, units]
     episode = np.cumsum(series.first)
     if episode[-1] <= test.most_episodes:  # the plant need not have been at rest at their starts
         decays = np.array(test.poles[-4:]) ** np.minimum(series.age, 2000)[:, None]
@@ -243,9 +253,10 @@ def _regression(series: Series, test: ChangeTest, sees_readings: bool) -> _Regre
         changes = np.diff(values, axis=0, prepend=values[:1]) * ~series.first[:, None]
         return lagged_by(series, changes, test.high_pass)
 
-    features = high_pass(np.hstack(columns))
+    features = high_pass(np.column_stack([*columns, series.age]))
     features /= features.std(axis=0) + 1e-9
-    return _Regression(features, high_pass(series.y), of_inputs, taps.shape[1])
+    of_inputs, linear = sums.shape[1] + of_inputs, sums.shape[1] + taps.shape[1]
+    return _Regression(features, high_pass(series.y), of_inputs, linear)
 
 
 def _only(episodes: Sequence[Episode], is_kept: Bool[np.ndarray, " rows"]) -> list[Episode]:

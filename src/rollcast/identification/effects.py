@@ -15,7 +15,8 @@ from rollcast.systems.verdict import Interval, Responses
 
 LARGEST_PLOTTED = 48  # the order up to which a system's Bode plot is worth its time
 MOST_TIME_CONSTANTS = 3
-MOVING = 0.05  # the share of a step response that comes in its second half, if it has not settled
+# The share of a step response that comes in its second half: if it still moves, and if it does not.
+MOVING, SETTLED = 0.05, 0.02
 UNSETTLED = 0.3  # the share by which a gain may differ between the logs' own span and for ever
 
 
@@ -52,9 +53,7 @@ def channels_of(
     has_slow_mode = np.mean(np.abs(gains - nearly) > UNSETTLED * np.abs(gains), axis=0) > 0.5
     responses = np.concatenate([own.step_responses(steps) for own in drawn])
     late = responses[:, -1] - responses[:, steps // 2]
-    still_moves = (
-        np.abs(np.median(late / (np.abs(responses).max(axis=1) + 1e-300), axis=0)) > MOVING
-    )
+    late_shares = np.abs(np.median(late / (np.abs(responses).max(axis=1) + 1e-300), axis=0))
     modes = [
         (poles, residues @ own.columns)
         for own in modal
@@ -67,9 +66,12 @@ def channels_of(
         if dead_times is not None:
             radii = _poles_of(responses[:, dead_times[column, state] + 1 :, state, column])
         gain: Interval | None = interval(gains[:, state, column].real)
-        if has_slow_mode[state, column] or growth > 1 + 1 / rows:
-            # Another reading's integrator leaks into this one, by the error of the fit.
-            gain = None if still_moves[state, column] else interval(responses[:, -1, state, column])
+        is_slow = has_slow_mode[state, column] or growth > 1 + 1 / rows
+        if is_slow and late_shares[state, column] > MOVING:
+            gain = None
+        elif is_slow or late_shares[state, column] < SETTLED:
+            # A load's pole or another reading's integrator leaks in, by the error of the fit.
+            gain = interval(responses[:, -1, state, column])
         rate = float(np.median(late[:, state, column])) / (steps - steps // 2)
         channels[column, state] = Channel(gain, _time_constants(radii, rows, unit), growth, rate)
     return channels

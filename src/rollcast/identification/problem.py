@@ -19,6 +19,7 @@ from rollcast.identification.survey import MIN_EPISODE_ROWS, MIN_STEPS, Survey, 
 from rollcast.systems.regressor import Regressor
 
 MAX_COLUMNS = 24  # readings and inputs, for a state-space model
+UNSCORED_SHARE = 0.06  # of an episode, before its first replay
 MIN_WHOLE_SHARE = 0.3  # of the transitions, that must have no empty cell for a lag model
 
 Work = TypeVar("Work")
@@ -97,10 +98,15 @@ class FitProblem:
     def course_for(
         self, poles: np.ndarray, delays: Sequence[int], past: int, window: Layout
     ) -> Course:
-        """Returns a course whose replays outlast `poles` and `delays`, after `past` steps."""
+        """Returns a course whose replays outlast `poles` and `delays`, after `past` steps.
+
+        Replays start sooner in several short episodes, whose first transients show the most.
+        """
         survey, settings = self.survey, self.settings
         horizon = settings.horizon or survey.horizon(poles, delays)
         past = min(past, int(self.record.age.max()) // 2)
+        if len(self.episodes) > 1:
+            past = min(past, max(int(UNSCORED_SHARE * survey.series.usual_length), window.history))
         validation = validation_of(
             self.record,
             self.layout.turns,

@@ -11,7 +11,7 @@ from rollcast.core.padding import padded_size
 from rollcast.core.scaling import Turns
 from rollcast.core.seeds import stream
 from rollcast.core.settings import Noise
-from rollcast.data.folds import assign_folds
+from rollcast.data.folds import assign_folds, first_runs
 from rollcast.data.windows import Record, Windows, thinned
 from rollcast.estimation.replays import (
     Replays,
@@ -194,7 +194,9 @@ def validation_of(
     """
     rows = np.flatnonzero(record.age > past)
     weights = information[rows] if information is not None and len(rows) >= ample_rows else None
-    fold = assign_folds(record.episode[rows], FOLDS, rng, horizon, weights)
+    originals, kept, copies = np.unique(first_runs(record)[rows], True, True)
+    shares = None if weights is None else weights[kept]
+    fold = assign_folds(record.episode[originals], FOLDS, rng, horizon, shares)[copies]
     # A stretch is a run of rows in one episode and one fold.
     stretch = np.cumsum(np.diff(record.episode[rows] * FOLDS + fold, prepend=-1) != 0)
     horizon = min(horizon, int(np.median(np.bincount(stretch)[stretch])))
