@@ -208,4 +208,6 @@ def test_more_trials_compile_only_when_the_data_outgrows_its_padding(tmp_path, c
 
 @pytest.mark.slow
 def test_defaults_swing_the_pendulum_up(tmp_path):
-    assert trials_until_solved("pendulum", 0, 4, tmp_path) <= 4
+    # One seed's count turns on the processor's rounding, so this is a median of the manual's seeds.
+    counts = [trials_until_solved("pendulum", seed, 4, tmp_path) for seed in (100, 101, 102)]
+    assert np.median(counts) <= 4
