@@ -78,6 +78,7 @@ $(PEERS)-sysid/installed: benchmarks/peers/sysid.txt
 
 # jax-sysid pins an old JAX, so it has an environment of its own.
 bench-identification: setup $(PEERS)-sysid/installed
+	$(BIN)/python benchmarks/corpus.py --peers $(PEERS)-sysid/bin/python
 	$(BIN)/python benchmarks/identification.py --peers $(PEERS)-sysid/bin/python
 
 pins: | $(UV)
