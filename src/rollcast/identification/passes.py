@@ -158,7 +158,7 @@ def _through_with_or_without(
 
     def without() -> tuple[Belief, Pass]:
         after, done = _through(dynamics, belief._replace(sensitivity=None), rows)
-        unused = jnp.empty((*done.whitened.shape, dynamics.n_theta))
+        unused: PyTree = jnp.empty((*done.whitened.shape, dynamics.n_theta))
         return after._replace(sensitivity=belief.sensitivity), done._replace(jacobian=unused)
 
     return jax.lax.cond(differentiates, lambda: _through(dynamics, belief, rows), without)
