@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from interface import interface
@@ -33,12 +34,14 @@ def test_the_current_format_has_a_run_of_each_kind():
 
 
 @pytest.mark.parametrize("run", RUNS, ids=str)
-def test_a_saved_run_gives_what_it_gave(run, tmp_path, monkeypatch):
+def test_a_saved_run_gives_what_it_gave(run, tmp_path, monkeypatch, request):
     if run.name == "fit-state-space":
         # The release ignored the load that this past shows, and its filter missed the first reading
         # by 30 times the noise. With both corrections taken out, the paths must be the same.
         monkeypatch.setattr("rollcast.runs.model.is_upset", lambda *_: np.zeros(1, bool))
         monkeypatch.setattr(InnovationsForm, "filter_start", InnovationsForm.first_state)
+        jax.clear_caches()  # other tests trace the same shapes, and must not share this start
+        request.addfinalizer(jax.clear_caches)
     found = outputs(shutil.copytree(SAVED / run, tmp_path / run.name))
     expected = json.loads((SAVED / run).with_suffix(".json").read_text())
     assert found == {key: pytest.approx(values, 1e-4, 1e-3) for key, values in expected.items()}
