@@ -271,6 +271,10 @@ class Task(_Task):
         action_costs: A step loses cost × action².
         rate_costs: A step after the first loses cost × (change of action)².
         rate_limits: The most that an action may change in a step.
+        levels: The only values that an action takes, such as (0, 1); it then needs no range.
+            Default: in train, the two values of an action that has no range and no others in
+            the logs.
+        min_hold: The fewest steps between changes of an action. Default: 1 for each.
         cost: An expression of states, actions and signals, which is lost at each step.
         bands: Ranges that it costs to leave; the episode goes on.
         band_costs: What each unit outside a band costs a step. Default: 1 for each.
@@ -347,6 +351,11 @@ class Task(_Task):
         | Mapping[int, float | str]
         | Sequence[float | str]
         | numpy.ndarray = {},
+        levels: Mapping[str, Sequence[float]]
+        | Mapping[int, Sequence[float]]
+        | Sequence[Sequence[float]]
+        | numpy.ndarray = {},
+        min_hold: Mapping[str, int] | Mapping[int, int] | Sequence[int] | numpy.ndarray = {},
         cost: str | None = None,
         bands: Mapping[str, Sequence[float | str]]
         | Mapping[int, Sequence[float | str]]

@@ -14,8 +14,18 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from rollcast.controllers.actuator import Action, actuate
 from rollcast.controllers.controller import Controller, Memory
+from rollcast.controllers.levels import (
+    Hold,
+    first_hold,
+    is_followed,
+    modulated,
+    remainder_after,
+    straight_through,
+    switched,
+)
 from rollcast.core.protocols import SetPoint, Step, Window
 from rollcast.core.trees import Tree
+from rollcast.tasks.levels import Levels
 from rollcast.tasks.limits import RateLimits
 
 OFFSET_DECAY = 0.8  # the share of a bumpless start's offset that is left after each step
@@ -23,6 +33,14 @@ OFFSET_DECAY = 0.8  # the share of a bumpless start's offset that is left after 
 Reading = Float[Array, "*batch state"]
 Preview = Float[Array, "*batch ahead signal"] | None  # the signals now and in the coming steps
 Overdue = Bool[Array, "*batch state"] | None  # the readings that should have come, and have not
+
+
+class Switching(NamedTuple):
+    """What an agent carries for its levels and minimum holds."""
+
+    hold: Hold
+    demand: Action  # of which the last action was made
+    remainder: Action  # the sum of what rounding took from the demands, which later levels make up
 
 
 class AgentState(NamedTuple):
@@ -34,6 +52,7 @@ class AgentState(NamedTuple):
     # What is added to the demand for a bumpless start. Before the first step, it holds where the
     # actuators stand. It is None if the agent is never told that.
     offset: Action | None = None
+    switching: Switching | None = None  # if there are levels or holds
 
 
 class Agent(eqx.Module, Generic[Memory]):
@@ -42,6 +61,7 @@ class Agent(eqx.Module, Generic[Memory]):
     controller: Controller[Memory]
     rate_limits: RateLimits | None = None
     sparse: bool = eqx.field(static=True, default=False)  # whether a reading may be NaN
+    levels: Levels | None = None
 
     def start(
         self, reading: Reading, applied: Action | None = None, signals: Preview = None
@@ -65,7 +85,11 @@ class Agent(eqx.Module, Generic[Memory]):
             None if estimator is None else estimator.start(reading, action, signals_now),
         )
         memory = controller.initial_memory(replace(window, signals=signals))
-        return AgentState(action, window, memory, applied)
+        if self.levels is None:
+            return AgentState(action, window, memory, applied)
+        is_unknown = True if applied is None else jnp.isnan(applied)
+        hold, zeros = first_hold(jnp.where(is_unknown, jnp.nan, action)), jnp.zeros_like(action)
+        return AgentState(action, window, memory, applied, Switching(hold, action, zeros))
 
     def sensed(
         self,
@@ -106,28 +130,75 @@ class Agent(eqx.Module, Generic[Memory]):
         controller = self.controller
         if running is None:
             running = step > 0
-        window = self.sensed(state.window, state.action, reading, signals, overdue)
+        window = self.sensed(state.window, self._felt(state), reading, signals, overdue)
         unread = jnp.isnan(reading) if self.sparse else None
         seen = replace(window, signals=signals, unread=unread)
         action, memory = controller.act(state.memory, seen, set_point, step)
 
         offset = state.offset
-        if offset is None and self.rate_limits is None:
+        if offset is None and self.rate_limits is None and self.levels is None:
             return AgentState(action, window, memory)
         if offset is not None:
             bump = jnp.where(jnp.isnan(offset), 0, state.action - action)
+            if self.levels is not None:
+                bump = jnp.where(self.levels.is_stepped, 0, bump)  # a level cannot fade in
             offset = jnp.where(running, OFFSET_DECAY * offset, bump)
             action = actuate(action + offset, jax.lax.stop_gradient(controller.bounds))
         if self.rate_limits is not None:
             limited = self.rate_limits(action, state.action, current_signals(signals))
+            if self.levels is not None:  # a level is limited once it has been chosen
+                limited = jnp.where(self.levels.is_stepped, action, limited)
             action = jnp.where(running, limited, action)
-        return self.told(AgentState(action, window, memory, offset), action)
+        action, switching = self._rounded(state, action, signals)
+        return self.told(AgentState(action, window, memory, offset, switching), action)
+
+    def switched(self, state: AgentState, demand: Action, signals: Preview) -> tuple[Action, Hold]:
+        """Return the nearest action that the levels and holds allow after `state`, and its hold."""
+        assert self.levels is not None
+        assert state.switching is not None
+        most = None if self.rate_limits is None else self.rate_limits.at(current_signals(signals))
+        hold, bounds = state.switching.hold, self.controller.bounds
+        return switched(self.levels, hold, demand, state.action, bounds, most)
+
+    def _rounded(
+        self, state: AgentState, demand: Action, signals: Preview
+    ) -> tuple[Action, Switching | None]:
+        """Return the action that the levels and the holds make of a demand."""
+        levels, before = self.levels, state.switching
+        if levels is None or before is None:
+            return demand, None
+        wanted = jnp.where(levels.is_stepped, modulated(levels, demand, before.remainder), demand)
+        action, hold = self.switched(state, wanted, signals)
+        remainder = remainder_after(levels, before.remainder, demand, action)
+        action = jnp.where(levels.is_stepped, straight_through(action, demand), action)
+        return action, Switching(hold, demand, remainder)
+
+    def _unrounded(self, state: AgentState, applied: Action) -> Action:
+        """Return the last demand where the actuators took the action made of it; else `applied`."""
+        if self.levels is None or state.switching is None:
+            return applied
+        followed = is_followed(self.levels, state.switching.hold, applied, self.controller.bounds)
+        return jnp.where(followed, state.switching.demand, applied)
+
+    def _felt(self, state: AgentState) -> Action:
+        """Return the last action as the controller and its estimator are to see it.
+
+        A demand between two levels is a duty cycle, and counts as applied. So a controller that
+        goes on from its last action works as it was designed to, and the ripple is noise to it.
+        One that demands a level is told what really happened.
+        """
+        if self.levels is None or state.switching is None:
+            return state.action
+        below, above = self.levels.around(state.switching.demand)
+        return jnp.where(below < above, self._unrounded(state, state.action), state.action)
 
     def told(self, state: AgentState, applied: Action) -> AgentState:
         """Return the state as it would be, had the last action been `applied`."""
         demand = applied
+        if self.controller.tracks_the_actuator:
+            demand = self._unrounded(state, applied)  # or it would never reach the next level
         if state.offset is not None and self.controller.tracks_the_actuator:
-            demand = applied - state.offset  # or it would sum the offset up, and push the wrong way
+            demand -= state.offset  # or it would sum the offset up, and push the wrong way
         memory = self.controller.with_applied(state.memory, demand)
         return state._replace(action=applied, memory=memory)
 

@@ -25,6 +25,7 @@ from rollcast.core.scaling import Frame
 from rollcast.core.trees import Tree, cast, zeros_for
 from rollcast.data.episode import Episode, rescaled
 from rollcast.data.layout import Layout
+from rollcast.tasks.levels import Levels
 from rollcast.tasks.limits import RateLimits
 
 SHORTEST_HORIZON = 50  # steps; the guards' waits are shares of the task's horizon, or of this
@@ -129,7 +130,9 @@ class Deployment(eqx.Module):
         sensed = self._sensed(memory, reading, set_point, signals, last_action)
         aim, is_unreachable = self._reachable(sensed.set_point, sensed.preview)
         preview = sensed.preview if signals.size else None
-        state, resting = self._controlled(memory, sensed, aim, preview, position, last_action)
+        before, state, resting = self._controlled(
+            memory, sensed, aim, preview, position, last_action
+        )
         action = self._limited(state.action, position, preview)
 
         is_stuck = (sensed.run.stuck > 0).any()
@@ -152,7 +155,7 @@ class Deployment(eqx.Module):
         }
         flags = sum(flag.value * is_raised for flag, is_raised in raised.items())
         return Memory(
-            agent=state._replace(action=action),
+            agent=self._switched(before, state._replace(action=action), preview),
             step=memory.step + 1,
             running=(~holds).astype(reading.dtype),
             track=sensed.track,
@@ -244,8 +247,8 @@ class Deployment(eqx.Module):
         preview: Preview,
         position: Action,
         last_action: Action,
-    ) -> tuple[AgentState, Action]:
-        """Return the agent's next state, and the action under which a fresh start would rest.
+    ) -> tuple[AgentState, AgentState, Action]:
+        """Return the agent's state before and after its step, and where a fresh start would rest.
 
         The controller acts at every step. While the action is held, it starts afresh each time.
         """
@@ -254,10 +257,14 @@ class Deployment(eqx.Module):
         agent = replace(self.agent, controller=controller)
         fresh = agent.start(sensed.reading, position, preview)
         state = _either(running, agent.told(memory.agent, last_action), fresh)
+        if state.switching is not None and memory.agent.switching is not None:
+            # A hold outlasts a fresh start.
+            hold = _either(memory.step > 0, memory.agent.switching.hold, state.switching.hold)
+            state = state._replace(switching=state.switching._replace(hold=hold))
         step = memory.step.astype(jnp.int32)
         overdue = sensed.gaps.overdue > 0
-        state = agent.step(state, sensed.reading, set_point, step, preview, running, overdue)
-        return state, fresh.action
+        after = agent.step(state, sensed.reading, set_point, step, preview, running, overdue)
+        return state, after, fresh.action
 
     def _averaged(
         self, memory: Memory, sensed: Sensed, last_action: Action, resting: Action
@@ -294,6 +301,13 @@ class Deployment(eqx.Module):
             action = jnp.where(jnp.isnan(position), action, limited)
         return actuate(action, self.bounds)
 
+    def _switched(self, before: AgentState, state: AgentState, preview: Preview) -> AgentState:
+        """Return the state with its action, maybe a guard's, kept to the levels and holds."""
+        if before.switching is None or state.switching is None:
+            return state
+        action, hold = self.agent.switched(before, state.action, preview)
+        return state._replace(action=action, switching=state.switching._replace(hold=hold))
+
 
 @runtime_checkable
 class LoopSpec(Protocol):
@@ -326,6 +340,7 @@ def deployment_of(
     about: LoopSpec,
     rate_limits: RateLimits | None,
     episodes: Sequence[Episode],
+    levels: Levels | None = None,
     *,
     response_share: float = 0.1,
     nudge_share: float = 0.1,
@@ -337,6 +352,7 @@ def deployment_of(
         about: The loop's columns, frame, bounds and timing.
         rate_limits: Those of the actuators, if they have any.
         episodes: The logs, in physical units, which show what a reading can be.
+        levels: The actions' levels and minimum holds, if they have any.
         response_share: The share of the horizon in which a plant answers a hard push.
         nudge_share: The size of a probing step, as a share of the action's logged range.
     """
@@ -351,7 +367,7 @@ def deployment_of(
     response_time = max(round(response_share * horizon), dead_time + 1)
     gate = gate_of(logs, controller, len(ranged), len(about.signal_names))
     return Deployment(
-        agent=Agent(controller, cast(rate_limits, np.float32), sparse=True),
+        agent=Agent(controller, cast(rate_limits, np.float32), sparse=True, levels=levels),
         bounds=cast(_rounded_inwards(bounds), np.float32),
         gate=gate,
         stuck_test=stuck_test_of(logs, gate, dead_time, response_time, horizon),

@@ -94,7 +94,9 @@ def controller_in(run: RunStore) -> Unit:
         )
     frame = manifest.frame
     assert frame is not None  # it is saved with the policy
-    deployment = deployment_of(controller, manifest, run.rate_limits(), run.episodes())
+    deployment = deployment_of(
+        controller, manifest, run.rate_limits(), run.episodes(), run.levels()
+    )
     blank_memory, unflatten = ravel_pytree(deployment.blank())
 
     def step(
@@ -210,7 +212,8 @@ def _ranged_column(name: str, unit: str, ends: Float[np.ndarray, " 2"]) -> Colum
 def _is_memoryless(deployment: Deployment) -> bool:
     """Return whether the action depends on this call's inputs alone, while all are good."""
     agent, controller = deployment.agent, deployment.agent.controller
-    if not isinstance(controller, Feedback) or agent.rate_limits or max(deployment.periods) > 1:
+    is_limited = agent.rate_limits or agent.levels
+    if not isinstance(controller, Feedback) or is_limited or max(deployment.periods) > 1:
         return False
     is_timed = controller.inputs.time_span or (controller.goal and len(controller.goal.path) > 1)
     return not (is_timed or controller.lags or controller.estimator)

@@ -29,6 +29,7 @@ from rollcast.runs.migrations import FORMAT_VERSION, migrate_checkpoint
 from rollcast.runs.weights import load_weights, save_weights
 from rollcast.systems.mixture import Forecaster, lead_of
 from rollcast.systems.posterior import Posterior
+from rollcast.tasks.levels import Levels
 from rollcast.tasks.limits import RateLimits
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.signals import Logged
@@ -109,6 +110,10 @@ class RunStore:
 
     def rate_limits(self) -> RateLimits | None:
         return self.objective().rate_limits if self.manifest.task.get("rate_limits") else None
+
+    def levels(self) -> Levels | None:
+        task = self.manifest.task
+        return self.objective().levels if task.get("levels") or task.get("min_hold") else None
 
     def episodes(self) -> list[Episode]:
         """Return the logs that the model was fitted to, or the episodes of `learn`."""

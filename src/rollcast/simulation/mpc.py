@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.controllers.agent import current_signals
 from rollcast.controllers.controller import Controller
+from rollcast.controllers.levels import Hold
 from rollcast.controllers.policies import within_bounds
 from rollcast.core.protocols import SetPoint, Step, Window
 from rollcast.core.settings import Noise
@@ -118,6 +119,7 @@ class Plans(NamedTuple):
     best: Float[Array, "*batch plan step width"]  # the elites that are kept, the best first
     tally: Tally  # of the real episode
     estimate: Window  # the model's, in a batch of one
+    hold: Hold | None = None  # of the real episode, if there are levels or minimum holds
 
 
 class _Search(NamedTuple):
@@ -171,7 +173,8 @@ class Mpc(Controller[Plans]):
             jnp.repeat(window.state[None, None], history + 1, axis=1),
             jnp.repeat(inputs[None, None], history, axis=1),
         )
-        return Plans(plans[0], plans, tally, estimate_from(self.simulator.model, past))
+        estimate = estimate_from(self.simulator.model, past)
+        return Plans(plans[0], plans, tally, estimate, self.simulator.new_hold(tally))
 
     def act(
         self, memory: Plans, window: Window, set_point: SetPoint, step: Step
@@ -189,13 +192,16 @@ class Mpc(Controller[Plans]):
         noise_key, model_key = jax.random.split(key)
 
         def rate(plans: Array) -> Array:
-            return self.values(plans, start, set_point, tally, model_key)
+            return self.values(plans, start, set_point, tally, model_key, memory.hold)
 
         mean, _, best = self._searched(memory, rate, noise_key)
         # The next step starts from the same plans, one step on, with their last action held.
         lookahead = self.planner.lookahead
         shifted = np.minimum(np.arange(lookahead) + 1, lookahead - 1)
-        return self._actions(best[0, 0]), Plans(mean[shifted], best[:, shifted], tally, estimate)
+        action, hold = self._actions(best[0, 0]), memory.hold
+        if hold is not None:  # it asks for what was rated, which leaves the agent nothing to round
+            action, hold = self.simulator.actuated(action, tally, hold)
+        return action, Plans(mean[shifted], best[:, shifted], tally, estimate, hold)
 
     def values(
         self,
@@ -204,6 +210,7 @@ class Mpc(Controller[Plans]):
         set_point: SetPoint,
         now: Tally,
         key: PRNGKeyArray,
+        hold: Hold | None = None,
     ) -> Float[Array, " plan"]:
         """Return each plan's expected return.
 
@@ -222,6 +229,7 @@ class Mpc(Controller[Plans]):
                 planner.particles,
                 SOFTNESS,
                 now,
+                hold,
             )
             rewards = terms.reward
             if planner.shaping:

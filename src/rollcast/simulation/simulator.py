@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from rollcast.controllers.actuator import actuate
 from rollcast.controllers.agent import Agent, AgentState, swap_batch_and_time
 from rollcast.controllers.controller import Controller
+from rollcast.controllers.levels import Hold, first_hold, straight_through, switched
 from rollcast.core.protocols import Model, SetPoint, Step, System, Window
 from rollcast.core.scaling import Values
 from rollcast.core.settings import Noise
@@ -43,6 +44,7 @@ class State(NamedTuple):
     tally: Tally
     delay_line: DelayLine | None = None  # if there are upsets
     analogue_rows: Int[Array, " batch"] | None = None  # if there are analogues
+    hold: Hold | None = None  # if there are levels or minimum holds
 
 
 class Trajectories(NamedTuple):
@@ -87,8 +89,9 @@ class Simulator(eqx.Module):
         return 0 if self.starts is None else len(self.starts.states)
 
     def agent(self, controller: Controller) -> Agent:
-        """Return the controller with the task's rate limits, ready for the task's slow sensors."""
-        return Agent(controller, self.objective.rate_limits, sparse=bool(self.periods))
+        """Return the controller with the actuators' limits, ready for the task's slow sensors."""
+        objective = self.objective
+        return Agent(controller, objective.rate_limits, bool(self.periods), objective.levels)
 
     def reset(self, key: PRNGKeyArray, count: int, softness: Softness = 0.0) -> tuple[Draws, State]:
         """Return the draws and the first state of `count` new episodes."""
@@ -112,7 +115,7 @@ class Simulator(eqx.Module):
         )
         delay_line = None if upsets is None else upsets.delay_line(window, stress.longest)
         analogue_rows = None if self.analogues is None else self.analogues.nearest(window.state)
-        return draws, State(window, tally, delay_line, analogue_rows)
+        return draws, State(window, tally, delay_line, analogue_rows, self.new_hold(tally))
 
     def step(
         self,
@@ -137,8 +140,8 @@ class Simulator(eqx.Module):
             luck: If given, an episode ends once its chance of going on is no more than this.
             unscored: The later steps for which an episode that ends pays at once.
         """
-        window, tally, delay_line, analogue_rows = state
-        action = self._actuated(action, tally)
+        window, tally, delay_line, analogue_rows, hold = state
+        action, hold = self.actuated(action, tally, hold)
         felt = action
         if draws.upsets is not None and delay_line is not None:
             delay_line, window, felt = draws.upsets.felt(delay_line, window, action, tally.step)
@@ -170,7 +173,8 @@ class Simulator(eqx.Module):
             luck=luck,
             unscored=unscored,
         )
-        return State(window.push(inputs, after, hidden), tally, delay_line, analogue_rows), terms
+        window = window.push(inputs, after, hidden)
+        return State(window, tally, delay_line, analogue_rows, hold), terms
 
     def run(
         self,
@@ -233,11 +237,12 @@ class Simulator(eqx.Module):
         count: int,
         softness: Softness = 0.0,
         before: Tally | None = None,
+        hold: Hold | None = None,
     ) -> tuple[Float[Array, "batch steps state"], Terms]:
         """Return the states and the scores that given actions lead to, in `count` drawn systems.
 
         They begin in mid-episode, at `step`, from the model's estimate `start`, whose `signals`
-        are those from then on. `before` is the episode's tally so far.
+        are those from then on. `before` is the episode's tally so far, and `hold` its hold.
         """
         system_key, noise_key = jax.random.split(key)
         simulator = replace(self, signals=start.signals)
@@ -254,13 +259,18 @@ class Simulator(eqx.Module):
             window.state, last_action, held, step, softness, before, signals
         )
 
+        if hold is None and self.objective.levels is not None:
+            hold = Hold(last_action, last_action, jnp.zeros_like(last_action))  # free to change
+        hold = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, tally.action.shape), hold)
+        first = State(window, tally, hold=hold)
+
         def advance(state: State, row: tuple[Array, Array]) -> tuple[State, tuple[Array, Terms]]:
             action, white = row
             state, terms = simulator.step(draws, state, action, white, softness)
             return state, (state.window.state, terms)
 
         white = draws.system.white(noise_key, window.state, actions.shape[1])
-        _, steps = jax.lax.scan(advance, State(window, tally), (actions.swapaxes(0, 1), white))
+        _, steps = jax.lax.scan(advance, first, (actions.swapaxes(0, 1), white))
         return swap_batch_and_time(steps)
 
     def signals_from(
@@ -294,6 +304,24 @@ class Simulator(eqx.Module):
         assert signals is not None, "the disturbances are the first signals"
         return jnp.concatenate([action, signals[..., : self.disturbances]], axis=-1)
 
+    def new_hold(self, tally: Tally) -> Hold | None:
+        """Return the hold before an episode's first action, if there are levels or holds."""
+        if self.objective.levels is None:
+            return None
+        return first_hold(jnp.full_like(tally.action, jnp.nan))
+
+    def actuated(
+        self, action: Float[Array, "*batch action"], tally: Tally, hold: Hold | None
+    ) -> tuple[Float[Array, "*batch action"], Hold | None]:
+        """Return what the actuators make of an action, and their next hold."""
+        action = self._within_limits(action, tally)
+        levels, rate_limits = self.objective.levels, self.objective.rate_limits
+        if levels is None or hold is None:
+            return action, None
+        most = None if rate_limits is None else rate_limits.at(tally.signals)
+        allowed, hold = switched(levels, hold, action, tally.action, self.bounds, most)
+        return straight_through(allowed, action), jax.lax.stop_gradient(hold)
+
     def _with_past_disturbances(
         self, window: Window, signals: Float[Array, "batch signal"] | None
     ) -> Window:
@@ -305,9 +333,9 @@ class Simulator(eqx.Module):
         filled = jnp.where(jnp.isnan(window.actions), now[:, None], window.actions)
         return replace(window, actions=filled)
 
-    def _actuated(
-        self, action: Float[Array, "batch action"], tally: Tally
-    ) -> Float[Array, "batch action"]:
+    def _within_limits(
+        self, action: Float[Array, "*batch action"], tally: Tally
+    ) -> Float[Array, "*batch action"]:
         """Return the action within its bounds and, after the first step, its rate limits."""
         action = actuate(action, self.bounds)
         if self.objective.rate_limits is None:

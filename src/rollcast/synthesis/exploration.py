@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Real
 
+from rollcast.controllers.levels import allowed_sequence
 from rollcast.tasks.binding import BoundTask
 
 
@@ -19,4 +20,8 @@ def random_actions(
         actions = rng.choice(task.layout.choices, (horizon, 1))
     else:
         actions = rng.uniform(low, high, (horizon, len(low)))
-    return np.repeat(actions, holds, axis=0)[:horizon]
+    actions = np.repeat(actions, holds, axis=0)[:horizon]
+    if task.switching is None:
+        return actions
+    most = task.rate_limits.most if task.rate_limits else None
+    return allowed_sequence(task.switching, actions, task.bounds, most).astype(actions.dtype)

@@ -88,7 +88,8 @@ class ActorCriticDesigner(Designer):
 
 def suits_a_critic(task: BoundTask, objective: Objective) -> bool:
     """Return whether the system is large, and its state is all that the future depends on."""
-    has_more = task.lags or task.tracks or task.signals or task.rate_limits or task.depends_on_time
+    is_limited = task.rate_limits or task.switching
+    has_more = task.lags or task.tracks or task.signals or is_limited or task.depends_on_time
     has_a_regulator = task.is_loop or objective.errors
     return task.is_large and not (has_more or task.layout.order or has_a_regulator)
 

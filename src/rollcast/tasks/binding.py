@@ -14,6 +14,7 @@ from rollcast.data.signals import Signals
 from rollcast.tasks.columns import by_position, stated_angles, unit_by_name
 from rollcast.tasks.functions import check_margin, check_reward, margins_at
 from rollcast.tasks.goal import Goal, new_goal, spread_out
+from rollcast.tasks.levels import Levels, check_switches, named_actions, ranges_of
 from rollcast.tasks.limits import Limits, RateLimits, SignalValues, limits_of, loosest
 from rollcast.tasks.on_model import ACTION_TABLES, STATE_TABLES
 from rollcast.tasks.signals import Logged, bound_expressions, signals_of, span_of, values_of
@@ -152,6 +153,30 @@ class BoundTask:
         most = np.minimum(highest, np.ptp(self.bounds, axis=0))
         return RateLimits(most, bound_expressions(written, self.signals))
 
+    @property
+    def levels(self) -> tuple[tuple[float, ...], ...]:
+        """Each action's levels in rising order, or () if it is continuous.
+
+        An action whose bounds pin it to one value has only that level.
+        """
+        table = by_position(self.written.levels, self.layout.action_names, "levels")
+        return tuple(
+            tuple(level for level in table.get(column, ()) if low <= level <= high)
+            for column, (low, high) in enumerate(self.bounds.T)
+        )
+
+    @property
+    def min_hold(self) -> tuple[int, ...]:
+        """The fewest steps between each action's changes."""
+        table = by_position(self.written.min_hold, self.layout.action_names, "min_hold")
+        return tuple(table.get(column, 1) for column in range(self.layout.n_action))
+
+    @property
+    def switching(self) -> Levels | None:
+        """The levels and the holds together, if the task has either."""
+        has_any = self.written.levels or self.written.min_hold
+        return Levels(self.levels, self.min_hold) if has_any else None
+
     def limits(self, stops: bool = False) -> Limits:
         """Return the limits. A search keeps clear of `stops` too, but they end no real trial."""
         return self.sides("limits") + self.sides("stops") if stops else self.sides("limits")
@@ -193,12 +218,23 @@ class BoundTask:
 
 def spec_of_rig(task: Task) -> SystemSpec:
     """Return the system of a task with no environment, which must itself say everything."""
-    if task.state is None or not task.actions or task.horizon is None:
+    names = named_actions(task)
+    if task.state is None or not names or task.horizon is None:
         raise RollcastError(
             "a task with no env needs state (the states' names), actions (their bounds) and horizon"
         )
-    bounds = np.array(list(task.actions.values())).T
-    return SystemSpec(task.state, tuple(task.actions), bounds, task.horizon)
+    return SystemSpec(task.state, names, stated_bounds(task, names), task.horizon)
+
+
+def stated_bounds(task: Task, names: Sequence[str]) -> Float[np.ndarray, "2 action"]:
+    """Return the bounds of actions to each of which the task must give a range or levels."""
+    ranges = ranges_of(task, names)
+    for column, name in enumerate(names):
+        if column not in ranges:
+            raise RollcastError(
+                f"give the range of '{name}' under [actions], or its values under [levels]"
+            )
+    return np.array([ranges[column] for column in range(len(names))]).T
 
 
 def bind(task: Task, spec: SystemSpec) -> BoundTask:
@@ -210,7 +246,10 @@ def bind(task: Task, spec: SystemSpec) -> BoundTask:
         by_position(getattr(task, title), spec.action_names, title)
     if task.rate_limits and spec.choices:
         raise RollcastError("a discrete action has no rate to limit")
+    if task.levels and spec.choices:
+        raise RollcastError(f"a discrete action takes no [levels]; it has {list(spec.choices)}")
     signals = signals_of(task, spec.state_names + spec.action_names, spec.logged)
+    _check_rate_limits(task, spec.action_names, signals)
     _check_ranges(task, layout, signals)
     if task.margin is not None:
         check_margin(task.margin, layout)
@@ -240,6 +279,13 @@ def _layout_of(task: Task, spec: SystemSpec) -> Layout:
         column for column, unit in units.items() if (unit or unit_by_name(names[column])) == "deg"
     )
     return Layout(names, spec.action_names, tuple(units), choices=spec.choices, degrees=degrees)
+
+
+def _check_rate_limits(task: Task, names: Sequence[str], signals: Signals | None) -> None:
+    limits = by_position(task.rate_limits, names, "rate_limits")
+    for column, levels in by_position(task.levels, names, "levels").items():
+        if column in limits:
+            check_switches(names[column], levels, span_of(limits[column], signals)[1])
 
 
 def _check_ranges(task: Task, layout: Layout, signals: Signals | None) -> None:

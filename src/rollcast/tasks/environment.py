@@ -16,7 +16,7 @@ from rollcast.core.compilations import users_compilations
 from rollcast.core.errors import RollcastError, describe
 from rollcast.core.seeds import stream
 from rollcast.tasks.binding import BoundTask, SystemSpec, bind, spec_of_rig
-from rollcast.tasks.columns import by_position
+from rollcast.tasks.levels import named_actions, ranges_of
 from rollcast.tasks.observations import name_states
 from rollcast.tasks.task import Task
 
@@ -215,16 +215,17 @@ def _continuous_actions(
     allowed = np.stack([space.low.ravel(), space.high.ravel()]).astype(np.float64)
     names = tuple(f"a{index}" for index in range(allowed.shape[1]))
     positions = {*names, *map(str, range(len(names)))}
-    if len(task.actions) == len(names) and not positions & set(task.actions):
-        names = tuple(task.actions)  # listing every action names them, in order
+    own = named_actions(task)
+    if len(own) == len(names) and not positions & set(own):
+        names = own  # listing every action names them, in order
     # The space holds its range rounded to its dtype, or to float32 on the way there.
     rounding = max(float(np.finfo(dtype).eps) for dtype in (np.dtype(space.dtype), np.float32))
     bounds = allowed.copy()
-    for index, (low, high) in by_position(task.actions, names, "actions").items():
+    for index, (low, high) in ranges_of(task, names).items():
         slack = 1e-6 + rounding * np.abs([low, high])
         if low + slack[0] < allowed[0, index] or high - slack[1] > allowed[1, index]:
             raise RollcastError(
-                f"[actions] gives '{names[index]}' the range {[low, high]}, but the environment "
+                f"the task gives '{names[index]}' the range {[low, high]}, but the environment "
                 f"allows only {allowed[:, index].tolist()}"
             )
         bounds[:, index] = low, high

@@ -15,6 +15,7 @@ from rollcast.core.storable import storable
 from rollcast.tasks.functions import InPhysicalUnits
 from rollcast.tasks.goal import Goal
 from rollcast.tasks.learned_reward import LearnedReward
+from rollcast.tasks.levels import Levels
 from rollcast.tasks.limits import Limits, RateLimits
 from rollcast.tasks.reward_terms import Errors
 from rollcast.tasks.termination import TerminationModel
@@ -99,6 +100,7 @@ class Objective(eqx.Module):
     step_cost: InPhysicalUnits | None = None
     bands: Limits | None = None  # a negative margin is a cost
     rate_limits: RateLimits | None = None  # which the actuators enforce
+    levels: Levels | None = None  # and these too, with their minimum holds
 
     @property
     def can_end(self) -> bool:

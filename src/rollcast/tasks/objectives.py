@@ -48,6 +48,7 @@ def stated_objective(
         step_cost=_step_cost(task),
         bands=_bands(task),
         rate_limits=task.rate_limits,
+        levels=task.switching,
     )
     objective = cast(objective, np.float32)
     if not (episodes and (callable(written.reward) or written.is_economic)):

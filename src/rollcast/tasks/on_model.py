@@ -13,6 +13,7 @@ from rollcast.data.layout import Layout
 from rollcast.data.logs.columns import heading, matches
 from rollcast.tasks.columns import by_position, stated_angles, unit_by_name
 from rollcast.tasks.functions import StateFunction
+from rollcast.tasks.levels import named_actions
 from rollcast.tasks.task import Task
 
 # The tables of a task that are keyed by state, and by action.
@@ -28,7 +29,7 @@ STATE_TABLES = (
     "stops",
     "caps",
 )
-ACTION_TABLES = ("action_costs", "rate_costs", "rate_limits")
+ACTION_TABLES = ("action_costs", "rate_costs", "rate_limits", "levels", "min_hold")
 
 Order = list[int] | None  # the task's place for each of the model's columns; None if they agree
 
@@ -43,9 +44,9 @@ def on_model(task: Task, layout: Layout) -> Task:
         raise RollcastError(_both(layout.state_names, names, "state"))
     angle_units = stated_angles(task.angles, names)
     state_order = _order(task, layout.state_names, names, "state")
-    action_order = None
+    action_names, action_order = named_actions(task), None
     if _orders_actions(task, layout.action_names):
-        action_order = _order(task, layout.action_names, tuple(task.actions), "action")
+        action_order = _order(task, layout.action_names, action_names, "action")
     changes: dict[str, object] = {}
     if state_order:
         changes |= _keyed_by_name(task, STATE_TABLES, names)
@@ -53,9 +54,9 @@ def on_model(task: Task, layout: Layout) -> Task:
         changes["state"] = names
         angle_units = {state_order.index(place): unit for place, unit in angle_units.items()}
     if action_order:
-        changes |= _keyed_by_name(task, ACTION_TABLES, tuple(task.actions))
-        actions = list(task.actions.items())
-        changes["actions"] = dict(actions[place] for place in action_order)
+        changes |= _keyed_by_name(task, ACTION_TABLES, action_names)
+        in_order = [action_names[place] for place in action_order]
+        changes["actions"] = {name: task.actions[name] for name in in_order if name in task.actions}
     if (state_order or action_order) and callable(task.reward):
         changes["reward"] = _reordering(task.reward, state_order, action_order, state_order, None)
     if state_order and task.margin is not None:
@@ -98,12 +99,13 @@ def _order(task: Task, model: tuple[str, ...], own: tuple[str, ...], role: str) 
 
 
 def _orders_actions(task: Task, names: tuple[str, ...]) -> bool:
-    """Return whether [actions] sets an order, as on a rig, that a list or function relies on."""
-    if task.env is not None or are_generic(names) or len(task.actions) != len(names):
+    """Return whether the task sets an order, as on a rig, that a list or function relies on."""
+    own = named_actions(task)
+    if task.env is not None or are_generic(names) or len(own) != len(names):
         return False
     has_positions = any(key.isdecimal() for title in ACTION_TABLES for key in getattr(task, title))
     relies_on_order = has_positions or callable(task.reward)
-    return relies_on_order and all(matches(key, names) for key in task.actions)
+    return relies_on_order and all(matches(key, names) for key in own)
 
 
 def _both(model: Sequence[str], task: Sequence[str], role: str) -> str:

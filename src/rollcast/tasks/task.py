@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -25,6 +26,7 @@ from rollcast.core.signatures import takes_settings
 from rollcast.tasks.functions import MarginFunction
 
 MAX_PREVIEW = 1000  # steps
+CLOSEST_LEVELS = 1e-5  # as a share of the largest level; a controller computes in float32
 
 Level = float | str  # a number, or an expression of signals
 Entry = TypeVar("Entry")
@@ -101,6 +103,18 @@ def _in_time_order(points: tuple[tuple[float, float], ...]) -> tuple[tuple[float
     return points
 
 
+def _distinct_and_rising(levels: tuple[float, ...]) -> tuple[float, ...]:
+    if len(levels) < 2:
+        raise ValueError("must list at least two values, such as [0, 1]")
+    rising = tuple(sorted(levels))
+    for low, high in pairwise(rising):
+        if low == high:
+            raise ValueError(f"lists {low:g} twice")
+        if high - low < CLOSEST_LEVELS * max(map(abs, rising)):
+            raise ValueError(f"{low!r} and {high!r} are too close to be told apart")
+    return rising
+
+
 # Single values.
 Finite = Annotated[float, Field(allow_inf_nan=False), Number]
 Count = Annotated[int, Field(ge=1), Number]
@@ -115,6 +129,7 @@ FiniteLevel = Annotated[Level, _or_expression(TypeAdapter(Finite))]
 Target = Annotated[
     Level | tuple[float, float], _level_or_range(TypeAdapter(FiniteLevel), TypeAdapter(FiniteRange))
 ]
+LevelList = Annotated[tuple[Finite, ...], AfterValidator(_distinct_and_rising)]
 Points = Annotated[
     tuple[tuple[Finite, Finite], ...],
     Field(min_length=1, max_length=MAX_HORIZON + 1),
@@ -130,6 +145,8 @@ Ranges = Annotated[dict[str, Range], ByColumn, Accepts(Given[Sequence[float]])]
 FiniteRanges = Annotated[dict[str, FiniteRange], ByColumn, Accepts(Given[Sequence[float]])]
 MovingRanges = Annotated[dict[str, MovingRange], ByColumn, Accepts(Given[Sequence[Level]])]
 Rates = Annotated[dict[str, Rate], ByColumn, Accepts(Given[Level])]
+LevelLists = Annotated[dict[str, LevelList], ByColumn, Accepts(Given[Sequence[float]])]
+Holds = Annotated[dict[str, Horizon], ByColumn, Accepts(Given[int])]
 Targets = Annotated[dict[str, Target], ByColumn, Accepts(Given[Level | Sequence[float]])]
 References = Annotated[
     dict[str, Points], ByColumn, Accepts(Given[Sequence[float | Sequence[float]] | np.ndarray])
@@ -205,6 +222,12 @@ class Task(BaseModel):
     action_costs: Weights = setting({}, "A step loses cost × action²")
     rate_costs: Weights = setting({}, "A step after the first loses cost × (change of action)²")
     rate_limits: Rates = setting({}, "The most that an action may change in a step")
+    levels: LevelLists = setting(
+        {},
+        "The only values that an action takes, such as (0, 1); it then needs no range",
+        "in train, the two values of an action that has no range and no others in the logs",
+    )
+    min_hold: Holds = setting({}, "The fewest steps between changes of an action", "1 for each")
     cost: Annotated[str, AfterValidator(lambda text: Expression(text).text)] | None = setting(
         None, "An expression of states, actions and signals, which is lost at each step"
     )

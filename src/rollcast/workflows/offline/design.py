@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from rollcast.controllers.levels import allowed_sequence
 from rollcast.core.devices import on_device
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.seeds import stream
@@ -168,4 +169,5 @@ def _tidy(
     for last, row in pairwise(rows):
         row[:] = np.clip(row, last - largest, last + largest)
         row[:] = np.where(np.abs(row - last) > largest, np.nextafter(row, last), row)
-    return rows
+    levels = source.task.switching
+    return rows if levels is None else allowed_sequence(levels, rows, source.task.bounds, largest)

@@ -26,9 +26,10 @@ from rollcast.simulation.simulator import Simulator
 from rollcast.simulation.starts import STARTS, starts_of
 from rollcast.systems.mixture import as_its_members_read, lead_of
 from rollcast.systems.posterior import Posterior
-from rollcast.tasks.binding import BoundTask, SystemSpec, bind
-from rollcast.tasks.columns import by_position, stated_angles
+from rollcast.tasks.binding import BoundTask, SystemSpec, bind, stated_bounds
+from rollcast.tasks.columns import stated_angles
 from rollcast.tasks.environment import Environment
+from rollcast.tasks.levels import named_actions, ranges_of
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.on_model import check_pairing, on_model
 from rollcast.tasks.signals import Logged
@@ -113,10 +114,15 @@ def opened(
         yield Source(run, model, logs, task, objective=objective)
         return
     with closing(Environment(written)) if written.env else nullcontext() as environment:
+        if not (environment or layout.choices):
+            written = _with_logged_levels(written, layout, _actions_in(with_gaps, layout))
         task = task_on(layout, written, environment, run.logged())
         actions = _actions_in(logs, layout)
         is_pinned = pins & is_constant(actions)
-        bounds = np.where(is_pinned, np.clip(actions[0], *task.bounds), task.bounds)
+        pinned = np.clip(actions[0], *task.bounds)
+        if task.switching is not None:
+            pinned = task.switching.as_written(pinned)
+        bounds = np.where(is_pinned, pinned, task.bounds)
         task = replace(task, bounds=bounds, frame=task.layout.frame(states), periods=periods)
         yield Source(run, model, logs, task, environment)
 
@@ -149,16 +155,31 @@ def _spec_of_logs(layout: Layout, task: Task) -> SystemSpec:
     if layout.choices:
         ends = np.array([[layout.choices[0]], [layout.choices[-1]]], float)
         return SystemSpec(states, names, ends, task.horizon, layout.choices)
-    # Logs with no names of their own take the task's, unless it refers to them by position.
+    names = _action_names(layout, task)
+    return SystemSpec(states, names, stated_bounds(task, names), task.horizon)
+
+
+def _action_names(layout: Layout, task: Task) -> tuple[str, ...]:
+    """Logs with no names of their own take the task's, unless it refers to them by position."""
+    names, own = layout.action_names, named_actions(task)
     positions = {str(column) for column in range(len(names))}
-    if are_generic(names) and not {*names, *positions} & {*task.actions}:
-        names = tuple(task.actions) or names
-    bounds = by_position(task.actions, names, "actions")
-    for column, name in enumerate(names):
-        if column not in bounds:
-            raise RollcastError(f"give the range of '{name}' under [actions]")
-    ends = np.array([bounds[column] for column in range(len(names))]).T
-    return SystemSpec(states, names, ends, task.horizon)
+    return own if own and are_generic(names) and not {*names, *positions} & {*own} else names
+
+
+def _with_logged_levels(
+    task: Task, layout: Layout, actions: Float[np.ndarray, "rows action"]
+) -> Task:
+    """Return the task with levels for each action that has no range, and two values in the logs."""
+    names = _action_names(layout, task)
+    if len(names) != layout.n_action:
+        return task  # `task_on` refuses it
+    ranges, levels = ranges_of(task, names), dict(task.levels)
+    for column, logged in enumerate(actions.T):
+        values = np.unique(logged[np.isfinite(logged)])
+        if column not in ranges and len(values) == 2 and not is_constant(values[:, None])[0]:
+            # Its position, since a name here would take part in the task's order of actions.
+            levels[str(column)] = tuple(values.tolist())
+    return task.model_copy(update={"levels": levels})
 
 
 def _own_task(run: RunStore, logs: list[Episode]) -> tuple[BoundTask, Objective | None]:
