@@ -1,173 +1,374 @@
-"""Predictive control on the estimate: at each step, a quadratic programme over the actions ahead.
+"""Predictive control on the learned model, by the real-time iteration (Diehl et al., 2005).
 
-It plans for targets, a cost, bands, limits and rate limits, under the preview of the signals.
+Each step simulates the last plan from the estimate, linearises the model along that path, and
+improves the plan by one quadratic programme. So the work in a step is fixed.
 """
+
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from rollcast.controllers.actuator import actuate
 from rollcast.controllers.controller import Controller
-from rollcast.controllers.programme import HARD, Programme, Rows
-from rollcast.core.padding import flat
+from rollcast.controllers.knots import Knots
+from rollcast.controllers.programme import HARD, SoftRows, finite_gradient, improved
+from rollcast.controllers.zones import Zone, zone_edges
+from rollcast.core.linalg import matmul, matvec, vecmat
 from rollcast.core.protocols import SetPoint, Step, Window
 from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
-from rollcast.estimation.estimator import Estimator, Forecaster
+from rollcast.estimation.extended import Estimate, ExtendedEstimator
 from rollcast.tasks.goal import Goal
 from rollcast.tasks.limits import Limits
 from rollcast.tasks.objective import Objective
 
-ITERATIONS = 32  # of ADMM, in a step
-PASSES = 4  # in which a curved cost is linearised afresh
+Plan = Float[Array, "knot action"]  # in shares of the actions' ranges
+Curvature = Float[Array, "planned planned"]
+Gradient = Float[Array, " planned"]
 
-Readings = Float[Array, "*batch lead state"]
+
+class Planned(NamedTuple):
+    """A predictive controller's memory."""
+
+    estimate: Estimate
+    plan: Float[Array, "*batch knot action"]
+    multipliers: Float[Array, "*batch row"]  # of the programme's limits
+    wanted: Float[Array, "*batch action"]  # the last action before it was rounded to a level
+    owed: Float[Array, "*batch action"]  # the sum of what rounding has left out
 
 
-@storable("predictive")
-class Predictive(Controller[Rows]):
-    """Solves for a plan x of the actions ahead, in the estimator's units, and applies its first.
+class Path(NamedTuple):
+    """Where a plan leads, from now to its end. Each slope is by the plan's flattened values."""
 
-    The readings ahead are y = y₀ + Gᵀ x, where the forecaster gives the free response y₀ and G is
-    `responses`. Its memory is the state of ADMM, from which the next step's solve starts.
-    """
+    readings: Float[Array, "rows state"]
+    slopes: Float[Array, "rows state planned"]
+    last_change: Float[Array, " size"]  # of the model's state
+    last_change_slopes: Float[Array, "size planned"]
 
-    forecaster: Forecaster
-    objective: Objective
-    programme: Programme
-    responses: Float[Values, "planned lead state"]
-    # The linear term is these times the errors of the free response, the last action, and 1.
-    weights: Float[Values, " state"]
+
+@storable("plan-costs")
+class PlanCosts(eqx.Module):
+    """The weights of a plan's cost, beside those that the task gives."""
+
+    lead: Float[Values, ""]  # an error is taken as it will be in so many steps, at its present rate
+    # A move of an action costs `efforts` times its authority on the path, and `least_efforts`.
     efforts: Float[Values, " action"]
-    constant: Float[Values, " planned"]
-    bend: Float[Values, "planned planned"] | None  # the part of the curvature that is the cost's
-    # Each zone is a state, and the places of its lowest and highest among the objective's sides.
-    zones: tuple[tuple[int, int, int], ...] = eqx.field(static=True)
+    least_efforts: Float[Values, " action"]
+    # The root of the cost beyond the plan's end, by the last change of the state, the last errors,
+    # and the last change of the targets.
+    terminal: Float[Values, "root end"] | None
+    # Bounds on the curvature of the task's `cost`, by each state and each action.
+    state_bends: Float[Values, " state"]
+    action_bends: Float[Values, " action"]
+    slope: Float[Values, ""]  # the usual slope of all that is not quadratic
+    zone_slopes: Float[Values, " zone"]
     clearance: Float[Values, " zone"]  # which is kept from a zone's edges
-    exact: bool = eqx.field(static=True, default=False)  # OSQP finishes each solve
+
+
+@storable("nonlinear-predictive")
+class Predictive(Controller[Planned]):
+    """Its private methods are for one plant, and `act` maps them over a batch."""
+
+    filter: ExtendedEstimator
+    objective: Objective
+    costs: PlanCosts
+    knots: Knots = eqx.field(static=True)
+    zones: tuple[Zone, ...] = eqx.field(static=True)
+    known_ahead: int = eqx.field(static=True)  # the steps for which the targets are known
+    holds: tuple[int, ...] = eqx.field(static=True)  # of each action; 0 if it has no levels
 
     @property
     def goal(self) -> Goal | None:
         return self.objective.goal
 
     @property
-    def estimator(self) -> Estimator:
-        return self.forecaster.estimator
+    def lags(self) -> int:
+        return 1
+
+    @property
+    def allows_for_gaps(self) -> bool:
+        return True
 
     @property
     def kept_bands(self) -> Limits | None:
         return self.objective.bands
 
-    def initial_memory(self, window: Window) -> Rows:
-        held = jnp.tile(self._last_action(window), self._steps)
-        others = len(self.programme.rows) - held.shape[-1]
-        return jnp.concatenate([held, jnp.zeros((*held.shape[:-1], others), held.dtype)], axis=-1)
+    def resting(
+        self, reading: Float[Array, "*batch state"], signals: Float[Array, "*batch signal"] | None
+    ) -> Float[Array, "*batch action"]:
+        if reading.ndim > 1:
+            return jax.vmap(self.resting)(reading, signals)
+        return self.filter.resting(reading, signals)
+
+    def initial_memory(self, window: Window) -> Planned:
+        if window.state.ndim > 1:
+            return jax.vmap(self.initial_memory)(window)
+        action = window.actions[-1]
+        signals = None if window.signals is None else window.signals[0]
+        share = self._shares(action)
+        return Planned(
+            estimate=self.filter.start(window.state, action, signals),
+            plan=jnp.tile(share, (len(self.knots), 1)),
+            multipliers=jnp.zeros(sum(self._row_counts), share.dtype),
+            wanted=share,
+            owed=jnp.zeros_like(share),
+        )
 
     def act(
-        self, memory: Rows, window: Window, set_point: SetPoint, step: Step
-    ) -> tuple[Float[Array, "*batch action"], Rows]:
-        size, n_action = len(self.responses), self._n_action
-        free = self.forecaster(window)
-        targets = jnp.zeros_like(free)
+        self, memory: Planned, window: Window, set_point: SetPoint, step: Step
+    ) -> tuple[Float[Array, "*batch action"], Planned]:
+        if window.state.ndim > 1:
+            return jax.vmap(self.act, (0, 0, 0, None))(memory, window, set_point, step)
+        applied = window.actions[-1]
+        seen = jnp.ones(window.state.shape, bool) if window.unread is None else ~window.unread
+        signals = None if window.signals is None else window.signals[0]
+        estimate = self.filter.updated(memory.estimate, applied, window.state, seen, signals)
+
+        last = jnp.where(np.greater(self.holds, 0), memory.wanted, self._shares(applied))
+        path = self._path(estimate, memory.plan, window)
+        targets = self._targets(window, set_point, step)
+        curvature, gradient = self._quadratic(memory.plan, last, path, targets, window)
+        rows = self._rows(memory.plan, last, path, targets, window)
+        change, multipliers = improved(
+            curvature, gradient, rows, memory.multipliers, jnp.asarray(self.costs.slope)
+        )
+        change = change.reshape(memory.plan.shape)
+        plan = memory.plan + self._damping(estimate, memory.plan, change, path, window) * change
+
+        action, owed = self._rounded(plan, memory.owed + last - self._shares(applied))
+        later = self.knots.a_step_later(plan), self._a_step_later(multipliers)
+        return actuate(action, self.bounds), Planned(estimate, *later, plan[0], owed)
+
+    @property
+    def _ranges(self) -> Float[Array, " action"]:
+        return jnp.asarray(self.bounds[1] - self.bounds[0])
+
+    def _shares(self, action: Float[Array, " action"]) -> Float[Array, " action"]:
+        return (action - self.bounds[0]) / jnp.where(self._ranges > 0, self._ranges, 1)
+
+    def _actions(self, plan: Plan) -> Float[Array, "step action"]:
+        return self.bounds[0] + self._ranges * self.knots.at_each_step(plan)
+
+    def _simulated(
+        self, estimate: Estimate, plan: Plan, window: Window
+    ) -> tuple[Float[Array, "rows size"], Float[Array, "rows state"], Float[Array, "step channel"]]:
+        """Return the model's states and readings under the plan, and what acts in each step."""
+        system, leads = self.filter.system, np.arange(self.knots.steps)
+        coming = self.filter.standardised(self._actions(plan), window.signals_at(leads))
+        acting = jnp.asarray(system.acting(jnp.vstack([estimate.inputs[:-1], coming])))
+
+        def advance(z: Array, u: Array) -> tuple[Array, tuple[Array, Array]]:
+            after = jnp.asarray(system.f(z, u))
+            return after, (after, jnp.asarray(system.h(after)))
+
+        _, (states, readings) = jax.lax.scan(advance, estimate.mean, acting)
+        now = system.h(estimate.mean)
+        return jnp.vstack([estimate.mean, states]), jnp.vstack([now, readings]), acting
+
+    def _path(self, estimate: Estimate, plan: Plan, window: Window) -> Path:
+        """Return the model's path under the plan, and its slopes by S′ = A S + B ∂u/∂plan."""
+        system, knots, n_action = self.filter.system, self.knots, len(self.holds)
+        states, readings, acting = self._simulated(estimate, plan, window)
+
+        # No plan changes the disturbances, or the actions that are already on their way.
+        widths = (max(system.delays), 0), (0, estimate.inputs.shape[1] - n_action), (0, 0)
+        by_plan = system.acting(np.pad(knots.basis(n_action), widths)).astype(plan.dtype)
+        units = jnp.pad(self._ranges, widths[1]) / system.inputs.scale
+        units = units[np.array(system.columns)]
+
+        def carry_on(
+            so_far: tuple[Array, Array], row: tuple[Array, Array, Array]
+        ) -> tuple[tuple[Array, Array], Array]:
+            (_, S), (z, u, own) = so_far, row
+            after, A, B, *_ = system.linearised_f(z, u)
+            later = jnp.asarray(matmul(A, S) + matmul(B * units, own))
+            return (S, later), jnp.asarray(matmul(system.linearised_h(after).C, later))
+
+        nothing = jnp.zeros((system.size, plan.size), plan.dtype)
+        rows = system.slopes_at(states[:-1]), system.slopes_at(acting), by_plan
+        (before, last), slopes = jax.lax.scan(carry_on, (nothing, nothing), rows)
+        return Path(
+            readings=readings,
+            slopes=jnp.pad(slopes, ((1, 0), (0, 0), (0, 0))),
+            last_change=states[-1] - states[-2],
+            last_change_slopes=last - before,
+        )
+
+    def _damping(
+        self, estimate: Estimate, plan: Plan, change: Plan, path: Path, window: Window
+    ) -> Float[Array, ""] | float:
+        """Return the share of a change to take, by Deuflhard's rule for damped Newton steps.
+
+        Whole steps would jump to and fro across an S-shaped curve. The share is that at which the
+        readings' second-order term is half of their first-order one.
+        """
+        if self.filter.system.is_linear:
+            return 1.0
+        expected = matvec(path.slopes, change.ravel())
+        missed = self._simulated(estimate, plan + change, window)[1] - path.readings - expected
+        unseen = 1e-6 * missed.size  # so that rounding damps nothing
+        ratio = 4 * jnp.sum(missed**2) / (jnp.sum(expected**2) + unseen)
+        return jnp.where(jnp.isfinite(ratio), jax.lax.rsqrt(jnp.maximum(ratio, 1)), 0)
+
+    def _targets(
+        self, window: Window, set_point: SetPoint, step: Step
+    ) -> Float[Array, "rows state"]:
+        """Return the targets. Past their preview a ramp goes on, and a step does not."""
+        leads = np.arange(self.knots.steps + 1)
+        if self.goal is None:
+            return jnp.zeros((len(leads), len(window.state)), window.state.dtype)
+        targets = self.goal.ahead(window, set_point, step, leads)
+        known = self.known_ahead
+        if not 2 <= known < self.knots.steps:
+            return targets
+        # The smaller of the last two slopes, or 0 if they differ in sign: the minmod limiter.
+        earlier, latest = self.goal.wrapped(jnp.diff(targets[known - 2 : known + 1], axis=0))
+        slope = jnp.clip(latest, jnp.minimum(earlier, 0), jnp.maximum(earlier, 0))
+        return targets + np.maximum(leads - known, 0)[:, None].astype(slope.dtype) * slope
+
+    def _quadratic(
+        self,
+        plan: Plan,
+        last: Float[Array, " action"],
+        path: Path,
+        targets: Float[Array, "rows state"],
+        window: Window,
+    ) -> tuple[Curvature, Gradient]:
+        """Return the Gauss–Newton model of the plan's cost."""
+        knots, n_action = self.knots, len(self.holds)
+        terms = [self._of_actions(plan)]
+        efforts = jnp.asarray(self.costs.least_efforts)
         if self.goal is not None:
-            targets = self.goal.ahead(window, set_point, step, np.arange(self._steps) + 1)
-        linear = self.constant + flat(self.weights * (free - targets)) @ flat(self.responses).T
-        first_move = -self.efforts * self._last_action(window)
-        linear += jnp.pad(first_move, [(0, 0)] * (first_move.ndim - 1) + [(0, size - n_action)])
-        low, high = self._limits(window, free, targets)
-        plan = jnp.clip(memory[..., :size], low[..., :size], high[..., :size])
-        passes = 1 if self.bend is None else PASSES
-        for _ in range(passes):
-            q = linear + self._cost_gradient(plan, window, free)
-            plan, memory = self.programme.iterated(memory, q, low, high, ITERATIONS // passes)
-        if self.exact:
-            plan = self.programme.solved(plan, q, low, high)
-        centre, unit = self.estimator.inputs[:, :n_action]
-        action = actuate(centre + unit * plan[..., :n_action], self.bounds)
-        return action, memory[..., self._rows_a_step_later]
+            *tracking, authority = self._of_targets(self.goal, path, targets)
+            terms.append(tuple(tracking))
+            efforts += self.costs.efforts * authority
+        if self.objective.step_cost is not None:
+            terms.append(self._of_the_cost(plan, path, window))
+        # A change between two knots is spread evenly over the steps between them.
+        weights = (efforts / knots.gaps[:, None].astype(plan.dtype)).ravel()
+        changes = jnp.diff(plan, axis=0, prepend=last[None]).ravel()
+        terms.append(_squares(changes, knots.moves(n_action).astype(plan.dtype), weights))
+        curvature, gradient = map(sum, zip(*terms, strict=True))
+        return curvature, gradient
 
-    @property
-    def _steps(self) -> int:
-        return self.responses.shape[1]
+    def _of_actions(self, plan: Plan) -> tuple[Curvature, Gradient]:
+        """The action costs. Each knot counts for the steps that it governs."""
+        spans = self.knots.basis(1).sum(axis=(0, 1))[:, None].astype(plan.dtype)
+        effort = self.objective.effort
+        weights = spans * (0 if effort is None else 2 * effort.costs) * self._ranges
+        bends = weights * self._ranges + spans * self.costs.action_bends
+        return jnp.diag(bends.ravel()), (weights * (self.bounds[0] + self._ranges * plan)).ravel()
 
-    @property
-    def _n_action(self) -> int:
-        return len(self.efforts)
+    def _of_targets(
+        self, goal: Goal, path: Path, targets: Float[Array, "rows state"]
+    ) -> tuple[Curvature, Gradient, Float[Array, " action"]]:
+        """Also returns each action's authority: the mean square of its weighted step response."""
+        costs, weights = self.costs, self.objective.weights
+        assert weights is not None
+        first = goal.wrapped(path.readings[0] - targets[0])
+        turns = path.readings[0] - targets[0] - first  # the whole path goes the same way round
+        errors, slopes = path.readings - targets - turns, path.slopes
+        led_errors = errors[1:] + costs.lead * jnp.diff(errors, axis=0)
+        led_slopes = slopes[1:] + costs.lead * jnp.diff(slopes, axis=0)
+        by_row = jnp.tile(weights, self.knots.steps)
+        H, q = _squares(led_errors.ravel(), led_slopes.reshape(len(by_row), -1), by_row)
+        n_knot, n_action = len(self.knots), len(self.holds)
+        together = H.reshape(n_knot, n_action, n_knot, n_action).sum(axis=(0, 2))
+        authority = jnp.diagonal(together) / self.knots.steps
+        if costs.terminal is None:
+            return H, q, authority
+        end = jnp.concatenate([path.last_change, errors[-2], targets[-1] - targets[-2]])
+        end_slopes = jnp.vstack([path.last_change_slopes, slopes[-2]])
+        root = jnp.asarray(costs.terminal)
+        root_slopes = matmul(root[:, : len(end_slopes)], end_slopes)
+        beyond = _squares(matvec(root, end), root_slopes, jnp.ones(len(root), end.dtype))
+        return H + beyond[0], q + beyond[1], authority
 
-    @property
-    def _rows_a_step_later(self) -> Int[np.ndarray, " row"]:
-        """For each row of the programme, the row that stands for the same a step later."""
-        widths = [self._n_action, len(self.zones)]
-        if self.objective.rate_limits is not None:
-            widths.insert(0, self._n_action)
-        later = np.minimum(np.arange(self._steps) + 1, self._steps - 1)
-        rows, first = [], 0
-        for width in widths:
-            rows.append(first + (width * later[:, None] + np.arange(width)).ravel())
-            first += width * self._steps
-        return np.concatenate(rows)
+    def _of_the_cost(self, plan: Plan, path: Path, window: Window) -> tuple[Curvature, Gradient]:
+        steps = self.knots.steps
+        signals = window.signals_at(np.arange(steps))
 
-    def _last_action(self, window: Window) -> Float[Array, "*batch action"]:
-        return window.x[..., self.estimator.newest[: self._n_action]]
-
-    def _cost_gradient(
-        self, plan: Float[Array, "*batch planned"], window: Window, free: Readings
-    ) -> Float[Array, "*batch planned"] | float:
-        """Return the gradient of the task's cost, less that of the curvature that stands for it."""
-        if self.objective.step_cost is None:
-            return 0.0
-        centre, unit = self.estimator.inputs[:, : self._n_action]
-        signals = window.signals_at(np.arange(self._steps))
-
-        def total(plan: Array) -> Array:
-            later = free + (plan @ flat(self.responses)).reshape(free.shape)
-            states = jnp.concatenate([window.state[..., None, :], later[..., :-1, :]], axis=-2)
-            actions = centre + unit * plan.reshape(*plan.shape[:-1], self._steps, self._n_action)
+        def total(states: Array, actions: Array) -> Array:
             return self.objective.cost_of(states, actions, signals).sum()
 
-        gradient = jax.grad(total)(plan)
-        # A root or a logarithm may have no slope at a bound.
-        gradient = jnp.where(jnp.isnan(gradient), 0, jnp.clip(gradient, -HARD, HARD))
-        return gradient if self.bend is None else gradient - plan @ self.bend
+        by_states, by_actions = map(
+            finite_gradient, jax.grad(total, (0, 1))(path.readings[:-1], self._actions(plan))
+        )
+        slopes = path.slopes[:-1].reshape(by_states.size, -1)
+        basis = self.knots.basis(len(self.holds)).reshape(by_actions.size, -1).astype(plan.dtype)
+        gradient = vecmat(by_states.ravel(), slopes)
+        gradient += vecmat((by_actions * self._ranges).ravel(), basis)
+        bends = jnp.tile(self.costs.state_bends, steps)
+        return _squares(jnp.zeros_like(bends), slopes, bends)[0], gradient
 
-    def _limits(self, window: Window, free: Readings, targets: Readings) -> tuple[Rows, Rows]:
-        """Return the limits of the rows: the actions, their moves if limited, and the zones."""
-        leads, shape = np.arange(self._steps), (*free.shape[:-1], self._n_action)
-        lowest, highest = (self.estimator.chosen(bound) for bound in self.bounds)
-        lows, highs = [jnp.broadcast_to(lowest, shape)], [jnp.broadcast_to(highest, shape)]
+    @property
+    def _row_counts(self) -> tuple[int, int, int]:
+        """Of the actions, of their moves if those are limited, and of the zones' states."""
+        size = len(self.knots) * len(self.holds)
+        has_rates = self.objective.rate_limits is not None
+        return size, size * has_rates, self.knots.steps * len(self.zones)
+
+    def _rows(
+        self,
+        plan: Plan,
+        last: Float[Array, " action"],
+        path: Path,
+        targets: Float[Array, "rows state"],
+        window: Window,
+    ) -> SoftRows:
+        """Return the limits on a change of the plan."""
+        knots, values = self.knots, plan.ravel()
+        hard = jnp.full(values.shape, HARD, plan.dtype)
+        parts = [SoftRows(jnp.eye(plan.size, dtype=plan.dtype), -values, 1 - values, hard)]
         if self.objective.rate_limits is not None:
-            units = self.estimator.inputs[1, : self._n_action]
-            most = self.objective.rate_limits.at(window.signals_at(leads)) / units
-            # The row of the first move is the first action itself.
-            last = (leads[:, None] == 0) * self._last_action(window)[..., None, :]
-            lows.append(last - most)
-            highs.append(last + most)
+            most = self.objective.rate_limits.at(window.signals_at(np.array(knots.leads)))
+            most = self._shares(self.bounds[0] + most * knots.gaps[:, None].astype(plan.dtype))
+            changes = jnp.diff(plan, axis=0, prepend=last[None])
+            moves = jnp.asarray(knots.moves(len(self.holds)), plan.dtype)
+            parts.append(SoftRows(moves, (-most - changes).ravel(), (most - changes).ravel(), hard))
         if self.zones:
-            low, high = self._zone_limits(window, free, targets)
-            lows.append(low)
-            highs.append(high)
-        low, high = (jnp.concatenate(list(map(flat, side)), axis=-1) for side in (lows, highs))
-        return low, high
+            signals, clearance = window.signals_at(np.arange(knots.steps) + 1), self.costs.clearance
+            edges = zone_edges(self.objective, self.zones, clearance, signals, targets[1:])
+            states = np.array([state for state, _, _ in self.zones])
+            low, high = ((edge - path.readings[1:, states]).ravel() for edge in edges)
+            slopes = jnp.tile(self.costs.zone_slopes, knots.steps)
+            parts.append(SoftRows(path.slopes[1:, states].reshape(len(low), -1), low, high, slopes))
+        return SoftRows(*map(jnp.concatenate, zip(*parts, strict=True)))
 
-    def _zone_limits(
-        self, window: Window, free: Readings, targets: Readings, most_clear: float = 0.4
-    ) -> tuple[Float[Array, "*batch lead zone"], Float[Array, "*batch lead zone"]]:
-        """Return how far the plan may move each zone's state from its free response.
+    def _a_step_later(self, multipliers: Float[Array, " row"]) -> Float[Array, " row"]:
+        """A zone's rows move up by a step. A knot's multiplier stays, as the knot hardly moves."""
+        of_knots, width = sum(self._row_counts[:2]), len(self.zones)
+        rows = np.arange(len(multipliers))
+        return multipliers[rows + width * ((of_knots <= rows) & (rows < len(rows) - width))]
 
-        The clearance from each edge takes at most the share `most_clear` of the zone.
+    def _rounded(
+        self, plan: Plan, owed: Float[Array, " action"]
+    ) -> tuple[Float[Array, " action"], Float[Array, " action"]]:
+        """Return the first action, and what is still owed.
+
+        An action with levels takes the one that is nearest to what the plan wants over a minimum
+        hold, with what is owed. This is sum-up rounding with dwell times (Zeile et al., 2021).
         """
-        objective, signals = self.objective, window.signals_at(np.arange(self._steps) + 1)
-        relative = objective.overshoot_limits
-        sides = [limits.at(signals) for limits in (objective.bands, objective.limits) if limits]
-        sides.append(relative.at(signals) + targets[..., np.array(relative.columns, int)])
-        sides.append(jnp.array([-HARD, HARD], free.dtype))
-        edges = jnp.concatenate([side + jnp.zeros_like(free[..., :1]) for side in sides], axis=-1)
-        states, lows, highs = np.transpose(self.zones)
-        low, high = edges[..., lows], edges[..., highs]
-        # Ends that cross are both taken to be at their middle.
-        width = high - low
-        clear = jnp.minimum(jnp.minimum(most_clear * width, self.clearance), width / 2)
-        return low + clear - free[..., states], high - clear - free[..., states]
+        if not any(self.holds):
+            return self.bounds[0] + self._ranges * plan[0], jnp.zeros_like(owed)
+        holds = np.array(self.holds, plan.dtype)
+        owed = jnp.clip(owed, -holds, holds)
+        leads, spans = np.arange(max(self.holds)), np.maximum(holds, 1)
+        wanted = jnp.sum(self.knots.at(plan, leads) * (leads[:, None] < spans), axis=0)
+        action = self.bounds[0] + self._ranges * (wanted + owed) / spans
+        assert self.objective.levels is not None
+        return self.objective.levels.nearest(action), owed
+
+
+def _squares(
+    values: Float[Array, " row"],
+    slopes: Float[Values, "row planned"],
+    weights: Float[Array, " row"],
+) -> tuple[Curvature, Gradient]:
+    """Return the curvature and the gradient of ½ Σ weight × (value + slopes · change)²."""
+    weighted = weights[:, None] * slopes
+    return weighted.T @ slopes, vecmat(values, weighted)

@@ -2,12 +2,14 @@
 
     minimise ½ xᵀ P x + qᵀ x + Σ slope × (how far a row of M x is outside its limits)
 
-P, M and the slopes are fixed; q and the limits change at every step.
+A `Programme` keeps P, M and the slopes fixed. For `improved`, all may change at every step.
 """
 
 import logging
 import signal
+from collections.abc import Callable
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,6 +18,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from rollcast.core.errors import RollcastError
+from rollcast.core.linalg import inverse
 from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 
@@ -25,6 +28,77 @@ HARD = 1e9  # a slope, or a limit, that stands for infinity
 RELAXATION = 1.7  # ADMM's over-relaxation, which is usually from 1.5 to 1.8
 
 Rows = Float[Array, "*batch row"]
+
+
+class SoftRows(NamedTuple):
+    """M, which begins with the identity; each row's limits; and its slope outside them."""
+
+    M: Float[Array, "row x"]
+    low: Float[Array, " row"]
+    high: Float[Array, " row"]
+    slopes: Float[Array, " row"]
+
+
+def admm(
+    least_squares: Callable[[Rows], Rows],
+    state: Rows,
+    low: Rows,
+    high: Rows,
+    reach: Float[Values, " row"],
+    count: int,
+) -> tuple[Rows, Rows]:
+    """Return the rows' values z and the `state` v, after `count` steps of ADMM.
+
+    In Douglas and Rachford's form (Eckstein and Bertsekas, 1992), with the penalties ρ:
+
+        z = the nearest to v that the limits allow, but within `reach` = slope / ρ of v
+        M x = M (P + Mᵀ ρ M)⁻¹ (Mᵀ ρ (2 z − v) − q), which `least_squares` gives of 2 z − v
+        v ← v + α (M x − z)
+
+    It takes a fixed time and plain arithmetic, so it can be batched and exported.
+    """
+
+    def nearest(state: Rows) -> Rows:
+        return state + jnp.clip(jnp.clip(state, low, high) - state, -reach, reach)
+
+    def step(state: Rows, _: None) -> tuple[Rows, None]:
+        kept = nearest(state)
+        return state + RELAXATION * (least_squares(2 * kept - state) - kept), None
+
+    state = jax.lax.scan(step, state, length=count)[0]
+    return nearest(state), state
+
+
+def improved(
+    P: Float[Array, "x x"],
+    q: Float[Array, " x"],
+    rows: SoftRows,
+    multipliers: Float[Array, " row"],
+    slope: Float[Array, ""],
+    count: int = 32,
+    stiffness: float = 1.0,
+) -> tuple[Float[Array, " x"], Float[Array, " row"]]:
+    """Return x and the rows' multipliers, from a start at x = 0 and the given `multipliers`.
+
+    A row's penalty is `stiffness` over how easily it moves, (M P⁻¹ Mᵀ)ᵢᵢ (Giselsson and Boyd,
+    2017). A linear cost has no curvature to go by, so there its usual `slope` stands for one.
+    """
+    M, low, high, slopes = rows
+    eased = M @ inverse(P + slope * jnp.eye(len(P), dtype=P.dtype))
+    ease = jnp.sum(eased * M, axis=1)
+    penalties = stiffness / (ease + 1e-3 * ease[len(P) :].max(initial=0) + 1e-30)
+    solve = inverse(P + (M.T * penalties) @ M)
+
+    def least_squares(wish: Rows) -> Rows:
+        return M @ (((penalties * wish) @ M - q) @ solve)
+
+    kept, state = admm(least_squares, multipliers / penalties, low, high, slopes / penalties, count)
+    return kept[: len(P)], penalties * (state - kept)
+
+
+def finite_gradient(gradient: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """A root or a logarithm may have no slope at a bound."""
+    return jnp.where(jnp.isnan(gradient), 0, jnp.clip(gradient, -HARD, HARD))
 
 
 @storable("programme")
@@ -42,27 +116,10 @@ class Programme(eqx.Module):
     def iterated(
         self, state: Rows, linear: Float[Array, "*batch x"], low: Rows, high: Rows, count: int
     ) -> tuple[Float[Array, "*batch x"], Rows]:
-        """Return x and the next `state` after `count` steps of ADMM from the last solve's.
-
-        In Douglas and Rachford's form (Eckstein and Bertsekas, 1992), with the state v:
-
-            z = the nearest to v that the limits and their slopes allow
-            x = (P + Mᵀ ρ M)⁻¹ (Mᵀ ρ (2 z − v) − q)
-            v ← v + α (M x − z)
-
-        It takes a fixed time and plain arithmetic, so it can be batched and exported.
-        """
-        reach, free = self.slopes / self.penalties, linear @ self.by_linear
-
-        def nearest(state: Rows) -> Rows:
-            return state + jnp.clip(jnp.clip(state, low, high) - state, -reach, reach)
-
-        def step(state: Rows, _: None) -> tuple[Rows, None]:
-            kept = nearest(state)
-            return state + RELAXATION * ((2 * kept - state) @ self.by_rows + free - kept), None
-
-        state = jax.lax.scan(step, state, length=count)[0]
-        return nearest(state)[..., : len(self.curvature)], state
+        """Return x and the next `state` after `count` steps of ADMM from the last solve's."""
+        free, reach = linear @ self.by_linear, self.slopes / self.penalties
+        kept, state = admm(lambda wish: wish @ self.by_rows + free, state, low, high, reach, count)
+        return kept[..., : len(self.curvature)], state
 
     def solved(
         self,

@@ -79,6 +79,26 @@ def matmul(A: Float[Values, "..."], B: Float[Values, "..."]) -> Float[Values, ".
     return (A[..., None] * B[..., None, :, :]).sum(axis=-2)
 
 
+def inverse(matrix: Float[Array, "size size"]) -> Float[Array, "size size"]:
+    """The inverse of a positive definite matrix, by sweeps of its pivots (Goodnight, 1979).
+
+    It is plain arithmetic, so it can be batched and exported. The matrix is first scaled to a unit
+    diagonal, and a pivot that rounding has taken to nothing is raised.
+    """
+    jnp, least = jax.numpy, 10 * np.finfo(matrix.dtype).eps
+    roots = jax.lax.rsqrt(jnp.diagonal(matrix) + np.finfo(matrix.dtype).tiny)
+    scales = jnp.outer(roots, roots)
+
+    def swept(A: Array, pivot: Array) -> tuple[Array, None]:
+        row = vecmat(pivot, A)
+        others, size = row * (1 - pivot), jnp.maximum(jnp.sum(row * pivot), least)
+        kept = A * jnp.outer(1 - pivot, 1 - pivot)
+        return kept - jnp.outer(others - pivot, others - pivot) / size, None
+
+    pivots = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return -scales * jax.lax.scan(swept, scales * matrix, pivots)[0]
+
+
 def covariance_root(covariance: Float[np.ndarray, "*batch size size"]) -> Float[np.ndarray, "..."]:
     """A root of its finite, positive part, with a principal direction in each row."""
     variances, directions = np.linalg.eigh(np.where(np.isfinite(covariance), covariance, 0))

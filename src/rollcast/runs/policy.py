@@ -12,7 +12,7 @@ from jaxtyping import Float
 from rollcast.controllers.controller import Controller
 from rollcast.controllers.deployment import Memory, deployment_of
 from rollcast.controllers.guards.flags import MEANINGS, Flag
-from rollcast.controllers.predictive import Predictive
+from rollcast.controllers.linear_mpc import LinearMpc
 from rollcast.core.devices import chosen_device, on_device
 from rollcast.core.errors import RollcastError, warn
 from rollcast.core.interrupts import interrupt_deferred
@@ -76,7 +76,7 @@ class Policy:
         self._device = chosen_device()
         self._deployment = deployment_of(controller, about, rate_limits, episodes)
         self._step = compiled(self._deployment)
-        self._calls_back = isinstance(controller, Predictive) and controller.exact
+        self._calls_back = isinstance(controller, LinearMpc) and controller.exact
         self._frame = _frame_of(about)
         self._target_frame = self._frame.of(self._deployment.ranged)
         self._bounds = np.array(about.bounds)

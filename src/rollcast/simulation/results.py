@@ -141,13 +141,27 @@ class AtSetPoint(BaseModel):
     predicted: Returns
 
 
+class Cycle(BaseModel):
+    """A steady oscillation that a sticking valve keeps up in the model.
+
+    Attributes:
+        action: The valve that sticks.
+        swing: How far each watched state goes from its lowest to its highest.
+        period: The time from one swing to the next, in the logs' unit.
+    """
+
+    action: str
+    swing: dict[str, float]
+    period: float
+
+
 class Tests(BaseModel):
     """How one controller did in the step tests in the model. Times are in the logs' unit.
 
     Attributes:
         predicted: Its returns on the task as it is written.
         score: A step's mean reward under errors of gain and delay, and under loads.
-        stable: Whether the loop settles under the largest of those errors.
+        stable: Whether the loop passes every test of stability.
         set_point_error: For each state, the integral of its distance from its target or band
             after a step of the set point.
         load_error: The same integral after a step of the load.
@@ -157,6 +171,17 @@ class Tests(BaseModel):
             that is beyond the test.
         delay_margin: The most added delay with which it settles, or None if that is beyond the
             test.
+        gain_margin_down: The smallest factor on the gain with which it settles, such as 0.4; or
+            None if it settles under any lower gain.
+        phase_margin: The least change of phase that makes it unstable, in degrees. This and the
+            next are None for a loop that has no linearisation, such as one that switches.
+        peak_sensitivity: The most by which the loop amplifies an upset at any frequency.
+        failed: The tests of stability that it failed, in words.
+        travel: Each action's total movement in a test's steps, in its ranges.
+        ranges: The lowest and highest of each target and measured disturbance in the tests.
+        models: The number of models that it was tested on. Each margin is the least of theirs,
+            over those ranges and over the actions.
+        cycles: The oscillations that valves which stick keep up.
     """
 
     predicted: Returns
@@ -167,6 +192,14 @@ class Tests(BaseModel):
     moves: dict[str, float]
     gain_margin: float | None
     delay_margin: float | None
+    gain_margin_down: float | None = None
+    phase_margin: float | None = None
+    peak_sensitivity: float | None = None
+    failed: list[str] = []
+    travel: dict[str, float] = {}
+    ranges: dict[str, tuple[float, float]] = {}
+    models: int = 1
+    cycles: list[Cycle] = []
 
 
 class Outlook(BaseModel):

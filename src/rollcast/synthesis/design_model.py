@@ -105,6 +105,15 @@ class DesignModel:
         variances = np.diag(self.plant.C @ self.plant.Q @ self.plant.C.T)
         return np.sqrt(np.maximum(variances, 0)) + estimator_design.LEAST_NOISE
 
+    @cached_property
+    def forecast_noise(self) -> Float[np.ndarray, " state"]:
+        """The standard deviation of a forecast as far ahead as an action takes to show."""
+        A, _, C, _, _, Q = self.plant
+        P = Q
+        for _ in range(int(self.lags[1].max())):
+            P = A @ P @ A.T + Q
+        return np.sqrt(np.maximum(np.diag(C @ P @ C.T), 0)) + estimator_design.LEAST_NOISE
+
     def responses(self, count: int) -> Float[np.ndarray, "planned lead state"]:
         """How each of the next `count` readings answers each action of as many steps."""
         pulses = np.diff(step_responses(self._linear, self.delays, count)[0], axis=0)
@@ -112,8 +121,12 @@ class DesignModel:
         table = pulses[np.maximum(since, 0), :, : self.n_action] * (since >= 0)[..., None, None]
         return table.transpose(0, 3, 1, 2).reshape(count * self.n_action, count, -1)
 
+    def wander(self, speed: float) -> float:
+        """A load's step, in ranges, that is `speed` times what would just show above the noise."""
+        return float(speed * np.min(self.noise / self.authority))
+
     def estimator(self, speed: float) -> Estimator:
-        """One whose loads wander, each step, by `speed` times what would just show above the noise.
+        """One whose loads `wander` at this `speed`.
 
         Raises:
             numpy.linalg.LinAlgError: The readings cannot show the state and the loads.
@@ -121,7 +134,7 @@ class DesignModel:
         plant = estimator_design.with_loads(
             self.plant, self.slow_gains, float(self.authority.max())
         )
-        wander = float(speed * np.min(self.noise / self.authority))
+        wander = self.wander(speed)
         P = estimator_design.settled_covariance(plant, wander, tuple(self.task.periods or ()))
         return Estimator(
             moves=np.c_[plant.A, plant.B, plant.offset].T,
@@ -163,25 +176,38 @@ class DesignModel:
         return Linearised(self.plant.A[None], self.plant.B[None], self.plant.C[None])
 
 
-def design_model_of(task: BoundTask, model: Posterior, iterations: int = 3) -> DesignModel | None:
-    """The model near the middle of the targets or bands, or None if no linear one can stand for it.
+def design_model_of(
+    task: BoundTask,
+    model: Posterior,
+    wanted: Float[np.ndarray, " state"] | None = None,
+    disturbances: Float[np.ndarray, " disturbance"] | None = None,
+    iterations: int = 4,
+) -> DesignModel | None:
+    """The model near an operating point, or None if no linear one can stand for it.
 
     The point is found by Newton's method, within the actions' bounds and two spreads of the logs.
+
+    Args:
+        task: What is asked for.
+        model: The posterior, in physical units.
+        wanted: The watched states there, in physical units. By default, it is `middle_of(task)`.
+        disturbances: The measured ones there. By default, they are at their means.
+        iterations: Of Newton's method.
     """
     layout = model.layout
     size = (layout.lags + 1) * (layout.n_state + layout.n_action)
-    if layout.choices or layout.angles or size > MOST_STATES:
-        logger.info(
-            "No linear design: the model has a discrete action, an angle or too many states."
-        )
+    if layout.choices or size > MOST_STATES:
+        logger.info("No linear design: the model has a discrete action or too many states.")
         return None
     with jax.enable_x64(True):
         scaled = cast(model.rescaled(task.frame), np.float64)
         (state, _), (inputs, spreads) = scaled.usual
         ranges, delays = np.ptp(task.bounds, axis=0), layout.delays or (0,) * layout.n_action
         units = np.r_[ranges, spreads[len(ranges) :]]
-        middle = task.frame.scaled(middle_of(task))
-        wanted = np.where(np.isnan(middle), state, middle)
+        if disturbances is not None:
+            inputs = np.r_[inputs[: len(ranges)], disturbances]
+        middle = task.frame.scaled(middle_of(task) if wanted is None else wanted)
+        aim = np.where(np.isnan(middle), state, middle)
         for _ in range(iterations):
             plant = affine_at(scaled, state, inputs)
             if not all(np.isfinite(matrix).all() for matrix in plant):
@@ -189,8 +215,8 @@ def design_model_of(task: BoundTask, model: Posterior, iterations: int = 3) -> D
                 return None
             scaling = np.stack([inputs, np.where(units > 0, units, 1)])
             design = DesignModel(task, plant._replace(B=plant.B * units), scaling, delays)
-            state, inputs = design.steady(wanted)
-            state = np.clip(state, np.minimum(wanted, -2), np.maximum(wanted, 2))
+            state, inputs = design.steady(aim)
+            state = np.clip(state, np.minimum(aim, -2), np.maximum(aim, 2))
             inputs[: len(ranges)] = np.clip(inputs[: len(ranges)], *task.bounds)
     if not np.abs(design.steps[:, design.watched]).max() > 1e-9:
         logger.info("No linear design: no action moves what the task watches.")

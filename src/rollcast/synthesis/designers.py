@@ -9,10 +9,11 @@ from functools import partial
 from rollcast.controllers.policies import new_feedback, new_mlp, new_rbf
 from rollcast.controllers.recurrent import new_recurrent
 from rollcast.synthesis.designer import Designer
+from rollcast.synthesis.mpc import ExactMpcDesigner, SampledMpcDesigner
 from rollcast.synthesis.networks import NetworkDesigner
 from rollcast.synthesis.pid import PID
-from rollcast.synthesis.planning import ExactMpcDesigner, PredictiveDesigner, SampledMpcDesigner
 from rollcast.synthesis.practice import ActorCriticDesigner
+from rollcast.synthesis.predictive import PredictiveDesigner
 from rollcast.synthesis.regulator import REGULATOR
 from rollcast.synthesis.schedules import ScheduleDesigner
 

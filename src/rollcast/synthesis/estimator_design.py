@@ -16,19 +16,25 @@ Covariance = Float[np.ndarray, "order order"]
 Gains = Float[np.ndarray, "state order"]  # for one sensor after another
 
 
-def with_loads(
-    plant: Affine, gains: Float[np.ndarray, "state action"], size: float, negligible: float = 1e-3
-) -> Affine:
-    """The plant with as many loads as sensors (Pannocchia and Rawlings, 2003).
+def load_directions(
+    gains: Float[np.ndarray, "state action"], size: float, negligible: float = 1e-3
+) -> tuple[Float[np.ndarray, "action load"], Float[np.ndarray, "state load"]]:
+    """What as many loads as sensors add to the actions, and to the readings.
 
-    The loads add to the actions, along the singular vectors of the steady `gains`. Where a singular
-    value is `negligible` beside the largest, a load of that `size` adds to the readings instead.
+    They add to the actions along the singular vectors of the steady `gains`. Where a singular value
+    is `negligible` beside the largest, a load of that `size` adds to the readings instead.
     """
-    A, B, C, offset, reading, Q = plant
     directions, singular_values, mixes = np.linalg.svd(gains)
-    rank, count = int(np.sum(singular_values > negligible * singular_values[0])), len(C)
-    on_state = np.pad(B[:, : gains.shape[1]] @ mixes[:rank].T, ((0, 0), (0, count - rank)))
-    on_readings = size * directions * (np.arange(count) >= rank)
+    rank, count = int(np.sum(singular_values > negligible * singular_values[0])), len(gains)
+    on_actions = np.pad(mixes[:rank].T, ((0, 0), (0, count - rank)))
+    return on_actions, size * directions * (np.arange(count) >= rank)
+
+
+def with_loads(plant: Affine, gains: Float[np.ndarray, "state action"], size: float) -> Affine:
+    """The plant with the loads of `load_directions` (Pannocchia and Rawlings, 2003)."""
+    A, B, C, offset, reading, Q = plant
+    on_actions, on_readings = load_directions(gains, size)
+    on_state, count = B[:, : gains.shape[1]] @ on_actions, len(C)
     return Affine(
         A=np.block([[A, on_state], [np.zeros_like(C), np.eye(count)]]),
         B=np.pad(B, ((0, count), (0, 0))),

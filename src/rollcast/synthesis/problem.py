@@ -90,22 +90,29 @@ class ControlProblem(ABC):
     tunings: dict[object, Tuned] = field(default_factory=dict, init=False)  # by their designers
 
     @property
-    def why_not_linear(self) -> str | None:
+    def why_not_designed(self) -> str | None:
         """Why there is no `design_model`, or None if there is one."""
         if self.task.written.reward is not None:
             return "it needs a target, a cost or bands, and this task has a reward in their place"
         if self._design_model is None:
             return (
-                "it needs a linear model in which the actions move the states, and none stands "
-                "for a model with an angle, a discrete action or a very long history"
+                "it needs a linearised model in which the actions move the states, and none stands "
+                "for a model with a discrete action or a very long history"
             )
         return None
+
+    @property
+    def why_not_linear(self) -> str | None:
+        """Why no linear controller can be designed, or None if one can."""
+        if self.task.layout.angles and self.task.written.reward is None:
+            return "it is linear, and an angle wraps round"
+        return self.why_not_designed
 
     @property
     def design_model(self) -> DesignModel:
         """The posterior's mean, linearised at the middle of the targets or bands."""
         if self._design_model is None:
-            raise DesignError(self.why_not_linear)
+            raise DesignError(self.why_not_designed)
         return self._design_model
 
     @cached_property
@@ -116,8 +123,8 @@ class ControlProblem(ABC):
 
     @cached_property
     def bench(self) -> Bench:
-        if self._design_model is not None:
-            lags = self._design_model.lags
+        if self.why_not_linear is None:
+            lags = self.design_model.lags
         else:
             n_action = self.task.layout.n_action
             dead_times = np.array(self.posterior.layout.delays[:n_action] or [0] * n_action, float)

@@ -139,6 +139,7 @@ def _regressor_jacobians(
     return means(x), jacobians(lambda x: means(x).sum(axis=0), x)[1][0]
 
 
+@storable("lag-dynamics")
 class LagDynamics(Dynamics):
     """A lag model as f and h. x is the latest readings, newest first, and h reads the newest."""
 

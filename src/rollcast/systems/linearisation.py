@@ -59,7 +59,7 @@ def affine_at(
     dynamics = model.mean if dynamics is None else dynamics
     readings, actions = model.scalers
     u = np.tile(actions.on_host(action), dynamics.input_lags + 1)
-    x = _state_behind(model, dynamics, readings.on_host(state), u, model.reach(state, action))
+    x = state_behind(model, dynamics, readings.on_host(state), u, model.reach(state, action))
     host = OnHost(dynamics)
     measurement = host.linearised_h(x)
     plant = _affine(x, host.linearised_f(x, u), measurement)
@@ -92,7 +92,7 @@ def mean_jacobians(
     return averaged(A, readings.scale), averaged(B, actions.scale)
 
 
-def _state_behind(
+def state_behind(
     model: Posterior, dynamics: Dynamics, y: Vector, u: Vector, reach: float, iterations: int = 20
 ) -> Vector:
     """The state that reads y and, as far as that leaves it free, rests under u. It has no load.

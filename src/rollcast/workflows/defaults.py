@@ -6,7 +6,7 @@ from rollcast.core.errors import RollcastError
 from rollcast.core.settings import Noise, noted
 from rollcast.identification.options import ENSEMBLES, PHYSICS
 from rollcast.synthesis.designers import is_network, is_planner, network_named
-from rollcast.synthesis.planning import lookahead_of
+from rollcast.synthesis.mpc import lookahead_of
 from rollcast.systems.physics.equations import read_physics
 from rollcast.tasks.binding import BoundTask
 from rollcast.workflows.settings import TRAINED, ControlSettings, LearnSettings, TrainSettings

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rollcast.controllers.controller import Controller
-from rollcast.controllers.predictive import Predictive
+from rollcast.controllers.linear_mpc import LinearMpc
 from rollcast.core.errors import RollcastError
 from rollcast.core.seeds import key_from, stream
 from rollcast.data.time_units import seconds_in
@@ -68,7 +68,7 @@ class Trainer:
         """Work out what to expect of the saved policy, and write the last report."""
         source, task, manifest = self.source, self.source.task, self.run.manifest
         policy = self.run.load("policy").deployed(lambda: self.plain)
-        if isinstance(policy, Predictive):  # the same plans, from the solver that can be batched
+        if isinstance(policy, LinearMpc):  # the same plans, from the solver that can be batched
             policy = replace(policy, exact=False)
         rollouts = rollouts_of(task, self.simulator, policy, self.settings.episodes)
         if not np.isfinite(rollouts.rewards).all():

@@ -1,0 +1,152 @@
+"""Designs predictive control on the learned model: its filter, its knots and its costs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from jaxtyping import Float
+
+from rollcast.controllers.knots import Knots, knots_over
+from rollcast.controllers.predictive import PlanCosts, Predictive
+from rollcast.core.linalg import covariance_root
+from rollcast.core.riccati import solve_lq
+from rollcast.synthesis.design_model import DesignModel
+from rollcast.synthesis.designer import TunedDesigner
+from rollcast.synthesis.extended_design import LoadedDesign
+from rollcast.synthesis.mpc import lookahead_of
+from rollcast.synthesis.problem import ControlProblem
+from rollcast.synthesis.slopes import Slopes
+from rollcast.synthesis.tuning import Family, Knobs
+
+MOST_GROWTH = 10.0  # of an unstable mode over a plan, past which the responses swamp each other
+
+
+class PredictiveDesigner(TunedDesigner[Predictive]):
+    """Its knobs are the filter's speed and the effort; then the lead in delays, if there are
+    targets; and the clearance from each zone's edge, if there are zones."""
+
+    name = "predictive"
+
+    def is_automatic(self, problem: ControlProblem) -> bool:
+        return problem.designs_first and problem.task.written.is_economic
+
+    def obstacle(self, problem: ControlProblem) -> str | None:
+        return problem.why_not_designed
+
+    def family(self, problem: ControlProblem) -> Family[Predictive]:
+        model = problem.design_model
+        planning = Planning(
+            LoadedDesign(model, problem.posterior),
+            Slopes(model, problem.simulator.objective),
+            knots_for(model),
+        )
+        starts = {"speed": [0.01, 0.15], "effort": [0.2, 1.2], "doubt": [1.0]}
+        if problem.task.goal is not None:
+            starts |= {"speed": [0.03, 0.3], "effort": [0.3, 2.0], "lead": [0.3]}
+        if planning.slopes.zones:
+            starts["clearance"] = [2.0]
+
+        def make(knobs: Knobs) -> Predictive:
+            return planning.controller(**dict(zip(starts, knobs.tolist(), strict=True)))
+
+        return Family(make, list(product(*starts.values())), step=1.0, halvings=2)
+
+
+def knots_for(model: DesignModel, fewest: int = 8, most: int = 32, shortest: int = 20) -> Knots:
+    """Return a plan's knots. After the last one, it runs on for the longest dead time.
+
+    A plan for targets is short, since a terminal cost stands for the rest. One that buys its
+    actions looks far ahead, and has a knot more for every few steps.
+    """
+    task, (dead_times, apparent_delays) = model.task, model.lags
+    last, count = int(max(task.preview, shortest, 2 * (apparent_delays - dead_times).max())), fewest
+    if task.goal is None or task.written.cost is not None:
+        last = lookahead_of(task, 0)
+        count = min(fewest + last // 4, most)
+    last = int(np.clip(np.log(MOST_GROWTH) / np.log(max(model.radius, 1 + 1e-9)), 2, last))
+    return knots_over(last - 1, count, last + int(dead_times.max()))
+
+
+@dataclass(frozen=True, eq=False)
+class Planning:
+    """What all the predictive controllers for one task share."""
+
+    loaded: LoadedDesign
+    slopes: Slopes
+    knots: Knots
+    least_authority: float = 0.1  # as a share of that at the design point
+
+    def controller(
+        self, speed: float, effort: float, doubt: float, lead: float = 0.0, clearance: float = 0.0
+    ) -> Predictive:
+        """Return the controller for these knobs.
+
+        Args:
+            speed: That of the filter's loads, as for a regulator.
+            effort: A move costs as much as this many times the error that it can undo.
+            lead: Each error is taken as it will be in so many apparent delays, which damps it.
+            clearance: From each zone's edge, in standard deviations of a forecast.
+        """
+        slopes, model = self.slopes, self.slopes.model
+        task, (cost_slope, bends) = model.task, slopes.of_the_cost
+        n_state, lead_steps = task.layout.n_state, lead * model.lags[1].max()
+        linear_slope = slopes.usual if task.goal is None else cost_slope
+        rate_costs = 2 * np.ptp(task.bounds, axis=0) ** 2 * task.of_actions("rate_costs")
+        of_the_task, authority = rate_costs + linear_slope * effort**2, self._authority
+        terminal = None
+        if task.goal is not None:
+            terminal = self._terminal(of_the_task + effort**2 * authority, lead_steps)
+        zones = tuple(zone for zone, _ in slopes.zones)
+        costs = PlanCosts(
+            lead=np.array(lead_steps),
+            efforts=np.full(model.n_action, effort**2),
+            least_efforts=of_the_task + (effort * self.least_authority) ** 2 * authority,
+            terminal=terminal,
+            state_bends=bends[:n_state],
+            action_bends=bends[n_state:],
+            slope=np.array(linear_slope),
+            zone_slopes=np.array([slope for _, slope in slopes.zones]),
+            clearance=clearance * model.forecast_noise[[state for state, _, _ in zones]],
+        )
+        return Predictive(
+            filter=self.loaded.estimator(speed, doubt),
+            objective=replace(slopes.objective, termination=None, margin=None),
+            costs=costs,
+            knots=self.knots,
+            zones=zones,
+            known_ahead=task.preview if task.goal and any(task.goal.moving) else 0,
+            holds=tuple(
+                hold * bool(own) for own, hold in zip(task.levels, task.min_hold, strict=True)
+            ),
+            bounds=task.bounds,
+        )
+
+    @cached_property
+    def _authority(self) -> Float[np.ndarray, " action"]:
+        """The mean square of each action's weighted step response over a plan, if it has one."""
+        squares = self.slopes.weights @ np.mean(self.slopes.model.steps[: self.knots.steps] ** 2, 0)
+        return squares + 1e-3 * squares.max()
+
+    def _terminal(
+        self, efforts: Float[np.ndarray, " action"], lead: float, discount: float = 0.995
+    ) -> Float[np.ndarray, "root end"]:
+        """Return the root of a linear-quadratic regulator's cost from the plan's end on.
+
+        Its state s is how far x and the actions are from rest. A nonlinear plant rests elsewhere
+        than its linearisation does, so s is worked out from the last change of x and the last
+        errors, which are 0 at any rest. Under a ramp, the change that follows it does not count.
+        """
+        A, B, C = self.loaded.plant
+        (order, n_action), roots = B.shape, np.sqrt(self.slopes.weights)[:, None]
+        moves = np.block([[A, B], [np.zeros((n_action, order)), np.eye(n_action)]])
+        errors = np.pad(roots * C, ((0, 0), (0, n_action)))
+        led = errors + lead * errors @ (moves - np.eye(len(moves)))
+        by_move = np.vstack([B, np.eye(n_action)])
+        P = solve_lq(moves, by_move, led.T @ led, np.diag(efforts), discount=discount).P
+        shown = np.vstack([np.c_[A - np.eye(order), B], errors])
+        of_change, of_errors = np.split(np.linalg.pinv(shown, 1e-9), [order], axis=1)
+        of_errors = of_errors * roots.T
+        of_loads = np.zeros((len(moves), len(C)))
+        s = np.hstack([of_change, of_loads, of_errors, -of_change @ of_errors[:order]])
+        return covariance_root(P) @ moves @ s
