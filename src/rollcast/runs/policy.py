@@ -24,6 +24,7 @@ from rollcast.runs.store import RunStore
 from rollcast.simulation.mpc import Planner
 from rollcast.simulation.simulator import Simulator
 from rollcast.tasks.binding import BoundTask, SystemSpec, bind
+from rollcast.tasks.levels import Levels
 from rollcast.tasks.limits import RateLimits
 from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objectives import stated_objective
@@ -71,10 +72,12 @@ class Policy:
         about: Manifest | BoundTask,
         rate_limits: RateLimits | None = None,
         episodes: Sequence[Episode] = (),
+        levels: Levels | None = None,
     ) -> None:
         layout = about.layout.without_disturbances
         self._device = chosen_device()
-        self._deployment = deployment_of(controller, about, rate_limits, episodes)
+        self._levels = levels or (about.switching if isinstance(about, BoundTask) else None)
+        self._deployment = deployment_of(controller, about, rate_limits, episodes, self._levels)
         self._step = compiled(self._deployment)
         self._calls_back = isinstance(controller, LinearMpc) and controller.exact
         self._frame = _frame_of(about)
@@ -124,8 +127,8 @@ class Policy:
                 `preview` steps ahead. The last value holds.
 
         Returns:
-            A value for each of `action_names`, within its bounds and rate limit; or a whole number
-            if the action is discrete.
+            A value for each of `action_names`, within its bounds and rate limit, and true to its
+            levels and minimum hold; or a whole number if the action is discrete.
 
         Raises:
             RollcastError: If a vector has the wrong size or names, or `target` or `signals` is
@@ -149,6 +152,8 @@ class Policy:
                 flags = int(self._memory.flags)
         self._set_flags(flags)
         action = np.clip(np.asarray(self._memory.agent.action, np.float64), *self._bounds)
+        if self._levels is not None:
+            action = self._levels.as_written(action)
         return np.int64(action[0]) if self._choices else action
 
     def _set_flags(self, flags: int) -> None:
@@ -241,7 +246,7 @@ def load_policy(
     with on_device(device), jax.enable_x64(False):
         saved = run.load("policy", Controller | Planner)
         controller = saved.deployed(lambda: _simulator(run, task))
-        return Policy(controller, run.manifest, run.rate_limits(), run.episodes())
+        return Policy(controller, run.manifest, run.rate_limits(), run.episodes(), run.levels())
 
 
 def _frame_of(about: Manifest | BoundTask) -> Frame:
