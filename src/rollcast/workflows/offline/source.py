@@ -33,7 +33,7 @@ from rollcast.tasks.levels import named_actions, ranges_of
 from rollcast.tasks.objective import Objective
 from rollcast.tasks.on_model import check_pairing, on_model
 from rollcast.tasks.signals import Logged
-from rollcast.tasks.task import Task
+from rollcast.tasks.task import CLOSEST_LEVELS, Task
 
 
 class Caution(Protocol):
@@ -176,7 +176,8 @@ def _with_logged_levels(
     ranges, levels = ranges_of(task, names), dict(task.levels)
     for column, logged in enumerate(actions.T):
         values = np.unique(logged[np.isfinite(logged)])
-        if column not in ranges and len(values) == 2 and not is_constant(values[:, None])[0]:
+        is_on_off = len(values) == 2 and np.ptp(values) >= CLOSEST_LEVELS * np.abs(values).max()
+        if is_on_off and column not in ranges:
             # Its position, since a name here would take part in the task's order of actions.
             levels[str(column)] = tuple(values.tolist())
     return task.model_copy(update={"levels": levels})
