@@ -101,3 +101,8 @@ def test_learn_explores_and_tries_only_the_levels(tmp_path):
     for episode in learner._episodes:
         assert {30.1} < set(episode.actions.ravel()) <= {0, 30.1, 100}
         assert runs_in(episode.actions).min() >= 2
+
+
+def test_a_gaussian_propagation_cannot_take_levels(tmp_path):
+    with pytest.raises(RollcastError, match="needs no levels or minimum holds"):
+        rollcast.Learner(Task(**TANK, levels=[(0, 100)]), tmp_path, propagation="moments")

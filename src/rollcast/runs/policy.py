@@ -29,7 +29,7 @@ from rollcast.tasks.limits import RateLimits
 from rollcast.tasks.loading import TaskLike, load_task
 from rollcast.tasks.objectives import stated_objective
 from rollcast.tasks.observations import flattened
-from rollcast.tasks.on_model import on_model
+from rollcast.tasks.on_model import action_names_on, on_model
 from rollcast.tasks.scoring import probe_reward, same_reward
 from rollcast.tasks.task import task_as_data
 
@@ -276,7 +276,7 @@ def _own_task(run: RunStore, task: TaskLike | None) -> BoundTask:
         )
     layout = manifest.layout.without_disturbances
     task = on_model(load_task(task), layout)
-    names = task.state or layout.state_names, layout.action_names
+    names = task.state or layout.state_names, action_names_on(layout, task)
     spec = SystemSpec(
         *names, np.array(manifest.bounds), manifest.horizon, layout.choices, run.logged()
     )

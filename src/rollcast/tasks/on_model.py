@@ -65,6 +65,13 @@ def on_model(task: Task, layout: Layout) -> Task:
     return task.model_copy(update=changes)
 
 
+def action_names_on(layout: Layout, task: Task) -> tuple[str, ...]:
+    """Logs with no names of their own take the task's, unless it refers to them by position."""
+    names, own = layout.action_names, named_actions(task)
+    positions = {str(column) for column in range(len(names))}
+    return own if own and are_generic(names) and not {*names, *positions} & {*own} else names
+
+
 def check_pairing(model: tuple[str, ...], task: tuple[str, ...], role: str) -> None:
     """Refuse, or warn of, names that differ between columns that are paired by position."""
     places = _places(model, task, role)

@@ -108,6 +108,7 @@ def obstacle(
         needs["no signals, cost, bands or rate limits"] = not (
             task.signals or written.is_economic or written.rate_limits
         )
+        needs["no levels or minimum holds"] = task.switching is None
         needs["a fixed target and fixed limits"] = not task.tracks
         needs["independent noise"] = settings.noise == "independent"
     if propagation == "moments":  # whose closed forms are for these alone

@@ -29,9 +29,9 @@ from rollcast.systems.posterior import Posterior
 from rollcast.tasks.binding import BoundTask, SystemSpec, bind, stated_bounds
 from rollcast.tasks.columns import stated_angles
 from rollcast.tasks.environment import Environment
-from rollcast.tasks.levels import named_actions, ranges_of
+from rollcast.tasks.levels import ranges_of
 from rollcast.tasks.objective import Objective
-from rollcast.tasks.on_model import check_pairing, on_model
+from rollcast.tasks.on_model import ACTION_TABLES, action_names_on, check_pairing, on_model
 from rollcast.tasks.signals import Logged
 from rollcast.tasks.task import CLOSEST_LEVELS, Task
 
@@ -155,22 +155,15 @@ def _spec_of_logs(layout: Layout, task: Task) -> SystemSpec:
     if layout.choices:
         ends = np.array([[layout.choices[0]], [layout.choices[-1]]], float)
         return SystemSpec(states, names, ends, task.horizon, layout.choices)
-    names = _action_names(layout, task)
+    names = action_names_on(layout, task)
     return SystemSpec(states, names, stated_bounds(task, names), task.horizon)
-
-
-def _action_names(layout: Layout, task: Task) -> tuple[str, ...]:
-    """Logs with no names of their own take the task's, unless it refers to them by position."""
-    names, own = layout.action_names, named_actions(task)
-    positions = {str(column) for column in range(len(names))}
-    return own if own and are_generic(names) and not {*names, *positions} & {*own} else names
 
 
 def _with_logged_levels(
     task: Task, layout: Layout, actions: Float[np.ndarray, "rows action"]
 ) -> Task:
     """Return the task with levels for each action that has no range, and two values in the logs."""
-    names = _action_names(layout, task)
+    names = action_names_on(layout, task)
     if len(names) != layout.n_action:
         return task  # `task_on` refuses it
     ranges, levels = ranges_of(task, names), dict(task.levels)
@@ -206,7 +199,9 @@ def _own_task(run: RunStore, logs: list[Episode]) -> tuple[BoundTask, Objective 
     unstated = {*layout.angles} - {*stated_angles(task.angles, states)}
     angles = [f"{column}:{'deg' if column in layout.degrees else 'rad'}" for column in unstated]
     task = task.model_copy(update={"angles": (*task.angles, *angles)})
-    spec = SystemSpec(states, layout.action_names, bounds, horizon, layout.choices, run.logged())
+    refers_to_actions = any(getattr(task, title) for title in ACTION_TABLES)
+    names = action_names_on(layout, task) if refers_to_actions else layout.action_names
+    spec = SystemSpec(states, names, bounds, horizon, layout.choices, run.logged())
     return bind(task, spec).on(layout), objective
 
 
