@@ -1,21 +1,13 @@
 """JAX's operations, as a controller or its guard may use them, give the same in C and ONNX."""
 
-import ctypes
-import subprocess
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-import onnxruntime
 import pytest
-from exported import STRICT
 from jax import lax
+from programs import c_source, flat, in_c, in_onnx, unit_of
 
 from rollcast import RollcastError
-from rollcast.export.c_files import source_and_header
-from rollcast.export.onnx_file import onnx_file
-from rollcast.export.ports import ports_of
-from rollcast.export.units import Column, Socket, Unit
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 MATRIX = np.float32([[1, 2, 0, -1], [0.5, 0, 3, 1]])
@@ -121,22 +113,6 @@ OPERATIONS = {
 }
 
 
-def flat(results):
-    return jnp.concatenate([jnp.float32(leaf).ravel() for leaf in jax.tree.leaves(results)])
-
-
-def unit_of(function):
-    def socket(size):
-        return Socket((Column("x", "", 0.0),) * size)
-
-    def step(memory, x, applied):
-        return memory, flat(function(x)), 0.0
-
-    size = jax.eval_shape(step, *INPUTS[:3])[1].size
-    inputs = {"observation": socket(4), "applied": socket(1)}
-    return Unit(step, 1, inputs, ("action", socket(size)), np.float32, None, "steps")
-
-
 def everything(x):
     return [operation(x) for operation in OPERATIONS.values()]
 
@@ -151,20 +127,12 @@ def in_jax(inputs):
 
 
 def test_onnx_computes_what_jax_does(unit):
-    session = onnxruntime.InferenceSession(onnx_file(unit, ports_of(unit, onnx=True)))
-    found, _ = session.run(None, {"observation": INPUTS, "memory": INPUTS[:, :1]})
+    found = in_onnx(unit, INPUTS)
     np.testing.assert_allclose(found, in_jax(INPUTS), rtol=1e-5, atol=1e-6)
 
 
 def test_c_computes_what_jax_does(unit, tmp_path):
-    for name, text in source_and_header(unit, "all").items():
-        (tmp_path / name).write_text(text)
-    command = ["cc", *STRICT, "-shared", "-fPIC", "all.c", "-o", "all.so", "-lm"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    library, memory = ctypes.CDLL(tmp_path / "all.so"), (ctypes.c_float * 1)()
-    found = np.zeros((len(INPUTS), unit.output[1].size))
-    for given, row in zip(INPUTS.astype(float), found, strict=True):
-        library.all_step(memory, given.ctypes, None, row.ctypes)
+    found = in_c(unit, INPUTS, tmp_path)
     read = np.where(np.isfinite(INPUTS), INPUTS, np.nan)  # as C reads an infinite input
     np.testing.assert_allclose(found, in_jax(read), rtol=1e-5, atol=1e-6)
 
@@ -179,7 +147,7 @@ def test_c_computes_what_jax_does(unit, tmp_path):
 )
 def test_an_operation_that_cannot_be_exported_is_named_with_its_fix(function, message):
     with pytest.raises(RollcastError, match=message):
-        source_and_header(unit_of(function), "refused")
+        c_source(unit_of(function))
 
 
 def test_an_operation_that_no_output_needs_is_no_obstacle():

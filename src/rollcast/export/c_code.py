@@ -4,26 +4,27 @@ The smallest results are local variables, and truth values among them are `int`.
 those in registers, which takes far less code than loops over `w`.
 """
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int, Shaped
 
-from rollcast.export.program import CONSTANT, Cells, Kind, Node, Program, is_number, sources
+from rollcast.export.c_loops import Loops, View
+from rollcast.export.c_tables import CType, Tables, literal
+from rollcast.export.program import (
+    CONSTANT,
+    Cells,
+    Kind,
+    Loop,
+    Node,
+    Program,
+    every_node,
+    is_number,
+    sources,
+    used_by,
+)
 
-BLOCK = 16  # the terms of a long sum that are added up before they join the total
 UNROLLED = 4  # the most elements of a result that is kept in local variables
-
-CType = Literal["float", "double", "uint16_t", "uint32_t"]
-
-
-class Table(NamedTuple):
-    """A constant array in the C source."""
-
-    c_type: CType
-    name: str
-    entries: list[str]
 
 
 class Code:
@@ -31,88 +32,112 @@ class Code:
 
     def __init__(self, program: Program, dtype: type[np.floating]) -> None:
         self.real: CType = "float" if dtype is np.float32 else "double"
-        self._tables: dict[tuple[CType, bytes], Table] = {}
+        self.tables = Tables(self.real)
+        self._loops = Loops(self.tables)
         self._is_truth: dict[int, bool] = {}  # of each local node that is declared so far
-        local = {number for number, node in program.nodes.items() if _is_small(node)}
-        read_from_w = sources(program.outputs)
-        for number in program.nodes.keys() - local:
-            read_from_w |= sources(program.nodes[number].operands)
-        self.starts, self.size = _allocate(program, unstored=local - read_from_w)
-        self.statements: list[str] = []
-        for number, node in program.nodes.items():
-            if number in local:
-                self.statements.append(self._declaration(number, node))
-                if number in read_from_w:
-                    self.statements += self._stores(number, node)
-            elif node.kind != "input":
-                self.statements += self._loops(node, self.starts[number])
-
-    @property
-    def tables(self) -> list[Table]:
-        return list(self._tables.values())
-
-    def table(self, values: Shaped[np.ndarray, "..."], c_type: CType) -> str:
-        """Return the name of a constant array that holds the values."""
-        key = (c_type, values.tobytes())
-        if key not in self._tables:
-            entries = [literal(value, c_type) for value in values.flat]
-            self._tables[key] = Table(c_type, f"k{len(self._tables)}", entries)
-        return self._tables[key].name
+        nodes = dict(every_node(program.nodes))
+        self._in_w = sources(program.outputs)
+        for number, node in nodes.items():
+            if not _is_small(node):
+                self._in_w |= {number, *used_by(node)}
+        self.starts = np.zeros(max(nodes) + 1, int)
+        self.size = self._allocate(program.nodes, sources(program.outputs), [])
+        self.statements = self._statements(program.nodes, depth=0)
 
     def element(self, cells: Cells, index: str = "i") -> str:
         """Return the expression for the cell at `index`, which is itself an expression."""
-        cells = cells.ravel()
-        if is_number(cells):
-            numbers = cells["number"]
-            if len(np.unique(numbers)) == 1:
-                return f"({literal(numbers[0], self.real)})"
-            return f"{self.table(numbers, self.real)}[{index}]"
-        places = self.starts[cells["node"]] + cells["index"]
-        strides = np.unique(np.diff(places))
-        if len(strides) > 1:
-            table = self.table(places, "uint16_t" if self.size <= 2**16 else "uint32_t")
-            return f"w[{table}[{index}]]"
-        if not strides.any():
-            return f"w[{places[0]}]"
-        if strides[0] == 1:
-            return f"w[{places[0]} + {index}]"
-        return f"w[{places[0]} + {strides[0]} * ({index})]"
+        return self._loops.element(self._view(cells.ravel()), index)
 
-    def _loops(self, node: Node, start: int) -> list[str]:
-        """Return the loops that compute a node into `w`, from `start` on."""
-        for_each_result = f"for (i = 0; i < {node.size}; i++) w[{start} + i]"
+    def copy(self, cells: Cells, array: str) -> list[str]:
+        """Return the statements that copy a vector into another array than `w`."""
+        return self._loops.assign(
+            [View(array + "[{}]", np.arange(len(cells))), self._view(cells)], str
+        )
+
+    def _allocate(self, nodes: dict[int, Node], kept: set[int], outer: list["_Stretch"]) -> int:
+        """Give each result the first gap in `w` that fits, and return the length that they need.
+
+        The results in `kept` last to the end, as do the `outer` ones around a loop's body.
+        """
+        end = len(self.starts)
+        last_readers = {
+            source: number
+            for number, node in nodes.items()
+            for _, part in every_node({number: node})
+            for source in used_by(part)
+        }
+        last_readers |= dict.fromkeys(kept, end)
+        n_inputs = sum(node.kind == "input" for node in nodes.values())
+        size, taken = 0, [stretch._replace(last_reader=end) for stretch in outer]
+        for number, node in nodes.items():
+            if number not in self._in_w:
+                continue
+            taken = sorted(stretch for stretch in taken if stretch.last_reader >= number)
+            if node.loop:
+                size = max(size, self._allocate(node.loop.body, used_by(node), taken))
+                continue
+            start = 0
+            for stretch in taken:
+                if stretch.start - start >= node.size:
+                    break
+                start = max(start, stretch.stop)
+            # An input that nothing reads keeps its places until all the inputs are loaded.
+            taken.append(_Stretch(start, start + node.size, last_readers.get(number, n_inputs)))
+            self.starts[number] = start
+            size = max(size, start + node.size)
+        return size
+
+    def _statements(self, nodes: dict[int, Node], depth: int) -> list[str]:
+        """Return the statements of the program, or of a body that is `depth` loops deep."""
+        statements = []
+        for number, node in nodes.items():
+            if node.loop:
+                statements += self._repeated(node.loop, nodes, depth + 1)
+            elif _is_small(node):
+                statements.append(self._declaration(number, node))
+                if number in self._in_w:
+                    statements += self._stores(number, node)
+            elif node.kind not in ("input", "stack"):
+                statements += self._computed(number, node, f"step{depth}")
+        return statements
+
+    def _repeated(self, loop: Loop, around: dict[int, Node], depth: int) -> list[str]:
+        step, body = f"step{depth}", self._statements(loop.body, depth)
+        for number, cells in loop.writes.items():
+            views = self._result(number, around[number]), self._view(cells)
+            body += self._loops.assign(views, str, step if number in loop.stacked else "")
+        opening = f"for (long {step} = 0; {step} < {loop.length}; {step}++) {{"
+        return [opening, *(f"    {statement}" for statement in body), "}"]
+
+    def _computed(self, number: int, node: Node, step: str) -> list[str]:
+        """Return the loops that compute a node into `w`."""
+        result, assign = self._result(number, node), self._loops.assign
         if node.kind in ("product", "sum"):
-            return [f"{for_each_result} = 0;", *self._sum_loops(node, for_each_result)]
+            factors = [self._view(cells, is_factor=True) for cells in node.operands]
+            terms = (*node.shape, node.operands[0].shape[-1])
+            totals = np.broadcast_to(result.places[..., None], terms)
+            return self._loops.add_up([result._replace(places=totals), *factors])
         if node.kind == "take":
             places, values = node.operands
-            value = self.element(values, f"(long){self.element(places)}")
-        else:
-            value = self._expression(node.kind, [self.element(cells) for cells in node.operands])
-        return [f"{for_each_result} = {value};"]
-
-    def _sum_loops(self, node: Node, for_each_result: str) -> list[str]:
-        """Return the loops over the terms `j`. A long sum goes by blocks, which rounds less."""
-        count = node.operands[0].shape[-1]
-
-        def term(j: str) -> str:
-            if node.kind == "sum":
-                return self.element(node.operands[0], f"{count} * i + {j}")
-            vector, matrix = node.operands
-            weights = self.table(matrix["number"], self.real)
-            return f"{self.element(vector, j)} * {weights}[{node.size} * {j} + i]"
-
-        in_blocks = count - count % BLOCK if count >= 4 * BLOCK else 0
-        loops = []
-        if in_blocks:
-            block = " + ".join(term(f"(j + {k})") for k in range(BLOCK))
-            loops.append(
-                f"for (j = 0; j < {in_blocks}; j += {BLOCK}) {for_each_result} += {block};"
+            return assign(
+                [result, self._view(places)], lambda at: self.element(values, f"(long){at}")
             )
-        if in_blocks < count:
-            loops.append(
-                f"for (j = {in_blocks}; j < {count}; j++) {for_each_result} += {term('j')};"
-            )
-        return loops
+        views = [self._view(cells) for cells in node.operands]
+        if node.kind == "put":
+            where, new, old = views
+            chosen = where._replace(form=f"w[{self.starts[number]} + (long){where.form}]")
+            return assign([result, old], str) + assign([chosen, new], str)
+        if node.kind in ("carry", "row"):
+            return assign([result, *views], str, step if node.kind == "row" else "")
+        return assign([result, *views], partial(self._expression, node.kind))
+
+    def _result(self, number: int, node: Node) -> View:
+        return View("w[{}]", self.starts[number] + np.arange(node.size).reshape(node.shape))
+
+    def _view(self, cells: Cells, is_factor: bool = False) -> View:
+        if is_number(cells):
+            return View(*self.tables.numbers(cells["number"], is_factor))
+        return View("w[{}]", np.asarray(self.starts[cells["node"]] + cells["index"]), cells["node"])
 
     def _declaration(self, number: int, node: Node) -> str:
         """Return the statement that computes a small node into a local array."""
@@ -123,16 +148,21 @@ class Code:
             logic["sub"] = "!{1}"
         is_logic = all(are_truths) and node.kind in logic
         values = []
-        for cells in zip(*node.operands, strict=True):
-            if node.kind == "sum":
-                values.append(" + ".join(map(self._as_real, cells[0])))
+        terms = node.operands[0].shape[len(node.shape) :]  # of a sum
+        operands = (np.broadcast_to(cells, node.shape + terms) for cells in node.operands)
+        for cells in zip(*(whole.reshape(-1, *terms) for whole in operands), strict=True):
+            if terms:
+                products = (
+                    " * ".join(map(self._as_real, term)) for term in zip(*cells, strict=True)
+                )
+                values.append(" + ".join(products))
             elif is_logic:
                 values.append(logic[node.kind].format(*map(self._as_truth, cells)))
             elif node.kind == "select" and are_truths[0]:
                 yes, no = map(self._as_real, cells[1:])
                 values.append(f"{self._as_truth(cells[0])} ? {yes} : {no}")
             else:
-                values.append(self._expression(node.kind, [*map(self._as_real, cells)]))
+                values.append(self._expression(node.kind, *map(self._as_real, cells)))
         self._is_truth[number] = is_logic or node.kind in ("lt", "le", "eq")
         c_type = "int" if self._is_truth[number] else self.real
         return f"const {c_type} t{number}[] = {{{', '.join(values)}}};"
@@ -159,7 +189,7 @@ class Code:
             return f"w[{self.starts[node] + index}]"
         return f"({self.real})t{node}[{index}]" if self._is_truth[node] else f"t{node}[{index}]"
 
-    def _expression(self, kind: Kind, operands: Sequence[str]) -> str:
+    def _expression(self, kind: Kind, *operands: str) -> str:
         """Return the C for one element of an elementwise operation."""
         forms = {
             "add": "{0} + {1}",
@@ -185,21 +215,9 @@ class Code:
         return f"{function}{suffix}({', '.join(operands)})"
 
 
-def literal(value: float, c_type: CType = "double") -> str:
-    """Return a number as C writes it."""
-    if c_type not in ("float", "double"):
-        return str(value)
-    number = np.float32(value) if c_type == "float" else np.float64(value)
-    if np.isnan(number):
-        return "NAN"
-    if np.isinf(number):
-        return "-INFINITY" if number < 0 else "INFINITY"
-    return f"{number!s}f" if c_type == "float" else str(number)
-
-
 def _is_small(node: Node) -> bool:
-    if node.kind == "sum":
-        return node.operands[0].size <= 2 * UNROLLED
+    if node.kind in ("product", "sum"):
+        return node.size * node.operands[0].shape[-1] <= 2 * UNROLLED
     return node.is_elementwise and node.size <= UNROLLED
 
 
@@ -209,31 +227,3 @@ class _Stretch(NamedTuple):
     start: int
     stop: int
     last_reader: int  # the number of a node
-
-
-def _allocate(program: Program, unstored: set[int]) -> tuple[Int[np.ndarray, " node"], int]:
-    """Return each result's start in `w`, and its length. Each takes the first gap that fits."""
-    end = max(program.nodes) + 1
-    last_readers = {
-        source: number
-        for number, node in program.nodes.items()
-        for source in sources(node.operands)
-    }
-    last_readers |= dict.fromkeys(sources(program.outputs), end)
-    n_inputs = sum(node.kind == "input" for node in program.nodes.values())
-    starts, size = np.zeros(end, int), 0
-    taken: list[_Stretch] = []
-    for number, node in program.nodes.items():
-        if number in unstored:
-            continue
-        taken = sorted(stretch for stretch in taken if stretch.last_reader >= number)
-        start = 0
-        for stretch in taken:
-            if stretch.start - start >= node.size:
-                break
-            start = max(start, stretch.stop)
-        # An input that nothing reads keeps its places until all the inputs are loaded.
-        taken.append(_Stretch(start, start + node.size, last_readers.get(number, n_inputs)))
-        starts[number] = start
-        size = max(size, start + node.size)
-    return starts, size

@@ -15,7 +15,8 @@ from rollcast.controllers.guards.dropouts import PATIENCE
 from rollcast.controllers.guards.flags import MEANINGS
 from rollcast.core.trees import cast
 from rollcast.core.visible import visible
-from rollcast.export.c_code import Code, literal
+from rollcast.export.c_code import Code
+from rollcast.export.c_tables import literal
 from rollcast.export.ports import ports_of
 from rollcast.export.units import Unit
 from rollcast.runs.checksums import BLANK_CHECKSUM, with_checksum
@@ -30,13 +31,14 @@ def identifier(stem: str) -> str:
 def source_and_header(unit: Unit, stem: str) -> dict[str, str]:
     """Return the text of both files, by their names."""
     code = Code(unit.program, unit.dtype)
-    memory, output, flags = (code.element(cells) for cells in unit.program.outputs)
+    memory = code.copy(unit.program.outputs[0], "memory->values")
+    output, flags = map(code.element, unit.program.outputs[1:])
     loads = []
     for number, (name, socket) in enumerate(unit.inputs.items(), 1):  # node 0 is the memory
         value = f"{name}[i]"
         if socket.frame and socket.size:
-            centre = code.table(np.array(socket.frame.centre), "double")
-            scale = code.table(np.array(socket.frame.scale), "double")
+            centre = code.tables.name(np.array(socket.frame.centre), "double")
+            scale = code.tables.name(np.array(socket.frame.scale), "double")
             value = f"({value} - {centre}[i]) / {scale}[i]"
         loads.append((name, socket.size, code.starts[number], value))
     source = render(

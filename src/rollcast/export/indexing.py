@@ -54,6 +54,12 @@ def scatter(
         window.insert(axis, 1)
     clips = equation.params["mode"] == lax.GatherScatterMode.CLIP
     places = _places(builder, array.shape, indices, axes, window, clips)
+    last = range(-len(own.update_window_dims), 0)
+    size = int(np.prod(window))
+    places, updates = (
+        np.moveaxis(cells, own.update_window_dims, last).reshape(-1, size)
+        for cells in (places, updates)
+    )
     return _write(builder, array, places, updates, combine)
 
 
@@ -61,7 +67,7 @@ def dynamic_update_slice(
     builder: Builder, equation: JaxprEqn, array: Cells, update: Cells, *starts: Cells
 ) -> Cells:
     places = _window_places(builder, array.shape, starts, update.shape)
-    return _write(builder, array, places, update, combine=None)
+    return _write(builder, array, places.reshape(1, -1), update.reshape(1, -1), combine=None)
 
 
 def _window_places(
@@ -108,18 +114,18 @@ def _places(
 def _write(
     builder: Builder, array: Cells, places: Cells, updates: Cells, combine: Elementwise | None
 ) -> Cells:
-    """Return the array after the updates, which are made in order."""
+    """Return the array after the updates, which are made in order. Each row is one window."""
 
     def updated(old: Cells, new: Cells) -> Cells:
         return new if combine is None else builder.elementwise(combine, old, new)
 
-    result, places, updates = array.flatten(), places.ravel(), updates.ravel()
+    result = array.flatten()
     if not is_number(places):
-        for place, update in zip(places, updates, strict=True):
-            is_here = builder.elementwise("eq", place, np.arange(result.size))
-            result = builder.elementwise("select", is_here, updated(result, update), result)
+        for window, update in zip(places, updates, strict=True):
+            old = builder.take(np.append(result, cells_of(0)), window)
+            result = builder.put(result, window, updated(old, update))
         return result
-    known = places["number"].astype(int)
+    known, updates = places["number"].astype(int).ravel(), updates.ravel()
     waiting = np.flatnonzero(known < result.size)
     while len(waiting):  # in each round, a place takes the first of the updates that wait for it
         targets, firsts = np.unique(known[waiting], return_index=True)

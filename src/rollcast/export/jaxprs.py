@@ -28,7 +28,8 @@ class Scan(NamedTuple):
     body: Function
     n_constants: int
     n_carried: int
-    steps: range  # in the order in which they are taken
+    length: int
+    direction: int  # −1 if it goes from the last row to the first, and otherwise 1
 
 
 class While(NamedTuple):
@@ -82,8 +83,8 @@ def scan_of(equation: JaxprEqn) -> Scan:
     (body,) = inner_functions(equation).values()
     n_carried = _count_alike(equation.outvars, body.jaxpr.outvars)
     n_constants = _count_alike(equation.invars, body.jaxpr.invars) - n_carried
-    steps = range(equation.params["length"])
-    return Scan(body, n_constants, n_carried, steps[::-1] if equation.params["reverse"] else steps)
+    direction = -1 if equation.params["reverse"] else 1
+    return Scan(body, n_constants, n_carried, equation.params["length"], direction)
 
 
 def while_of(equation: JaxprEqn) -> While:

@@ -9,7 +9,7 @@ ONNX, C and the FMU then all have it. Add an example to `tests/export/test_progr
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from itertools import accumulate
 from typing import Protocol, get_args
 
@@ -126,15 +126,14 @@ def _integer_power(builder: Builder, equation: JaxprEqn, a: Cells) -> Cells:
 
 
 def _dot(builder: Builder, equation: JaxprEqn, a: Cells, b: Cells) -> Cells:
-    def as_batch_of_rows(cells: Cells, summed: Sequence[int], batch: Sequence[int]) -> Cells:
-        free = [axis for axis in range(cells.ndim) if axis not in (*batch, *summed)]
-        return _group_axes(cells, batch, free, summed)
-
     (a_summed, b_summed), (a_batch, b_batch) = equation.params["dimension_numbers"]
-    a_rows, b_rows = as_batch_of_rows(a, a_summed, a_batch), as_batch_of_rows(b, b_summed, b_batch)
-    left, right = np.broadcast_arrays(a_rows[:, :, None], b_rows[:, None])  # every pair of rows
-    length = a_rows.shape[-1]
-    return builder.row_products(left.reshape(-1, length), right.reshape(-1, length))
+    left, right = _rows(a, a_summed, a_batch), _rows(b, b_summed, b_batch)
+    # The result's axes are the batch's, then a's own, and then b's own.
+    a_own = range(len(a_batch), left.ndim - 1)
+    right = np.expand_dims(right, tuple(a_own))
+    return builder.row_products(
+        np.expand_dims(left, tuple(range(a_own.stop, right.ndim - 1))), right
+    )
 
 
 def _convolve(builder: Builder, equation: JaxprEqn, signal: Cells, kernel: Cells) -> Cells:
@@ -160,38 +159,54 @@ def _any(builder: Builder, equation: JaxprEqn, a: Cells) -> Cells:
 
 def _all(builder: Builder, equation: JaxprEqn, a: Cells) -> Cells:
     rows = _rows_to_reduce(equation, a)
-    return builder.elementwise("le", rows.shape[1], builder.row_sums(rows))
+    return builder.elementwise("le", rows.shape[-1], builder.row_sums(rows))
 
 
 def _fold(kind: Elementwise, builder: Builder, equation: JaxprEqn, a: Cells) -> Cells:
-    return reduce(partial(builder.elementwise, kind), _rows_to_reduce(equation, a).T)
+    return _by_halves(kind, builder, _rows_to_reduce(equation, a))
+
+
+def _by_halves(kind: Elementwise, builder: Builder, rows: Cells) -> Cells:
+    """Reduce the last axis, with a node for each time that it is halved."""
+    while half := rows.shape[-1] // 2:
+        pairs = builder.elementwise(kind, rows[..., :half], rows[..., half : 2 * half])
+        rows = np.concatenate([pairs, rows[..., 2 * half :]], axis=-1)
+    return rows[..., 0]
 
 
 def _place_of_extreme(kind: Elementwise, builder: Builder, equation: JaxprEqn, a: Cells) -> Cells:
     """Return the first place that holds the extreme or, as in JAX, a NaN."""
     op, rows = builder.elementwise, _rows_to_reduce(equation, a)
-    extremes = _fold(kind, builder, equation, a)[:, None]
+    extremes = _by_halves(kind, builder, rows)[..., None]
     is_extreme = op("max", op("eq", rows, extremes), _is_nan(op, rows))
-    places = op("select", is_extreme, np.arange(rows.shape[1]), rows.shape[1])
-    return reduce(partial(op, "min"), places.T)
+    places = op("select", is_extreme, np.arange(rows.shape[-1]), rows.shape[-1])
+    return _by_halves("min", builder, places)
 
 
-def _running(kind: Elementwise, builder: Builder, equation: JaxprEqn, a: Cells) -> Cells:
+def _running(
+    kind: Elementwise, builder: Builder, equation: JaxprEqn, a: Cells, few: int = 16
+) -> Cells:
     axis, direction = equation.params["axis"], -1 if equation.params["reverse"] else 1
-    totals = accumulate(np.moveaxis(a, axis, 0)[::direction], partial(builder.elementwise, kind))
-    return np.stack([cells_of(total) for total in totals][::direction], axis)
+    rows, op = np.moveaxis(a, axis, 0)[::direction], partial(builder.elementwise, kind)
+    if len(rows) <= few:
+        totals = np.stack([cells_of(total) for total in accumulate(rows, op)])
+    else:
+        _, later = builder.loop(
+            len(rows) - 1, lambda total, row: [op(*total, *row)] * 2, [rows[0]], [rows[1:]]
+        )
+        totals = np.concatenate([rows[:1], later])
+    return np.moveaxis(totals[::direction], 0, axis)
 
 
 def _rows_to_reduce(equation: JaxprEqn, cells: Cells) -> Cells:
-    """Return a matrix with a row for each element of a reduction's result."""
-    reduced = equation.params["axes"]
-    return _group_axes(cells, [axis for axis in range(cells.ndim) if axis not in reduced], reduced)
+    """Return a row for each element of a reduction's result."""
+    return _rows(cells, equation.params["axes"])
 
 
-def _group_axes(cells: Cells, *groups: Sequence[int]) -> Cells:
-    """Return the cells with one axis for each group of axes."""
-    sizes = [int(np.prod([cells.shape[axis] for axis in group])) for group in groups]
-    return cells.transpose([axis for group in groups for axis in group]).reshape(sizes)
+def _rows(cells: Cells, reduced: Sequence[int], first: Sequence[int] = ()) -> Cells:
+    """Return the cells with the axes `first` in front, and those `reduced` as one last axis."""
+    kept = [*first, *(axis for axis in range(cells.ndim) if axis not in (*first, *reduced))]
+    return cells.transpose([*kept, *reduced]).reshape(*(cells.shape[axis] for axis in kept), -1)
 
 
 def _is_nan(op: Op, a: Cells) -> Cells:

@@ -1,7 +1,7 @@
 """From a JAX function to a `Program`, by running its equations on cells in place of numbers.
 
-Calls are inlined, loops are unrolled, and whatever depends on no input is computed here and now.
-Every other equation goes to `primitives.py`.
+Calls are inlined, the body of a loop is traced once, and whatever depends on no input is computed
+here and now. Every other equation goes to `primitives.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,9 +15,24 @@ from jaxtyping import Array, Float, Shaped
 from rollcast.core.errors import RollcastError
 from rollcast.export import jaxprs, primitives
 from rollcast.export.jaxprs import Function, Variable
-from rollcast.export.program import CELL, Builder, Program, cells_of, is_number
+from rollcast.export.program import (
+    CELL,
+    Builder,
+    Cells,
+    Program,
+    Step,
+    cells_of,
+    every_node,
+    is_number,
+)
+
+UNROLLED = 3  # the most steps of a loop that is written out
 
 Value = Shaped[np.ndarray, "..."]  # cells if it depends on an input, and else an ordinary array
+
+
+class _VaryingCountError(RollcastError):
+    """The number of a while loop's steps is not known when the program is written."""
 
 
 def program_of(
@@ -28,8 +43,8 @@ def program_of(
     inputs = [builder.node("input", argument.shape) for argument in arguments]
     traced = jaxprs.function_of(jax.make_jaxpr(function)(*arguments))
     program = builder.program(_run(builder, traced, inputs))
-    for number, name in builder.unsupported_names.items():
-        if number in program.nodes:
+    for number, _ in every_node(program.nodes):
+        if name := builder.unsupported_names.get(number):
             raise RollcastError(
                 f"this run cannot be exported: it computes with JAX's {name}, for which export has "
                 "no rule. Write that part of the model or controller with other functions of "
@@ -60,13 +75,13 @@ def _apply(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[
     shapes = [jaxprs.shape_of(variable) for variable in equation.outvars]
     if not any(np.prod(shape) for shape in shapes):
         return [np.zeros(shape) for shape in shapes]
-    if jaxprs.is_scan(equation):
-        return _unroll_scan(builder, equation, operands)
-    if name == "while":
-        return _unroll_while(builder, equation, operands)
+    is_known = not any(map(_varies, operands))
+    if jaxprs.is_scan(equation) or name == "while":
+        if is_known:
+            return primitives.evaluate(equation, operands)
+        return (_while if name == "while" else _scan)(builder, equation, operands)
     if name == "cond":
         return _branch(builder, equation, operands)
-    is_known = not any(map(_varies, operands))
     expansion = None if is_known else _expansion_of(equation)
     if expansion is not None:
         trace = jax.make_jaxpr(partial(expansion, **equation.params))
@@ -109,38 +124,98 @@ def _branch(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list
     return [primitives.select(builder, index, cases) for cases in zip(*results, strict=True)]
 
 
-def _unroll_scan(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
-    scan = jaxprs.scan_of(equation)
+def _scan(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
+    scan, first = jaxprs.scan_of(equation), len(builder.nodes)
     constants, rest = operands[: scan.n_constants], operands[scan.n_constants :]
-    carry, scanned = rest[: scan.n_carried], rest[scan.n_carried :]
-    outputs = {}
-    builder.open_loops += 1
-    for step in scan.steps:
-        results = _run(builder, scan.body, [*constants, *carry, *(rows[step] for rows in scanned)])
-        carry = results[: scan.n_carried]
-        outputs[step] = [cells_of(result) for result in results[scan.n_carried :]]
-    builder.open_loops -= 1
-    in_order = (outputs[step] for step in sorted(outputs))
-    return [*carry, *(np.stack(rows) for rows in zip(*in_order, strict=True))]
+    initial = rest[: scan.n_carried]
+    scanned = [rows[:: scan.direction] for rows in rest[scan.n_carried :]]
+
+    def step(carry: list[Value], rows: list[Value]) -> list[Value]:
+        builder.open_scans += 1
+        try:
+            return _run(builder, scan.body, [*constants, *carry, *rows])
+        finally:
+            builder.open_scans -= 1
+
+    looped = results = _as_loop(builder, scan.length, step, initial, scanned)
+    if results is None:
+        stacked = equation.outvars[scan.n_carried :]
+        carry, stacks = initial, [np.zeros(jaxprs.shape_of(rows), CELL) for rows in stacked]
+        for number in range(scan.length):
+            found = step(carry, [rows[number] for rows in scanned])
+            carry = found[: scan.n_carried]
+            for stack, row in zip(stacks, found[scan.n_carried :], strict=True):
+                stack[number] = cells_of(row)
+        results = [*carry, *stacks]
+    results[scan.n_carried :] = [rows[:: scan.direction] for rows in results[scan.n_carried :]]
+    if looped:  # a result may depend on no input though others do, as a linear model's Jacobian
+        known = [
+            place
+            for place, cells in enumerate(results)
+            if not is_number(cells) and min(builder.needed([cells], first)) >= first
+        ]
+        for place, value in zip(known, _some_results(equation, operands, known), strict=True):
+            results[place] = value
+    return results
 
 
-def _unroll_while(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
+def _some_results(equation: JaxprEqn, operands: list[Value], places: list[int]) -> list[Value]:
+    """Return those results of an equation, which depend on no operand that varies."""
+
+    def chosen(*arrays: Array) -> list[Array]:
+        results = equation.primitive.bind(*arrays, **equation.params)
+        return [results[place] for place in places]
+
+    arrays = [
+        value["number"].astype(jaxprs.dtype_of(variable)) if _varies(value) else value
+        for value, variable in zip(operands, equation.invars, strict=True)
+    ]
+    return [np.asarray(result) for result in jax.jit(chosen)(*arrays)] if places else []
+
+
+def _while(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
+    """It is unrolled first, which shows its length and the results that depend on no input."""
     loop = jaxprs.while_of(equation)
     n_constants = len(operands) - len(equation.outvars)
     condition_constants = operands[: loop.n_condition_constants]
     body_constants = operands[loop.n_condition_constants : n_constants]
-    carry = operands[n_constants:]
+
+    def step(carry: list[Value], rows: list[Value]) -> list[Value]:
+        return _run(builder, loop.body, [*body_constants, *carry])
+
+    carry, length = operands[n_constants:], 0
     while True:
         (goes_on,) = _run(builder, loop.condition, [*condition_constants, *carry])
         if _varies(goes_on):
-            raise RollcastError(
+            raise _VaryingCountError(
                 "this run cannot be exported: it has a while loop that takes a varying number of "
                 "steps, as the solver of stiff equations does. A loop of your own needs a fixed "
                 "count, as in jax.lax.scan"
             )
         if not goes_on:
-            return carry
-        carry = _run(builder, loop.body, [*body_constants, *carry])
+            break
+        carry, length = step(carry, []), length + 1
+    looped = _as_loop(builder, length, step, operands[n_constants:], []) or carry
+    return [new if _varies(old) else old for old, new in zip(carry, looped, strict=True)]
+
+
+def _as_loop(
+    builder: Builder, length: int, step: Step, initial: list[Value], scanned: list[Value]
+) -> list[Cells] | None:
+    """Return the results of a loop node, or None if the loop must be unrolled.
+
+    A counter varies in a loop node, and is known in each unrolled step. So a body that sorts by it,
+    or takes from it the length of an inner loop, can only be unrolled.
+    """
+    if length <= UNROLLED:
+        return None
+    first = len(builder.nodes)
+    try:
+        results = builder.loop(length, step, initial, scanned)
+    except _VaryingCountError:
+        return None
+    own = {number for number in builder.needed(results, first) if number >= first}
+    return results if own.isdisjoint(builder.unsupported_names) else None
 
 
 def _varies(value: Value) -> bool:

@@ -8,7 +8,7 @@
 #error "a missing reading is a NaN: compile this without -ffast-math"
 #endif
 
-{% for table in code.tables %}
+{% for table in code.tables.stored.values() %}
 static const {{ table.c_type }} {{ table.name }}[] = {
     {{ table.entries | listed }}};
 {% endfor %}
@@ -31,9 +31,8 @@ int {{ name }}_step({{ name }}_memory *memory,
     double *{{ unit.output[0] }})
 {
     {{ code.real }} w[{{ code.size }}];
-    long i, j = 0;
+    long i;
 
-    (void)j;
     for (i = 0; i < {{ unit.memory }}; i++) w[i] = memory->values[i];
 {% for port, size, start, value in loads %}
 {% if size %}
@@ -47,7 +46,9 @@ int {{ name }}_step({{ name }}_memory *memory,
     {{ statement }}
 {% endfor %}
 
-    for (i = 0; i < {{ unit.memory }}; i++) memory->values[i] = {{ memory }};
+{% for statement in memory %}
+    {{ statement }}
+{% endfor %}
     for (i = 0; i < {{ unit.output[1].size }}; i++) {{ unit.output[0] }}[i] = (double){{ output }};
     return (int){{ flags }};
 }
