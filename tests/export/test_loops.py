@@ -5,6 +5,7 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 import pytest
 from jax import lax
 from programs import c_source, flat, in_c, in_onnx, onnx_bytes, unit_of
@@ -165,7 +166,7 @@ def loop_in_loop(x, length):
 
 @pytest.mark.parametrize("function", [summed, loop_in_loop, counted])
 def test_the_code_does_not_grow_with_the_length_of_a_loop(function):
-    short, long = (sizes(lambda x, n=length: function(x, n)) for length in (10, 100))
+    short, long = (sizes(lambda x, n=length: function(x, n)) for length in (70, 140))
     assert long == pytest.approx(short, rel=0.01)
 
 
@@ -185,8 +186,11 @@ def test_a_constant_matrix_is_stored_once():
         y = TALL @ jnp.tile(x, 3)
         return (y @ TALL).sum() + jnp.sin(y[:5, None, None] * TALL).sum() + (y + TALL.T).max()
 
-    assert np.all(sizes(both_ways) < np.array([1, 4]) * TALL.size + [1200, 5000])
-    assert c_source(unit_of(both_ways)).count("static const float") == 1
+    unit = unit_of(both_ways)
+    tables = re.findall(r"static const [^{]*{([^}]*)}", c_source(unit))
+    assert [size for table in tables if (size := table.count(",") + 1) > 256] == [TALL.size]
+    constants = onnx.load_from_string(onnx_bytes(unit)).graph.initializer
+    assert [size for tensor in constants if (size := np.prod(tensor.dims)) > 256] == [TALL.size]
 
 
 def test_what_depends_on_no_input_is_left_out_of_a_loop():

@@ -129,10 +129,13 @@ class _Graph:
                 ends = np.array([[index.min()], [index.max() + 1], [1]], np.int64)
                 value = self._apply("Slice", value, *ends)
             return self._transposed(value, ordered.shape, np.argsort(order).tolist())
-        # The file holds a term for each axis, and a runtime adds them up once, when it loads.
+        # The file holds only the strides. A runtime works out the places once, when it loads.
         places = self._constant(np.array(index.flat[0], np.int64))
-        for line in np.ix_(*strides.lines_of(index)):
-            places = self._apply("Add", places, line.astype(np.int64))
+        for length, stride in zip(index.shape, strides.strides_of(index), strict=True):
+            if length > 1:
+                line = self._apply("Range", *np.array([0, length * stride, stride], np.int64))
+                column = self._apply("Reshape", places, np.array([-1, 1], np.int64))
+                places = self._apply("Add", column, line)
         return self._apply("Gather", value, places, axis=1)
 
     def _matrix(self, values: Shaped[np.ndarray, "..."]) -> str:
