@@ -132,10 +132,9 @@ class _Graph:
         # The file holds only the strides. A runtime works out the places once, when it loads.
         places = self._constant(np.array(index.flat[0], np.int64))
         for length, stride in zip(index.shape, strides.strides_of(index), strict=True):
-            if length > 1:
-                line = self._apply("Range", *np.array([0, length * stride, stride], np.int64))
-                column = self._apply("Reshape", places, np.array([-1, 1], np.int64))
-                places = self._apply("Add", column, line)
+            count = self._apply("Range", *np.array([0, length, 1], np.int64))
+            column = self._apply("Reshape", places, np.array([-1, 1], np.int64))
+            places = self._apply("Add", column, self._apply("Mul", count, np.int64(stride)))
         return self._apply("Gather", value, places, axis=1)
 
     def _matrix(self, values: Shaped[np.ndarray, "..."]) -> str:
