@@ -119,8 +119,13 @@ def _on_tests(task: BoundTask, tests: Tests) -> list[str]:
         for (name, move), rate_cost in zip(tests.moves.items(), rate_costs, strict=True)
         if move > TOLERATED.settled_move and not rate_cost
     ]
-    if not tests.stable:
-        notes.append("in the model, the loop does not settle under errors of gain and delay")
+    notes += [f"in the model, the loop {test}" for test in tests.failed]
+    for cycle in tests.cycles:
+        swings = " and ".join(f"'{name}' by {size:.2g}" for name, size in cycle.swing.items())
+        notes.append(
+            f"'{cycle.action}' sticks, so in the model the loop keeps cycling, and swings {swings} "
+            f"with a period of {cycle.period:.3g}; service the valve"
+        )
     return notes
 
 

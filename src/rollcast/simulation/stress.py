@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from rollcast.controllers.margins import DELAY, GAIN, LOAD
 from rollcast.core.protocols import Step, Window
 from rollcast.core.scaling import Values
+from rollcast.systems.banks.actuators import stem_after
 
 KNEE = 0.02  # δ of the pseudo-Huber cost of a move, as a share of the action's range
 
@@ -30,6 +31,7 @@ class Upsets(NamedTuple):
     load: Float[Values, "batch action"]
     load_at: Float[Values, "batch 1"]  # the step from which the load acts
     applied: Float[Values, "batch action"]  # as the agent is told at its start; NaN if it is not
+    stiction: Float[Values, "batch 2 action"] | None = None  # each valve's band and jump
 
     def delay_line(self, window: Window, longest: int) -> DelayLine:
         """Return the line at the start of an episode, for delays of up to `longest` steps."""
@@ -47,6 +49,8 @@ class Upsets(NamedTuple):
         """
         load = self.load * (step >= self.load_at)
         distorted = self.pivot + self.gain * (action - self.pivot) + load
+        if self.stiction is not None:
+            distorted = stem_after(line[:, -1], distorted, self.stiction[:, 0], self.stiction[:, 1])
         line = jnp.hstack([line[:, 1:], distorted[:, None]])
         newest = line.shape[1] - 1
         on_time = newest + np.arange(-window.actions.shape[1], 1, dtype=np.int32)[:, None]

@@ -2,9 +2,11 @@
 
 Every episode runs in its own system, drawn from the posterior. It has three parts of equal length:
 from its start to a set point, a step of that set point, and a step of load. Each test is a few
-episodes of one batch, so that all the tests share a compilation.
+episodes of one batch, so that all the tests share a compilation. The tests by frequency, on the
+other models that the logs allow, are in robustness.py.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -23,6 +25,9 @@ from rollcast.simulation import scenarios
 from rollcast.simulation.scenarios import Rollouts
 from rollcast.simulation.simulator import Simulator
 from rollcast.simulation.stress import Script, Stress, Upsets, random_upsets
+from rollcast.synthesis.design_model import DesignModel
+from rollcast.synthesis.failures import Failure, of_the_corners
+from rollcast.synthesis.robustness import Evidence, Robustness
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.goal import Goal, spread_out
 
@@ -62,9 +67,18 @@ class Judgement(NamedTuple):
     score: float  # a step's mean reward under the usual errors, with a slope far from the target
     net_score: float  # the score less the wear of the actuators
     moves: Float[np.ndarray, " action"]  # noise amplification: each mean move, once settled
-    stable: bool  # it settles under the largest errors of gain and delay
-    quiet: bool  # it does not amplify the noise on any action that has no rate cost
+    travel: Float[np.ndarray, " action"]  # all its moves through the steps, in its ranges
+    failures: tuple[Failure, ...]  # of the tests of stability, the worst first
+    noisiness: float  # the largest `moves` of an action with no rate cost, over what is allowed
     missed: float  # the share of calm episodes that end early, or off their target
+
+    @property
+    def stable(self) -> bool:
+        return not self.failures
+
+    @property
+    def quiet(self) -> bool:
+        return self.noisiness < 1
 
     @property
     def is_sound(self) -> bool:
@@ -75,9 +89,10 @@ class Judgement(NamedTuple):
         return self.missed <= CRITERIA.most_missed
 
     @property
-    def merit(self) -> tuple[bool, float]:
-        """What controllers are ranked by. Any that is sound is better than any that is not."""
-        return self.is_sound, self.net_score
+    def merit(self) -> tuple[bool, float, float]:
+        """What controllers are ranked by: first by how near they are to sound, then by score."""
+        shortfall = sum(own.shortfall for own in self.failures) + math.log(max(self.noisiness, 1))
+        return self.stable, -shortfall, self.net_score
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +105,18 @@ class Bench:
     lags: Float[np.ndarray, "2 action"]  # each action's dead time and apparent delay, in steps
     robustness: float  # the size of the errors; 1 gives those of controllers/margins.py
     seed: int
+    model: DesignModel | None = None
+    evidence: Evidence | None = None
+
+    @cached_property
+    def by_frequency(self) -> Robustness | None:
+        """None where a loop has no linearisation: it switches, keeps a band, or reads slowly."""
+        task = self.task
+        is_smooth = task.goal and not (any(task.levels) or max(task.min_hold) > 1 or task.periods)
+        if self.model is None or self.evidence is None or not is_smooth:
+            return None
+        tests = Robustness(self.model, self.evidence, self.part, self.robustness)
+        return tests if tests.points else None
 
     @cached_property
     def part(self) -> int:
@@ -120,7 +147,8 @@ class Bench:
         score = np.mean(self._scores(runs, errors)[scored])
         # A rate cost is the task's own price for a move, so the bench adds none to it.
         is_free = np.equal(self.task.of_actions("rate_costs"), 0)
-        travel = np.mean(is_free * moves[scored].sum(axis=1).mean(axis=0))
+        travels = moves[scored].sum(axis=1).mean(axis=0)
+        travel = np.mean(is_free * travels)
         # Where actions are bought, most of the score is beyond any controller, and travel pays.
         wear = 0 if self.task.written.is_economic else (1 + travel) ** CRITERIA.wear - 1
         settled_moves = moves[CALM, -self.part :].mean(axis=(0, 1))
@@ -128,12 +156,17 @@ class Bench:
         is_off = np.linalg.norm(steady_errors, axis=1) > CRITERIA.off_target
         # Each of the four corners has four systems, and an odd one may ring whatever controls it.
         unsettled = (~self._settles(runs)[CORNERS]).reshape(-1, 4).sum(axis=0)
+        failures = [of_the_corners(float(np.maximum(unsettled - 1, 0).mean()))]
+        if self.by_frequency is not None and self.robustness:
+            failures += self.by_frequency.analysed(controller).failures
+        noisiness = np.max(is_free * ~self._switches * settled_moves) / CRITERIA.noise_amplification
         return Judgement(
             score=float(np.nan_to_num(score, nan=-np.inf)),
             net_score=float(np.nan_to_num(score - abs(score) * wear, nan=-np.inf)),
             moves=settled_moves,
-            stable=bool(unsettled.max() <= 1),
-            quiet=bool(np.all(is_free * settled_moves < CRITERIA.noise_amplification)),
+            travel=travels,
+            failures=tuple(sorted((own for own in failures if own.shortfall > 0), reverse=True)),
+            noisiness=float(np.nan_to_num(noisiness, nan=np.inf)),
             missed=float(np.mean(is_off | ~runs.alive[CALM, -1])),
         )
 
@@ -161,6 +194,21 @@ class Bench:
     def stepped(self, controller: Controller) -> Rollouts:
         """Return episodes with no errors, which all have the same steps of set point and load."""
         return self._run(self._stressed(self._nominal_upsets, self._nominal_script), controller)
+
+    def sticking(self, controller: Controller, stiction: Float[np.ndarray, "2 action"]) -> Rollouts:
+        """Return episodes at one set point, with no noise, under valves with this band and jump."""
+        upsets = self._nominal_upsets._replace(
+            load=np.zeros_like(self._nominal_upsets.load),
+            stiction=np.broadcast_to(stiction, (EPISODES, *stiction.shape)),
+        )
+        zeros = np.zeros((EPISODES, 1))
+        script = self._nominal_script._replace(change_at=zeros, noise=zeros)
+        return self._run(self._stressed(upsets, script), controller)
+
+    @property
+    def _switches(self) -> Bool[np.ndarray, " action"]:
+        """Which actions have levels. They never settle, and the plant ripples under them."""
+        return np.array([bool(levels) for levels in self.task.levels])
 
     @cached_property
     def _nominal_upsets(self) -> Upsets:
@@ -305,8 +353,9 @@ class Bench:
     def _settles(self, runs: Rollouts) -> Bool[np.ndarray, " batch"]:
         """Return whether each episode, in its last part, neither keeps swinging nor runs away."""
         half = self.part // 2
-        earlier = _swing(runs.actions[:, -2 * half : -half] / self._ranges)
-        later = _swing(runs.actions[:, -half:] / self._ranges)
+        actions = ~self._switches * runs.actions / self._ranges
+        earlier, later = swing(actions[:, -2 * half : -half]), swing(actions[:, -half:])
+        earlier, later = earlier.max(axis=1), later.max(axis=1)
         dies_out = (later < CRITERIA.least_swing) | (later < CRITERIA.decay * earlier)
         # The distance from the middle of the logs, in their standard deviations.
         watched = self.task.frame.scaled(runs.states)[..., list(self.task.watched)]
@@ -323,8 +372,8 @@ def _rows_in(episodes: slice) -> Bool[np.ndarray, "batch 1"]:
     return inside
 
 
-def _swing(values: Float[np.ndarray, "batch rows column"]) -> Float[np.ndarray, " batch"]:
+def swing(values: Float[np.ndarray, "batch rows column"]) -> Float[np.ndarray, "batch column"]:
     """Return the largest change that is undone again."""
     fall = (np.maximum.accumulate(values, axis=1) - values).max(axis=1)
     rise = (values - np.minimum.accumulate(values, axis=1)).max(axis=1)
-    return np.minimum(fall, rise).max(axis=1)
+    return np.minimum(fall, rise)

@@ -11,6 +11,8 @@ from rollcast.controllers.pid import Pid
 from rollcast.simulation.results import Returns, Tests
 from rollcast.simulation.scenarios import Rollouts, rollouts_of
 from rollcast.synthesis.bench import CRITERIA
+from rollcast.synthesis.cycles import cycles_of
+from rollcast.synthesis.operating_range import tested_ranges
 from rollcast.synthesis.pid import PID
 from rollcast.synthesis.pid_forms import forms_of
 from rollcast.synthesis.problem import ControlProblem, DesignError
@@ -35,21 +37,25 @@ def compared(
     of time, if that is known.
     """
     tests, steps = _tests_of(problem, policy, predicted)
+    runs = {"policy": steps}
+    tests.cycles, sticking = cycles_of(problem, policy)
+    if sticking is not None:
+        runs["policy, with the sticking valve"] = sticking
     if type(policy) is Pid:
-        return Comparison(tests, {"policy": steps}, _loops_of(problem, policy, seconds))
+        return Comparison(tests, runs, _loops_of(problem, policy, seconds))
     try:
         tuned = PID.tuned(problem)
         if not tuned.judgement.stable:
-            raise DesignError("it does not settle under errors of gain and delay")
+            raise DesignError(f"it {tuned.judgement.failures[0].test}")
     except DesignError as error:
         logger.info("No PID is set beside the policy: %s.", error)
-        return Comparison(tests, {"policy": steps}, [])
+        return Comparison(tests, runs, [])
     pid = tuned.controller
     pid_predicted = rollouts_of(problem.task, problem.simulator, pid, predicted.episodes).returns()
     pid_tests, pid_steps = _tests_of(problem, pid, pid_predicted)
     return Comparison(
         tests,
-        steps={"policy": steps, "PID": pid_steps},
+        steps=runs | {"PID": pid_steps},
         loops=_loops_of(problem, pid, seconds),
         pid=pid_tests,
         pid_is_as_good=_is_as_good(pid_tests, tests),
@@ -63,6 +69,17 @@ def _tests_of(
     task, bench, step_time = problem.task, problem.bench, problem.step_time
     judgement, steps = bench.judged(controller), bench.stepped(controller)
     gain, delay = bench.margins(controller)
+    others: dict[str, float | int | None] = {}
+    if bench.by_frequency is not None:
+        margins = bench.by_frequency.analysed(controller).margins
+        gain, delay = min(gain, margins.gain_up.min()), min(delay, margins.delay.min())
+        lowest_gain = margins.gain_down.max()
+        others = {
+            "gain_margin_down": lowest_gain if lowest_gain > 1 / CRITERIA.largest_gain else None,
+            "phase_margin": margins.phase.min(),
+            "peak_sensitivity": margins.peak.max(),
+            "models": bench.by_frequency.models,
+        }
     # A step and its noise differ little between episodes, so the median is all but free of noise.
     errors = np.abs(np.median(steps.errors(task), axis=0))[1:]
     at_start, at_step, at_load = step_time * errors.reshape(3, bench.part, -1).sum(axis=1)
@@ -76,8 +93,11 @@ def _tests_of(
         moves=dict(zip(task.layout.action_names, judgement.moves.tolist(), strict=True)),
         gain_margin=None if gain >= CRITERIA.largest_gain else gain,
         delay_margin=None if delay >= bench.longest_delay else step_time * delay,
+        failed=[failure.test for failure in judgement.failures],
+        travel=dict(zip(task.layout.action_names, judgement.travel.tolist(), strict=True)),
+        ranges=tested_ranges(task),
     )
-    return tests, steps
+    return Tests.model_validate(tests.model_dump() | others), steps
 
 
 def _loops_of(problem: ControlProblem, pid: Pid, seconds: float | None) -> list[Loop]:

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 MOST_STATES = 128  # of a lag model
 LONGEST_RESPONSE = 2000  # steps
+BEYOND = 20.0  # spreads of the logs
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +75,20 @@ class DesignModel:
         """Each action's dead time, and its apparent delay.
 
         That is where the steepest tangent to its largest step response starts, as in Ziegler and
-        Nichols' reaction curve, and half a step more for the hold.
+        Nichols' reaction curve, and half a step more for the hold. A response that is unstable, or
+        still gathers speed when it is `BEYOND` the logs, has no such tangent. Its delay then ends
+        when it shows above the noise.
         """
         dead, steps = np.array(self.delays[: self.n_action], float), self.steps[:, self.watched]
-        actions = np.arange(self.n_action)
-        curves = steps[:, np.abs(steps).max(axis=0).argmax(axis=0), actions]
+        actions, largest = np.arange(self.n_action), np.abs(steps).max(axis=0).argmax(axis=0)
+        curves = steps[:, largest, actions]
         curves = curves * np.sign(curves[np.abs(curves).argmax(axis=0), actions])  # so each rises
         slopes = np.diff(curves, axis=0)
         rows = (slopes >= 0.9 * slopes.max(axis=0)).argmax(axis=0)
         tangent_starts = rows - curves[rows, actions] / (slopes[rows, actions] + 1e-300)
-        apparent = np.maximum(tangent_starts, dead) if self.radius < 1.01 else dead
+        shows = (curves > 3 * self.noise[self.watched][largest]).argmax(axis=0) - 1
+        runs_away = (curves[rows, actions] > BEYOND) | (self.radius >= 1.01)
+        apparent = np.maximum(np.where(runs_away, shows, tangent_starts), dead)
         return np.stack([dead, apparent + 0.5])
 
     @cached_property

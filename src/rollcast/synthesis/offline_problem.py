@@ -66,6 +66,12 @@ class OfflineProblem(ControlProblem):
     def samples_plans(self) -> bool:
         return bool({"population", "iterations"} & self.settings.model_fields_set)
 
+    @property
+    def needs_no_last_resort(self) -> bool:
+        """A design that can reach the target falls short by the logs, and so would a network."""
+        is_auto = self.settings.controller == "auto"
+        return is_auto and any(tuned.can_reach for tuned in self.tunings.values())
+
     def passes(self, judgement: Judgement) -> bool:
         return judgement.stable
 

@@ -18,6 +18,9 @@ class PidDesigner(TunedDesigner[Pid]):
 
     name = "pid"
 
+    def is_automatic(self, problem: ControlProblem) -> bool:
+        return problem.designs_first
+
     def obstacle(self, problem: ControlProblem) -> str | None:
         if not (problem.task.weights or problem.task.written.bands):
             return "it needs a [target] or [bands]"

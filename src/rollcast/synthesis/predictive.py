@@ -29,7 +29,15 @@ class PredictiveDesigner(TunedDesigner[Predictive]):
     name = "predictive"
 
     def is_automatic(self, problem: ControlProblem) -> bool:
-        return problem.designs_first and problem.task.written.is_economic
+        """It is tried wherever it can do something that a regulator cannot."""
+        task, written = problem.task, problem.task.written
+        has_limits = (
+            written.limits or written.stops or written.relative_limits or written.rate_limits
+        )
+        looks_ahead = task.preview and task.goal and any(task.goal.moving)
+        is_curved = task.layout.angles or not problem.posterior.is_linear
+        gains = written.is_economic or has_limits or any(task.levels) or looks_ahead or is_curved
+        return problem.designs_first and bool(gains)
 
     def obstacle(self, problem: ControlProblem) -> str | None:
         return problem.why_not_designed

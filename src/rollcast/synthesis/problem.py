@@ -17,6 +17,7 @@ from rollcast.simulation.mpc import Planner, PlannerSettings
 from rollcast.simulation.simulator import Simulator
 from rollcast.synthesis.bench import Bench, Judgement
 from rollcast.synthesis.design_model import DesignModel, design_model_of
+from rollcast.synthesis.robustness import Evidence
 from rollcast.synthesis.tuning import Tuned
 from rollcast.systems.posterior import Posterior
 from rollcast.tasks.binding import BoundTask
@@ -78,6 +79,7 @@ class ControlProblem(ABC):
         logs: The episodes that the posterior was fitted to, without their disturbances.
         settings: Those of the command.
         step_time: The length of a model step, in the logs' unit of time.
+        evidence: The whole mixture, of which the posterior is the lead, and its logs.
     """
 
     task: BoundTask
@@ -87,6 +89,7 @@ class ControlProblem(ABC):
     logs: Sequence[Episode]
     settings: ControlOptions
     step_time: float
+    evidence: Evidence
     tunings: dict[object, Tuned] = field(default_factory=dict, init=False)  # by their designers
 
     @property
@@ -130,7 +133,8 @@ class ControlProblem(ABC):
             dead_times = np.array(self.posterior.layout.delays[:n_action] or [0] * n_action, float)
             lags = np.stack([dead_times, dead_times + 0.5])  # a held action is half a step late
         robustness, seed = self.settings.robustness, self.settings.seed
-        return Bench(self.task, self.simulator, self.starts, lags, robustness, seed)
+        known = self._design_model, self.evidence
+        return Bench(self.task, self.simulator, self.starts, lags, robustness, seed, *known)
 
     @property
     def holds_something(self) -> bool:
@@ -152,6 +156,11 @@ class ControlProblem(ABC):
     @abstractmethod
     def samples_plans(self) -> bool:
         """Whether MPC is to sample its plans even where a quadratic programme could serve."""
+
+    @property
+    def needs_no_last_resort(self) -> bool:
+        """Whether the designs so far show that a network would do no better. By default, never."""
+        return False
 
     @abstractmethod
     def passes(self, judgement: Judgement) -> bool:

@@ -37,7 +37,7 @@ class Contender:
 
     @property
     def stable(self) -> bool | None:
-        """Whether it settles under errors of gain and delay; None if that is not tested."""
+        """Whether it passes the tests of stability; None if that is not tested."""
         return self.judgement.stable if self.problem.is_tested and not self.is_exempt else None
 
     @property
@@ -89,7 +89,7 @@ class Selection:
     def run(self) -> Iterator[tuple[Contender, Checkpoint | None]]:
         """Yield each contender as it is made, with the checkpoint of the epoch that it ends."""
         for designer in self._designers():
-            if designer.is_last_resort and any(rival.suffices for rival in self.contenders):
+            if designer.is_last_resort and self._is_settled:
                 continue
             first = len(self.contenders)
             try:
@@ -107,9 +107,11 @@ class Selection:
         """
         self._refuse_if_empty()
         if (best := best_passing(self.contenders)) is None:
+            nearest = max(self.contenders, key=lambda rival: rival.judgement.merit).judgement
+            advice = "".join(dict.fromkeys(f"{own.advice}. " for own in nearest.failures))
             raise RollcastError(
                 f"no controller passes the tests, so none is saved. {' '.join(self.passed_over)} "
-                "Log more, or at a shorter step; or lower --robustness, where 0 asks for no test"
+                f"{advice}Or lower --robustness, where 0 asks for no test"
             )
         logger.info("The controller is %s.", best.name)
         return best
@@ -124,6 +126,12 @@ class Selection:
         best = best_to_try(self.contenders)
         logger.info("The controller to try is %s.", best.name)
         return best
+
+    @property
+    def _is_settled(self) -> bool:
+        """Whether there is nothing left for a last resort to do."""
+        suffices = any(rival.suffices for rival in self.contenders)
+        return suffices or self.problem.needs_no_last_resort
 
     def _designers(self) -> list[Designer]:
         """Return the list filtered by name, with the last resorts last."""
@@ -159,7 +167,8 @@ class Selection:
         elif any(contender.stable for contender in own):
             self._pass_over(designer, "it does not reach the target in the model")
         else:
-            self._pass_over(designer, "it does not settle under errors of gain and delay")
+            nearest = max((rival.judgement for rival in own), key=lambda found: found.merit)
+            self._pass_over(designer, "it " + ", and ".join(own.test for own in nearest.failures))
 
     def _pass_over(self, designer: Designer, reason: str) -> None:
         self.passed_over.append(f"The controller {designer.name} falls short: {reason}.")

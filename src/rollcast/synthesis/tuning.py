@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -46,6 +46,7 @@ class Tuned(Generic[Member]):
     controller: Member
     knobs: Knobs
     judgement: Judgement
+    can_reach: bool = False  # whether this or any other member that was tried is on target
 
 
 def tune(
@@ -68,11 +69,11 @@ def tune(
         return search.best  # no small change will mend that
     step, halvings = family.step, 0
     for _ in range(rounds):
-        was_sound, score = search.best.judgement.merit
+        *nearness, score = search.best.judgement.merit
         for move in step * np.eye(starts.shape[1]):
             here = np.log(search.best.knobs)
             search.try_out([here + move, here - move])
-        if not search.best.judgement.merit > (was_sound, score + progress * abs(score)):
+        if not search.best.judgement.merit > (*nearness, score + progress * abs(score)):
             step /= 2
             halvings += 1
         if halvings == family.halvings:
@@ -88,6 +89,7 @@ class _Search(Generic[Member]):
         self._tried: set[tuple[float, ...]] = set()
         self._best: Tuned[Member] | None = None
         self._failure = ""
+        self._can_reach = False
         self._blas = ThreadpoolController().select(user_api="blas")
 
     @property
@@ -95,7 +97,7 @@ class _Search(Generic[Member]):
         """The one with the highest merit; of equals, the first."""
         if self._best is None:
             raise np.linalg.LinAlgError(self._failure)
-        return self._best
+        return replace(self._best, can_reach=self._can_reach)
 
     def try_out(self, log_knobs: Iterable[Knobs]) -> None:
         """Judge those that are new, side by side."""
@@ -105,6 +107,7 @@ class _Search(Generic[Member]):
         with self._blas.limit(limits=1):  # on such small matrices its threads only wait
             found = in_threads(self._judged, np.exp(new))
         for tuned in filter(None, found):
+            self._can_reach |= tuned.judgement.is_on_target
             if self._best is None or tuned.judgement.merit > self._best.judgement.merit:
                 self._best = tuned
 

@@ -24,7 +24,9 @@ def step_responses(
 
 
 def frequency_responses(
-    linear: Linearised, delays: Sequence[int], frequencies: Float[np.ndarray, " frequency"]
+    linear: Linearised,
+    delays: Sequence[int] | Float[np.ndarray, " input"],
+    frequencies: Float[np.ndarray, " frequency"],
 ) -> Complex[np.ndarray, "draw frequency state input"]:
     """C (zI − A)⁻¹ B z^−delay at z = exp(jω), for frequencies ω in radians a step."""
     eye, z = np.eye(linear.A.shape[1]), np.exp(1j * frequencies)

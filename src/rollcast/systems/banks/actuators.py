@@ -9,6 +9,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
+from rollcast.core.linalg import Alike
 from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 
@@ -28,6 +29,10 @@ class Actuator(eqx.Module):
     def usual_delay(self) -> int:
         """The steps by which it delays its input, at the logs' mean."""
         return 0
+
+    def delay_under(self, u: Float[np.ndarray, " input"]) -> float:
+        """The steps by which it delays its input, while the inputs hold these values."""
+        return 0.0
 
 
 @storable("sticking-valve")
@@ -58,10 +63,20 @@ def stems(
     """The positions of sticking valves, which begin `offset` from their first command."""
     stem, positions = commands[..., 0] + offset + 0 * band, []
     for command in np.moveaxis(commands, -1, 0):
-        gap = command - stem
-        stem = np.where(np.abs(gap) > band, command - np.sign(gap) * (band - jump), stem)
+        stem = stem_after(stem, command, band, jump)
         positions.append(stem)
     return np.stack(positions, axis=-1)
+
+
+def stem_after(
+    stem: Float[Alike, "..."],
+    command: Float[Values, "..."],
+    band: Float[Values, "..."],
+    jump: Float[Values, "..."],
+) -> Float[Alike, "..."]:
+    """Where a sticking valve goes from `stem`, in one step."""
+    xp, gap = stem.__array_namespace__(), command - stem
+    return xp.where(xp.abs(gap) > band, command - xp.sign(gap) * (band - jump), stem)
 
 
 @storable("pipe")
@@ -73,15 +88,19 @@ class Pipe(Actuator):
     volume: Float[Values, ""]
 
     def acting(self, u: Inputs) -> Float[np.ndarray, "start *batch steps input"]:
-        least_flow = 1e-3  # of the mean: a pipe that stands still keeps its contents
         result = u.copy()
         for run in result.reshape(-1, *u.shape[-2:]):
-            passed = np.cumsum(
-                np.maximum(1 + self.variation * run[:, self.flow_column], least_flow)
-            )
+            passed = np.cumsum(self._flows(run))
             run[:, self.column] = np.interp(passed - self.volume, passed, run[:, self.column])
         return result[None]
 
     @property
     def usual_delay(self) -> int:
         return int(self.volume)
+
+    def delay_under(self, u: Float[np.ndarray, " input"]) -> float:
+        return float(self.volume / self._flows(u[None])[0])
+
+    def _flows(self, u: Float[np.ndarray, "steps input"]) -> Float[np.ndarray, " steps"]:
+        least_flow = 1e-3  # of the mean: a pipe that stands still keeps its contents
+        return np.maximum(1 + self.variation * u[:, self.flow_column], least_flow)

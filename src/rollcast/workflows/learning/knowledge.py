@@ -24,6 +24,7 @@ from rollcast.simulation.simulator import Simulator
 from rollcast.simulation.starts import just_begun, with_any_moment, within_start
 from rollcast.synthesis.practice import Practice
 from rollcast.synthesis.problem import Trained
+from rollcast.synthesis.robustness import Evidence
 from rollcast.synthesis.schedules import SCHEDULING
 from rollcast.synthesis.selection import Contender, Selection, best_to_try
 from rollcast.synthesis.trial_problem import TrialProblem
@@ -148,6 +149,7 @@ class Knowledge:
             logs=self.episodes,
             settings=self.settings,
             step_time=1.0,
+            evidence=Evidence(self.model, self.episodes),
             trial=trial,
             horizon=horizon,
             lookahead=min(horizon, SCHEDULING.lookahead) if self._tracks_a_goal else lookahead,

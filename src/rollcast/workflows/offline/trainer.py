@@ -27,6 +27,7 @@ from rollcast.synthesis.designers import is_planner
 from rollcast.synthesis.offline_problem import OfflineProblem, Progress
 from rollcast.synthesis.outlook import outlook_of
 from rollcast.synthesis.problem import Checkpoint, Trained
+from rollcast.synthesis.robustness import Evidence
 from rollcast.synthesis.selection import Contender, Selection, best_passing
 from rollcast.workflows.offline.evaluator import Evaluator
 from rollcast.workflows.offline.source import Source
@@ -103,6 +104,7 @@ class Trainer:
             logs=source.episodes,
             settings=self.settings,
             step_time=manifest.step_time or 1.0,
+            evidence=Evidence(source.run.forecaster(), source.logs),
             progress=Progress(len(manifest.epochs), best, self.run.checkpoint),
         )
 
