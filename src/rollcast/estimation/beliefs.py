@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float
 
 from rollcast.core.kalman import Belief, total_jacobian
 from rollcast.core.linalg import matmul
+from rollcast.core.loops import quickly_compiled
 from rollcast.core.padding import in_batches, padded_size
 from rollcast.core.protocols import Model, Window
 from rollcast.core.scaling import Values, wrap_scaled
@@ -135,7 +136,7 @@ def _next_from_window(model: Model, states: Array, actions: Array) -> Marginal:
     return Marginal(marginal.mean, marginal.epistemic, marginal.aleatoric)
 
 
-@eqx.filter_jit
+@quickly_compiled
 def _estimate(model: Filtered, states: Array, actions: Array) -> tuple[Window, Marginal]:
     estimate = estimate_from(model, Window(states, actions))
     return estimate, _reading_under(model, estimate.belief)

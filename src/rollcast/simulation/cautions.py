@@ -116,8 +116,10 @@ def _on_tests(task: BoundTask, tests: Tests) -> list[str]:
     notes = [
         f"once settled, the policy moves '{name}' by {move:.0%} of its range a step; give it "
         "[rate_costs]"
-        for (name, move), rate_cost in zip(tests.moves.items(), rate_costs, strict=True)
-        if move > TOLERATED.settled_move and not rate_cost
+        for (name, move), rate_cost, levels in zip(
+            tests.moves.items(), rate_costs, task.levels, strict=True
+        )
+        if move > TOLERATED.settled_move and not (rate_cost or levels)
     ]
     notes += [f"in the model, the loop {test}" for test in tests.failed]
     for cycle in tests.cycles:

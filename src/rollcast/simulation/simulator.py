@@ -14,6 +14,7 @@ from rollcast.controllers.actuator import actuate
 from rollcast.controllers.agent import Agent, AgentState, swap_batch_and_time
 from rollcast.controllers.controller import Controller
 from rollcast.controllers.levels import Hold, first_hold, straight_through, switched
+from rollcast.core.loops import quickly_compiled
 from rollcast.core.protocols import Model, SetPoint, Step, System, Window
 from rollcast.core.scaling import Values
 from rollcast.core.settings import Noise
@@ -388,4 +389,4 @@ class Simulator(eqx.Module):
         return script
 
 
-run = eqx.filter_jit(Simulator.run)  # for callers on the host
+run = quickly_compiled(Simulator.run)  # for callers on the host

@@ -39,7 +39,8 @@ class LoadedDesign:
         """
         system, z, u, (_, A, B, Q, _), (_, C, R, *_) = self._at_the_point
         order, n_action = system.size - len(C), self.model.n_action
-        wander = np.r_[np.full(order, 1e-12), np.full(len(C), self.model.wander(speed) ** 2)]
+        of_loads = self.model.wander(speed) ** 2 * (1 + doubt**2)
+        wander = np.r_[np.full(order, 1e-12), np.full(len(C), of_loads)]
         newton = np.linalg.pinv(np.vstack([(A - np.eye(len(A)))[:order], C]), 1e-9)
         is_first = np.array([system.columns.index(action) for action in range(n_action)])
         added = (doubt * self.model.noise) ** 2

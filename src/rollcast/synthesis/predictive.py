@@ -21,10 +21,18 @@ from rollcast.synthesis.tuning import Family, Knobs
 
 MOST_GROWTH = 10.0  # of an unstable mode over a plan, past which the responses swamp each other
 
+# Each knob's values at the start of the search, and its limits.
+FOR_TARGETS = {
+    "speed": ([0.3, 0.03], (1e-3, 10.0)),
+    "doubt": ([1.0, 20.0], (0.4, 200.0)),
+    "effort": ([0.3, 2.0], (0.02, 100.0)),
+}
+FOR_COSTS = {"speed": ([0.01, 0.15], (1e-3, 10.0)), "effort": ([0.2, 1.2], (0.02, 10.0))}
+CLEARANCE = [3.0], (0.5, 8.0)
+
 
 class PredictiveDesigner(TunedDesigner[Predictive]):
-    """Its knobs are the filter's speed and the effort; then the lead in delays, if there are
-    targets; and the clearance from each zone's edge, if there are zones."""
+    """`Planning.controller` says what its knobs are."""
 
     name = "predictive"
 
@@ -49,16 +57,15 @@ class PredictiveDesigner(TunedDesigner[Predictive]):
             Slopes(model, problem.simulator.objective),
             knots_for(model),
         )
-        starts = {"speed": [0.01, 0.15], "effort": [0.2, 1.2], "doubt": [1.0]}
-        if problem.task.goal is not None:
-            starts |= {"speed": [0.03, 0.3], "effort": [0.3, 2.0], "lead": [0.3]}
+        knobs = dict(FOR_TARGETS if problem.task.goal else FOR_COSTS)
         if planning.slopes.zones:
-            starts["clearance"] = [2.0]
+            knobs["clearance"] = CLEARANCE
 
-        def make(knobs: Knobs) -> Predictive:
-            return planning.controller(**dict(zip(starts, knobs.tolist(), strict=True)))
+        def make(values: Knobs) -> Predictive:
+            return planning.controller(**dict(zip(knobs, values.tolist(), strict=True)))
 
-        return Family(make, list(product(*starts.values())), step=1.0, halvings=2)
+        starts, limits = zip(*knobs.values(), strict=True)
+        return Family(make, list(product(*starts)), step=0.9, halvings=2, limits=limits)
 
 
 def knots_for(model: DesignModel, fewest: int = 8, most: int = 32, shortest: int = 20) -> Knots:
@@ -84,21 +91,24 @@ class Planning:
     slopes: Slopes
     knots: Knots
     least_authority: float = 0.1  # as a share of that at the design point
+    lead: float = (
+        0.2  # each error is taken as it will be in so many apparent delays, which damps it
+    )
 
     def controller(
-        self, speed: float, effort: float, doubt: float, lead: float = 0.0, clearance: float = 0.0
+        self, speed: float, effort: float, doubt: float = 0.0, clearance: float = 0.0
     ) -> Predictive:
         """Return the controller for these knobs.
 
         Args:
             speed: That of the filter's loads, as for a regulator.
             effort: A move costs as much as this many times the error that it can undo.
-            lead: Each error is taken as it will be in so many apparent delays, which damps it.
+            doubt: How much less than the model says the filter trusts each reading.
             clearance: From each zone's edge, in standard deviations of a forecast.
         """
         slopes, model = self.slopes, self.slopes.model
         task, (cost_slope, bends) = model.task, slopes.of_the_cost
-        n_state, lead_steps = task.layout.n_state, lead * model.lags[1].max()
+        n_state, lead_steps = task.layout.n_state, self.lead * model.lags[1].max()
         linear_slope = slopes.usual if task.goal is None else cost_slope
         rate_costs = 2 * np.ptp(task.bounds, axis=0) ** 2 * task.of_actions("rate_costs")
         of_the_task, authority = rate_costs + linear_slope * effort**2, self._authority

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +16,7 @@ from scipy import signal
 from rollcast.controllers.agent import Agent, AgentState
 from rollcast.controllers.controller import Controller
 from rollcast.core.linalg import matvec
+from rollcast.core.loops import quickly_compiled
 from rollcast.core.padding import padded_size
 from rollcast.core.trees import cast
 from rollcast.synthesis.operating_range import OperatingPoint
@@ -106,7 +106,7 @@ class Probe:
         return Rig(*cast(jax.tree.map(lambda *own: np.stack(own), *rows), np.float32))
 
 
-@eqx.filter_jit
+@quickly_compiled
 def _pulsed(
     controller: Controller, rig: Rig, is_pulsed: Float[Array, " step"], first_step: np.int32 | Array
 ) -> Float[Array, "step batch signal"]:

@@ -31,12 +31,14 @@ class Family(Generic[Member]):
         starts: Some values of the knobs. The search begins at the best of them.
         step: The search's first step in the logarithm of each knob.
         halvings: The search ends when it has halved its step this many times.
+        limits: The lowest and the highest of each knob, if there are any.
     """
 
     make: Callable[[Knobs], Member]
     starts: Sequence[Sequence[float | int]]
     step: float = 0.7
     halvings: int = 3
+    limits: Sequence[tuple[float, float]] | None = None
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,9 @@ class _Search(Generic[Member]):
 
     def try_out(self, log_knobs: Iterable[Knobs]) -> None:
         """Judge those that are new, side by side."""
-        points = [tuple(np.round(point, 6).tolist()) for point in log_knobs]
+        limits = self._family.limits
+        ends = (-np.inf, np.inf) if limits is None else np.log(limits).T
+        points = [tuple(np.round(np.clip(point, *ends), 6).tolist()) for point in log_knobs]
         new = [point for point in points if point not in self._tried]
         self._tried.update(new)
         with self._blas.limit(limits=1):  # on such small matrices its threads only wait

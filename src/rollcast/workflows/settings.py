@@ -195,7 +195,11 @@ class TrainSettings(ControlSettings):
     discount: float = setting(0.99, "The factor on each later reward", of="sac", ge=0, lt=1)
     target_rate: float = setting(0.02, "How fast the target critics follow", of="sac", gt=0, le=1)
     episodes: int = setting(
-        1000, "Model episodes behind the predictions", "1000; 40 for mpc", ge=20, le=10_000
+        1000,
+        "Model episodes behind the predictions",
+        "1000; 128 for predictive; 40 for mpc",
+        ge=20,
+        le=10_000,
     )
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 
 from rollcast.controllers.controller import Controller
 from rollcast.controllers.linear_mpc import LinearMpc
+from rollcast.controllers.predictive import Predictive
 from rollcast.core.errors import RollcastError
 from rollcast.core.seeds import key_from, stream
 from rollcast.data.time_units import seconds_in
@@ -17,7 +18,7 @@ from rollcast.report.steps import Steps
 from rollcast.report.training import training_report
 from rollcast.runs.store import RunStore
 from rollcast.simulation import cautions
-from rollcast.simulation.mpc import Mpc
+from rollcast.simulation.mpc import Mpc, Planner
 from rollcast.simulation.results import Epoch, Outlook
 from rollcast.simulation.scenarios import Rollouts, rollouts_of
 from rollcast.simulation.simulator import Simulator
@@ -34,6 +35,7 @@ from rollcast.workflows.offline.source import Source
 from rollcast.workflows.settings import TrainSettings
 
 REPORTS = 5  # times that the report is drawn in a run
+PLANNED_EPISODES = 128  # by default, for a controller that plans at each step
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Trainer:
         policy = self.run.load("policy").deployed(lambda: self.plain)
         if isinstance(policy, LinearMpc):  # the same plans, from the solver that can be batched
             policy = replace(policy, exact=False)
-        rollouts = rollouts_of(task, self.simulator, policy, self.settings.episodes)
+        rollouts = rollouts_of(task, self.simulator, policy, self._episodes(policy))
         if not np.isfinite(rollouts.rewards).all():
             raise _not_finite("the policy's episodes")
         quick = None if isinstance(policy, Mpc) else policy  # sampled plans would take minutes
@@ -83,6 +85,12 @@ class Trainer:
         self._write_report(outlook, rollouts, policy, steps)
         self.run.commit(outlook=outlook)
         return outlook
+
+    def _episodes(self, policy: Controller | Planner) -> int:
+        """Return how many episodes the predictions rest on."""
+        is_default = self.settings.episodes == TrainSettings.model_fields["episodes"].default
+        is_slow = isinstance(policy, Predictive)
+        return PLANNED_EPISODES if is_default and is_slow else self.settings.episodes
 
     @cached_property
     def _problem(self) -> OfflineProblem:
@@ -128,7 +136,7 @@ class Trainer:
         """Save a designed controller, which counts as one epoch."""
         value = self.source.task.horizon * contender.judgement.score
         # With as many episodes as the outlook has, the two share a compilation.
-        epoch = self._epoch(contender, value, {}, self.settings.episodes)
+        epoch = self._epoch(contender, value, {}, self._episodes(contender.controller))
         self.run.commit(
             {"policy": (_policy_name(epoch), contender.controller)},
             epochs=[*self.run.manifest.epochs, epoch],
