@@ -52,7 +52,8 @@ def train(
     """Learn a policy in a saved model, with no real trials."""
     with session():
         result = rollcast.train(folder, task, out, progress=True, on_epoch=_say_epoch, **options)
-    from rollcast.runs.manifest import load_manifest  # late: it imports JAX
+    from rollcast.report.answers import answers_of  # late: they import JAX
+    from rollcast.runs.manifest import load_manifest
 
     report, outlook = out / "report.html", result.outlook
     if as_json:
@@ -62,8 +63,13 @@ def train(
             {"out": str(out), "report": str(report), **outlook.model_dump(mode="json"), **found}
         )
     else:
-        unit = load_manifest(out).time_unit
-        lines = [*_beside_a_pid(outlook, result.controller, unit), *_summary(outlook)]
+        manifest = load_manifest(out)
+        lines = [
+            *(f"{answer.question} {answer.text}" for answer in answers_of(manifest)),
+            f"Controller: {result.controller}",
+            *_pid_gains(outlook, manifest.time_unit),
+            *_summary(outlook),
+        ]
         print("\n".join(map(visible, [*lines, f"Report: {report}"])))
 
 
@@ -123,27 +129,32 @@ def export(
         print(visible(f"Caution: {caution}"))
 
 
-def _beside_a_pid(outlook: "Outlook", controller: str, unit: str) -> list[str]:
-    """Return lines on the policy's margins and a PID's, and on the PID's gains."""
-    lines = ["A PID is as good as this policy."] if outlook.pid_is_as_good else []
-    lines.append(f"Controller: {controller}")
-    for name, tests in (("This policy", outlook.tests), ("The PID", outlook.pid)):
-        if tests is not None:
-            gain = "over 8" if tests.gain_margin is None else f"{tests.gain_margin:.2g}"
-            delay = "wide" if tests.delay_margin is None else f"{tests.delay_margin:.3g}"
-            lines.append(
-                f"{name}: return {tests.predicted.mean:.1f}, gain margin {gain}, delay margin "
-                f"{delay}, settled moves {max(tests.moves.values()):.1%} of the range"
-            )
+def _pid_gains(outlook: "Outlook", unit: str) -> list[str]:
+    """Return lines on the gains of the PID, whether it is the policy or is set beside it."""
+    from rollcast.report.answers import margins_in_words  # late: it imports JAX
+
+    lines = [f"The PID beside it: {margins_in_words(outlook.pid, unit)}"] if outlook.pid else []
     if outlook.loops:
         lines.append(f"PID gains, in the standard form, with times in {unit}:")
     for loop in outlook.loops:
         lines.append(f"  {loop}")
         if parallel := loop.forms.get("parallel"):
             lines.append("    in parallel form, Ki {Ki:.4g} and Kd {Kd:.4g}".format(**parallel))
+        if loop.table:
+            lines.append(f"    Interpolate the gains by the reading of {loop.scheduled_on}:")
+            lines.append(_row("at", "Kp", "Ti", "Td"))
+            lines += [_row(row.at, row.kp, row.ti, row.td) for row in loop.table]
+        if loop.characteriser:
+            lines.append(f"    Put {loop.state} and its target through this characteriser first:")
+            lines += [_row("in", "out"), *(_row(*pair) for pair in loop.characteriser)]
     if any(loop.forms for loop in outlook.loops):
         lines.append("The report has them for common PLC blocks, with the discretisation.")
     return lines
+
+
+def _row(*cells: str | float) -> str:
+    texts = (cell if isinstance(cell, str) else f"{cell:.12g}" for cell in cells)
+    return "    " + " ".join(f"{text:>10}" for text in texts)
 
 
 def _summary(outlook: "Outlook") -> list[str]:
@@ -160,8 +171,6 @@ def _summary(outlook: "Outlook") -> list[str]:
         f"Chance of {crossing.limit}: {crossing.chance:.1%} (at most {crossing.at_most:.1%})"
         for crossing in outlook.crossings
     ]
-    if outlook.tests is None:
-        lines.append(f"Steps unlike any in the logs: {outlook.outside_share:.1%}")
     return lines
 
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rollcast.data.episode import Episode
+from rollcast.report.answers import answers_of
 from rollcast.report.figures import (
     MODEL,
     QUANTILES,
@@ -22,7 +23,8 @@ from rollcast.report.figures import (
     styled,
 )
 from rollcast.report.pages import render
-from rollcast.report.steps import Steps, steps_figure
+from rollcast.report.schedules import schedules_figure
+from rollcast.report.steps import STICKING, Steps, cycle_figure, steps_figure
 from rollcast.runs.manifest import Manifest
 from rollcast.simulation.results import Epoch
 from rollcast.simulation.scenarios import Rollouts
@@ -45,13 +47,17 @@ def training_report(
     is_designed = controller is not None and not (is_planner(controller) or is_network(controller))
     if is_designed:  # the last epoch is the designed controller's, and no network was saved
         epochs, best = epochs[:-1], 0
-    axis = _axis(manifest)
+    axis, outlook = _axis(manifest), manifest.outlook
     with styled():
         figures = {"curves": _curves(epochs, best)} if epochs else {}
         if rollouts is not None:
             figures["paths"] = _paths(task, rollouts, logs, real, axis)
         if steps is not None:
             figures["steps"] = steps_figure(task, steps, axis)
+        if steps is not None and STICKING in steps.runs:
+            figures["cycle"] = cycle_figure(task, steps.runs[STICKING], axis)
+        if outlook and any(loop.table for loop in outlook.loops):
+            figures["schedules"] = schedules_figure(outlook.loops)
         if epochs and epochs[0].readings:
             figures["readings"] = _readings(epochs)
         images = {name: data_uri(figure) for name, figure in figures.items()}
@@ -64,7 +70,8 @@ def training_report(
         passed_over=manifest.passed_over,
         epochs=epochs,
         best=best,
-        outlook=manifest.outlook and manifest.outlook.model_dump(),
+        outlook=outlook and outlook.model_dump(),
+        answers=answers_of(manifest),
         images=images,
         references=references,
         time=manifest.time_unit,

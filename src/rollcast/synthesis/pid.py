@@ -3,14 +3,16 @@
 from itertools import product
 
 import numpy as np
-from jaxtyping import Float
 from scipy import optimize
 
 from rollcast.controllers.pid import Pid
+from rollcast.synthesis.bench import Judgement
 from rollcast.synthesis.design_model import DesignModel
 from rollcast.synthesis.designer import TunedDesigner
+from rollcast.synthesis.pid_rule import simc
+from rollcast.synthesis.pid_schedules import scheduled
 from rollcast.synthesis.problem import ControlProblem
-from rollcast.synthesis.tuning import Family, Knobs
+from rollcast.synthesis.tuning import Family, Knobs, Tuned, tune
 
 
 class PidDesigner(TunedDesigner[Pid]):
@@ -27,20 +29,40 @@ class PidDesigner(TunedDesigner[Pid]):
         return problem.why_not_linear
 
     def family(self, problem: ControlProblem) -> Family[Pid]:
-        first = pid_of(problem.design_model)
-        loops = np.flatnonzero(first.gains[0])
+        return _family_of(problem, pid_of(problem.design_model))
 
-        def make(knobs: Knobs) -> Pid:
-            gains = np.array(first.gains)
-            gains[:, loops] *= knobs.reshape(3, len(loops))
-            return first.with_gains(problem.task, gains, problem.step_time)
-
-        on_kp, on_ti, on_td = [1, 0.4, 0.15, 0.04], [1], [1, 0.1]
-        starts = [np.repeat(start, len(loops)).tolist() for start in product(on_kp, on_ti, on_td)]
-        return Family(make, starts, step=0.6)
+    def tuned(self, problem: ControlProblem) -> Tuned[Pid]:
+        """Return the best with fixed gains, unless a schedule is worth its upkeep."""
+        if self not in problem.tunings:
+            fixed = super().tuned(problem)
+            first = scheduled(pid_of(problem.design_model), problem.task, problem.posterior)
+            if first is not None:
+                rival = tune(_family_of(problem, first), problem.bench)
+                if is_clearly_better(rival.judgement, fixed.judgement):
+                    problem.tunings[self] = rival
+        return problem.tunings[self]
 
 
 PID = PidDesigner()  # which `train` sets beside every other controller
+
+
+def _family_of(problem: ControlProblem, first: Pid) -> Family[Pid]:
+    loops = np.flatnonzero(first.gains[0])
+
+    def make(knobs: Knobs) -> Pid:
+        gains = np.array(first.gains)
+        gains[:, loops] *= knobs.reshape(3, len(loops))
+        return first.with_gains(problem.task, gains, problem.step_time)
+
+    on_kp, on_ti, on_td = [1, 0.4, 0.15, 0.04], [1], [1, 0.1]
+    starts = [np.repeat(start, len(loops)).tolist() for start in product(on_kp, on_ti, on_td)]
+    return Family(make, starts, step=0.6)
+
+
+def is_clearly_better(rival: Judgement, other: Judgement, share: float = 0.05) -> bool:
+    """Return whether it passes a test that the other fails, or else scores more by that `share`."""
+    to_beat = other.stable, other.is_sound, other.net_score + share * abs(other.net_score)
+    return rival.stable and (rival.stable, rival.is_sound, rival.net_score) > to_beat
 
 
 def pid_of(model: DesignModel) -> Pid:
@@ -50,7 +72,7 @@ def pid_of(model: DesignModel) -> Pid:
     gains = np.tile([[0.0], [1.0], [0.0]], model.n_action)  # those of an action in no loop
     for state, action in _pairs(model, sorted({*task.weights, *bands.columns})):
         paired[action] = state
-        gains[:, action] = _simc(model, state, action)
+        gains[:, action] = simc(model, state, action)
     # A state with a band and no target is held at the mean of the band's sides.
     middles = np.eye(task.layout.n_state)[list(bands.columns)]
     middles[:, list(task.weights)] = 0
@@ -78,20 +100,3 @@ def _pairs(model: DesignModel, states: list[int]) -> list[tuple[int, int]]:
     rows, actions = optimize.linear_sum_assignment(misfit)
     pairs = zip(rows, actions.tolist(), strict=True)
     return [(states[row], action) for row, action in pairs if G[row, action]]
-
-
-def _simc(model: DesignModel, state: int, action: int) -> Float[np.ndarray, " 3"]:
-    """Return Kp, Ti and Td by the SIMC rule (Skogestad, 2003), with a closed loop as fast as θ.
-
-        Kp = 1 / (2 k′ θ),    Ti = min(k / k′, 8 θ)
-
-    k is the steady gain, k′ the step response's steepest slope, and θ the apparent delay with half
-    a period of sampling. The rule gives no Td for such a plant, so the search starts from 0.3 θ.
-    """
-    periods = model.task.periods
-    k = model.slow_gains[state, action]
-    slope = np.max(np.sign(k) * np.diff(model.steps[:, state, action])) + 1e-12
-    delay = model.lags[1, action] + (periods[state] if periods else 1) / 2
-    action_range = model.inputs[1, action]
-    kp = np.sign(k) * action_range / (2 * slope * delay)
-    return np.array([kp, np.clip(abs(k) / slope, 0.5, 8 * delay), 0.3 * delay])
