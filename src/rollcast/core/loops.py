@@ -43,7 +43,7 @@ class Switched(Generic[Result]):
 
 
 class WholeLoop(Switched[Result]):
-    """`jax.jit(function)` as one compiled loop, for a function that factorises and sorts nothing."""
+    """`jax.jit(function)` as one loop, for a function that factorises and sorts nothing."""
 
     def __init__(self, function: Callable[..., Result]) -> None:
         super().__init__(jax.jit(self._marked, compiler_options=NO_LIBRARY), jax.jit(function))
