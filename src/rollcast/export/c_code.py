@@ -11,6 +11,7 @@ import numpy as np
 
 from rollcast.export.c_loops import Loops, View
 from rollcast.export.c_tables import CType, Tables, literal
+from rollcast.export.fusing import Link, fused
 from rollcast.export.program import (
     CONSTANT,
     Cells,
@@ -35,14 +36,16 @@ class Code:
         self.tables = Tables(self.real)
         self._loops = Loops(self.tables)
         self._is_truth: dict[int, bool] = {}  # of each local node that is declared so far
-        nodes = dict(every_node(program.nodes))
-        self._in_w = sources(program.outputs)
+        outputs = sources(program.outputs)
+        top, self._chains = fused(program.nodes, outputs, _is_a_link)
+        nodes = dict(every_node(top))
+        self._in_w = set(outputs)
         for number, node in nodes.items():
             if not _is_small(node):
                 self._in_w |= {number, *used_by(node)}
         self.starts = np.zeros(max(nodes) + 1, int)
-        self.size = self._allocate(program.nodes, sources(program.outputs), [])
-        self.statements = self._statements(program.nodes, depth=0)
+        self.size = self._allocate(top, outputs, [])
+        self.statements = self._statements(top, depth=0)
 
     def element(self, cells: Cells, index: str = "i") -> str:
         """Return the expression for the cell at `index`, which is itself an expression."""
@@ -51,7 +54,7 @@ class Code:
     def copy(self, cells: Cells, array: str) -> list[str]:
         """Return the statements that copy a vector into another array than `w`."""
         return self._loops.assign(
-            [View(array + "[{}]", np.arange(len(cells))), self._view(cells)], str
+            [View(array + "[{}]", np.arange(len(cells))), self._view(cells)], _set
         )
 
     def _allocate(self, nodes: dict[int, Node], kept: set[int], outer: list["_Stretch"]) -> int:
@@ -105,7 +108,7 @@ class Code:
         step, body = f"step{depth}", self._statements(loop.body, depth)
         for number, cells in loop.writes.items():
             views = self._result(number, around[number]), self._view(cells)
-            body += self._loops.assign(views, str, step if number in loop.stacked else "")
+            body += self._loops.assign(views, _set, step if number in loop.stacked else "")
         opening = f"for (long {step} = 0; {step} < {loop.length}; {step}++) {{"
         return [opening, *(f"    {statement}" for statement in body), "}"]
 
@@ -113,30 +116,46 @@ class Code:
         """Return the loops that compute a node into `w`."""
         result, assign = self._result(number, node), self._loops.assign
         if node.kind in ("product", "sum"):
-            factors = [self._view(cells, is_factor=True) for cells in node.operands]
             terms = (*node.shape, node.operands[0].shape[-1])
+            # Packed numbers are slow to read, so they suit only a factor that is read once.
+            factors = [
+                self._view(cells, packs=not node.in_loop and cells.shape == terms, terms_first=True)
+                for cells in node.operands
+            ]
             totals = np.broadcast_to(result.places[..., None], terms)
             return self._loops.add_up([result._replace(places=totals), *factors])
         if node.kind == "take":
             places, values = node.operands
             return assign(
-                [result, self._view(places)], lambda at: self.element(values, f"(long){at}")
+                [result, self._view(places)],
+                lambda target, at: _set(target, self.element(values, f"(long){at}")),
             )
         views = [self._view(cells) for cells in node.operands]
         if node.kind == "put":
             where, new, old = views
             chosen = where._replace(form=f"w[{self.starts[number]} + (long){where.form}]")
-            return assign([result, old], str) + assign([chosen, new], str)
+            return assign([result, old], _set) + assign([chosen, new], _set)
         if node.kind in ("carry", "row"):
-            return assign([result, *views], str, step if node.kind == "row" else "")
-        return assign([result, *views], partial(self._expression, node.kind))
+            return assign([result, *views], _set, step if node.kind == "row" else "")
+        return assign([result, *views], partial(self._chained, self._chains[number]))
+
+    def _chained(self, links: list[Link], target: str, *operands: str) -> str:
+        """Return the statement that computes one element through a chain of operations."""
+        names, values = [*operands, *(f"v{place}" for place in range(len(links)))], []
+        for kind, arguments in links:
+            values.append(self._expression(kind, *(names[place] for place in arguments)))
+        *earlier, last = values
+        declared = [
+            f"const {self.real} v{place} = {value}; " for place, value in enumerate(earlier)
+        ]
+        return f"{{ {''.join(declared)}{target} = {last}; }}" if earlier else _set(target, last)
 
     def _result(self, number: int, node: Node) -> View:
         return View("w[{}]", self.starts[number] + np.arange(node.size).reshape(node.shape))
 
-    def _view(self, cells: Cells, is_factor: bool = False) -> View:
+    def _view(self, cells: Cells, packs: bool = True, terms_first: bool = False) -> View:
         if is_number(cells):
-            return View(*self.tables.numbers(cells["number"], is_factor))
+            return View(*self.tables.numbers(cells["number"], packs, terms_first))
         return View("w[{}]", np.asarray(self.starts[cells["node"]] + cells["index"]), cells["node"])
 
     def _declaration(self, number: int, node: Node) -> str:
@@ -213,6 +232,14 @@ class Code:
         function = {"abs": "fabs", "round": "rint", "rem": "fmod"}.get(kind, kind)
         suffix = "f" if self.real == "float" else ""
         return f"{function}{suffix}({', '.join(operands)})"
+
+
+def _set(target: str, value: str) -> str:
+    return f"{target} = {value};"
+
+
+def _is_a_link(node: Node) -> bool:
+    return node.is_elementwise and not _is_small(node)
 
 
 def _is_small(node: Node) -> bool:

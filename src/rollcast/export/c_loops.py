@@ -1,6 +1,6 @@
 """Nested C loops over arrays of places, with strides where there are any and tables elsewhere."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from rollcast.export.strides import Box, Places
 
 BLOCK = 16  # the terms of a long sum that are added up before they join the total
 LANES = 4  # at -O2, GCC vectorises only loops whose length is a multiple of this
-LOOP_COST, SUM_COST = 32, 96  # the flash that one more nest of loops takes, in entries of a table
+# The flash that one more nest of loops takes, in entries of a table: for each view, and for a sum.
+VIEW_COST, SUM_COST = 12, 96
 MOST_BOXES = 32  # the most nests of loops for one node
 
 
@@ -63,23 +64,24 @@ class Loops:
         """Return the expression for a vector's element at `index`, which is itself one."""
         return self._access(view.form, view.places).at([index])
 
-    def assign(self, views: Sequence[View], value: Callable[..., str], step: str = "") -> list[str]:
-        """Return loops that set each element of the target to `value` of the other views' elements.
+    def assign(
+        self, views: Sequence[View], statement: Callable[..., str], step: str = ""
+    ) -> list[str]:
+        """Return loops around the `statement` that is made from an element of each view.
 
         Given `step`, the first axis is not looped over: that variable is the index along it.
         """
         whole, statements = np.broadcast_shapes(*(view.places.shape for view in views)), []
-        for box in _boxes(views, LOOP_COST):
+        for box in _boxes(views, VIEW_COST * len(views)):
             arrays = [np.broadcast_to(view.places, whole)[box] for view in views]
-            lengths, (target, *operands) = self._nest(views, arrays, fixed=bool(step))
+            lengths, accesses = self._nest(views, arrays, fixed=bool(step))
             indices, loops = _indices(lengths), _loops(lengths, range(bool(step), len(lengths)))
             if step:
                 first, stop = box[0].start, box[0].stop
                 indices[0] = f"({step} - {first})" if first else step
                 if stop - first < whole[0]:
                     loops = f"if ({step} >= {first} && {step} < {stop}) {loops}"
-            result = value(*(operand.at(indices) for operand in operands))
-            statements.append(f"{loops}{target.at(indices)} = {result};")
+            statements.append(loops + statement(*(access.at(indices) for access in accesses)))
         return statements
 
     def add_up(self, views: Sequence[View]) -> list[str]:
@@ -95,36 +97,40 @@ class Loops:
         target, *factors = accesses
         axes, indices = range(len(lengths)), _indices(lengths)
         summed = [axis for axis in axes if not target.terms[0].strides[axis]]
-        in_lanes = [
-            axis
-            for axis in axes
-            if axis not in summed and lengths[axis] % LANES == 0
-            if all(factor.is_contiguous(axis) for factor in factors)
-        ][-1:]
-        outer = _loops(lengths, [axis for axis in axes if axis not in (*summed, *in_lanes)])
-        inner = _loops(lengths, in_lanes)
-        declared, total = "s = 0", "s"
-        for axis in in_lanes:
-            declared, total = f"s[{lengths[axis]}] = {{0}}", f"s[{indices[axis]}]"
 
-        def terms(count: int) -> Iterator[str]:
-            for later in range(count):
-                at = [
-                    f"({index} + {later})" if later and [axis] == summed[-1:] else index
-                    for axis, index in enumerate(indices)
-                ]
-                yield " * ".join(factor.at(at) for factor in factors)
+        def runs_along(axis: int) -> bool:
+            return lengths[axis] % LANES == 0 and all(own.is_contiguous(axis) for own in factors)
+
+        in_lanes = [axis for axis in axes if axis not in summed and runs_along(axis)][-1:]
+        outer = _loops(lengths, [axis for axis in axes if axis not in (*summed, *in_lanes)])
+        inner = stores = _loops(lengths, in_lanes)
+        count, k = (lengths[summed[-1]], indices[summed[-1]]) if summed else (1, "k")
+        declared, total, result, width = "s = 0", "s", "s", 1
+        if in_lanes:
+            declared = f"s[{lengths[in_lanes[0]]}] = {{0}}"
+            total = result = f"s[{indices[in_lanes[0]]}]"
+        elif count >= BLOCK and runs_along(summed[-1]):
+            # Each lane takes every fourth term.
+            declared, total, width = f"s[{LANES}] = {{0}}", "s[lane]", LANES
+            result = " + ".join(f"s[{lane}]" for lane in range(LANES))
+            inner, indices[summed[-1]] = _loop("lane", 0, LANES), f"lane + {k}"
+
+        def term(later: int) -> str:
+            at = [
+                f"({index} + {later})" if later and [axis] == summed[-1:] else index
+                for axis, index in enumerate(indices)
+            ]
+            return " * ".join(factor.at(at) for factor in factors)
 
         # A long sum goes by blocks, which rounds less.
-        count, k = (lengths[summed[-1]], indices[summed[-1]]) if summed else (1, "k")
         in_blocks = count - count % BLOCK if count >= 4 * BLOCK else 0
         additions = [
             f"    {_loops(lengths, summed[:-1])}{_loop(k, start, stop, size)}"
-            f"{inner}{total} += {' + '.join(terms(size))};"
-            for start, stop, size in [(0, in_blocks, BLOCK), (in_blocks, count, 1)]
+            f"{inner}{total} += {' + '.join(map(term, range(0, size, width)))};"
+            for start, stop, size in [(0, in_blocks, BLOCK), (in_blocks, count, width)]
             if start < stop
         ]
-        stored = f"    {inner}{target.at(indices)} {operator} {total};"
+        stored = f"    {stores}{target.at(indices)} {operator} {result};"
         return [f"{outer}{{", f"    {self.tables.real} {declared};", *additions, stored, "}"]
 
     def _nest(

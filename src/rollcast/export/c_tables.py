@@ -1,5 +1,6 @@
 """The constants of a C source: its literals, and its tables, of which none is stored twice."""
 
+from math import prod
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ from jaxtyping import Float, Shaped
 
 from rollcast.export.strides import Places, compact, is_affine, transposes
 
-CType = Literal["float", "double", "int8_t", "uint16_t", "uint32_t"]
+CType = Literal["float", "double", "uint8_t", "uint16_t", "uint32_t"]
 
 
 class Table(NamedTuple):
@@ -38,30 +39,40 @@ class Tables:
         return self.name(places.astype(int), "uint16_t" if places.max() < 2**16 else "uint32_t")
 
     def numbers(
-        self, values: Float[np.ndarray, "..."], is_factor: bool = False, many: int = 64
+        self, values: Float[np.ndarray, "..."], packs: bool, terms_first: bool, many: int = 128
     ) -> tuple[str, Places]:
         """Return the expression for one of the numbers, with {} for its place; and their places.
 
-        Of `many` whole numbers, a count needs no table, and a mask needs a byte for each. That does
-        not hold for the factor of a product, where converting them would take as long as the rest.
+        Args:
+            values: The numbers, which may be stored already in another order of their axes.
+            packs: Whether a count may have no table, and a matrix with few different numbers, such
+                as a mask, a byte for each.
+            terms_first: Whether a new table has the last axis first, as suits a product.
+            many: The fewest numbers that are packed.
         """
         values = compact(values)
         if values.size == 1:
             return f"({literal(values.item(), self.real)})", np.zeros(values.shape, int)
-        orders = list(transposes(values.shape))
-        stored = (o for o in orders if (self.real, values.transpose(o).tobytes()) in self.stored)
-        order, c_type, cast = next(stored, None), self.real, ""
-        is_whole = np.all((np.abs(values) < 2**24) & (values == np.rint(values)))
-        if order is None and is_whole and values.size >= many and not is_factor:
-            if is_affine(values.astype(int)):
+        for order in transposes(values.shape):
+            if table := self.stored.get((self.real, values.transpose(order).tobytes())):
+                return f"{table.name}[{{}}]", _places_in(values.shape, order)
+        order = np.roll(range(values.ndim), int(terms_first)).tolist()
+        laid_out, places = values.transpose(order), _places_in(values.shape, order)
+        if packs and values.size >= many:
+            is_whole = np.all((np.abs(values) < 2**24) & (values == np.rint(values)))
+            if is_whole and is_affine(values.astype(int)):
                 return f"({self.real})({{}})", values.astype(int)
-            if np.abs(values).max() < 2**7:
-                values, c_type, cast = values.astype(int), "int8_t", f"({self.real})"
-        if order is None:  # a factor's terms go first, so that the results' axis is contiguous
-            order = np.roll(range(values.ndim), int(is_factor)).tolist()
-        laid_out = values.transpose(order)
-        places = np.arange(values.size).reshape(laid_out.shape).transpose(np.argsort(order))
-        return f"{cast}{self.name(laid_out, c_type)}[{{}}]", places
+            different, codes = np.unique(laid_out, return_inverse=True)
+            if len(different) <= min(2**8, values.size // 8):
+                names = self.name(different, self.real), self.name(codes, "uint8_t")
+                return "{}[{}[{{}}]]".format(*names), places
+        return f"{self.name(laid_out, self.real)}[{{}}]", places
+
+
+def _places_in(shape: tuple[int, ...], order: list[int]) -> Places:
+    """Return where each element of an array lies in a table that has its axes in this order."""
+    places = np.arange(prod(shape)).reshape([shape[axis] for axis in order])
+    return places.transpose(np.argsort(order))
 
 
 def literal(value: float, c_type: CType = "double") -> str:

@@ -5,7 +5,7 @@ of an earlier node's result or holds a number. So reshaping, slicing and joining
 cells, and cost nothing when the program runs. Truth values and whole numbers are floats too.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from math import prod
 from typing import Literal, NamedTuple, get_args
 
@@ -31,6 +31,7 @@ Elementwise = Literal[
 Kind = Elementwise | Literal[
     "input", "product", "sum", "take", "put", "loop", "carry", "stack", "row", "unsupported"
 ]  # fmt: skip
+NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}  # the second operand that changes nothing
 
 
 class Node(NamedTuple):
@@ -92,14 +93,22 @@ class Builder:
         self.open_scans = 0  # how many are being traced, as loops or unrolled
         self.unsupported_names: dict[int, str] = {}  # the primitive of each such node
         self._bodies: list[dict[int, Node]] = [{}]  # of the program, and of each open loop
+        self._results: list[dict[Hashable, Cells]] = [{}]  # in each of those, by their operation
         self._depths: list[int] = []  # of each node: the innermost open loop in which it changes
         self._writers: dict[int, int] = {}  # the loop that writes to each carry and stack
 
     def node(self, kind: Kind, shape: tuple[int, ...], *operands: Cells) -> Cells:
-        """Add a node. It goes before any open loop in which its operands do not change."""
+        """Add a node, unless it exists. It goes before any open loop in which it is constant."""
         unmixed = tuple(map(self._unmixed, operands))
         depth = max((self._depths[source] for source in sources(unmixed)), default=0)
-        return self._add(Node(kind, shape, unmixed, self.open_scans > 0), depth)
+        node = Node(kind, shape, unmixed, self.open_scans > 0)
+        if not operands:
+            return self._add(node, depth)
+        key = (kind, shape, node.in_loop, *((cells.shape, cells.tobytes()) for cells in unmixed))
+        results = self._results[depth]
+        if key not in results:
+            results[key] = self._add(node, depth)
+        return results[key]
 
     def unsupported(self, primitive: str, shape: tuple[int, ...]) -> Cells:
         """Return a placeholder, which stops the export only if an output turns out to need it."""
@@ -119,6 +128,10 @@ class Builder:
         """Apply one operation to operands that broadcast together. No value is computed twice."""
         whole = np.broadcast_arrays(*map(cells_of, operands))
         first, *others = map(compact, whole)
+        if kind in NEUTRAL:
+            is_neutral = [is_number(c) and np.all(c["number"] == NEUTRAL[kind]) for c in whole]
+            if is_neutral[1] or (is_neutral[0] and kind in ("add", "mul")):
+                return whole[0] if is_neutral[1] else whole[1]
         if all(map(is_number, (first, *others))):
             first = self.varying(first)  # in ONNX, only what varies has a row for each system
         shape = np.broadcast_shapes(*(cells.shape for cells in (first, *others)))
@@ -144,7 +157,9 @@ class Builder:
     def row_sums(self, rows: Cells) -> Cells:
         """Return the sums along the last axis."""
         source = self.nodes[rows["node"].max()]
-        if np.ptp(rows["node"]) == 0 and source.kind == "mul":  # spares the array of products
+        if (
+            np.ptp(rows["node"]) == 0 and not is_number(rows) and source.kind == "mul"
+        ):  # spares the array of products
             factors = (np.broadcast_to(cells, source.shape).ravel() for cells in source.operands)
             return self.row_products(*(cells[rows["index"]] for cells in factors))
         return rows[..., 0] if rows.shape[-1] == 1 else self._reduction("sum", rows)
@@ -172,6 +187,7 @@ class Builder:
         for number in carries:
             self._depths[number] = depth + 1
         self._bodies.append({})
+        self._results.append({})
         try:
             results = list(map(cells_of, step(carry, [self._row(rows) for rows in scanned])))
             carried, stacked, stacks = {}, {}, []
@@ -189,6 +205,7 @@ class Builder:
                 stacks.append(np.broadcast_to(stack, (length, *row.shape)))
         finally:
             body = self._bodies.pop()
+            self._results.pop()
         loop = Loop(length, body, stacked, carried)
         for number in loop.writes:
             self._depths[number], self._writers[number] = depth, len(self.nodes)
@@ -239,14 +256,23 @@ class Builder:
         shape = np.broadcast_shapes(*(cells.shape[:-1] for cells in rows))
         return np.broadcast_to(self.node(kind, shape, *rows), whole)
 
-    def _row(self, scanned: Operand) -> Cells:
+    def _row(self, scanned: Operand, sparse: int = 6) -> Cells:
         """Return the row that the innermost open loop has come to."""
         whole = cells_of(scanned)
         rows = compact(whole)
         if len(rows) == 1 or not rows.size:
             return whole[0, ...]
-        node = Node("row", rows.shape[1:], (self._unmixed(rows),), True)
-        return np.broadcast_to(self._add(node, len(self._bodies) - 1), whole.shape[1:])
+        flat = rows.reshape(len(rows), -1)
+        width = np.count_nonzero(flat["number"], axis=1).max()
+        if is_number(rows) and 0 < sparse * width < flat.shape[1]:  # only its entries are stored
+            places = np.argsort(flat["number"] == 0, axis=1, kind="stable")[:, :width]
+            entries = np.take_along_axis(flat, places, axis=1)
+            zeros = cells_of(np.zeros(flat.shape[1]))
+            row = self.put(zeros, self._row(places), self._row(entries))
+        else:
+            node = Node("row", rows.shape[1:], (self._unmixed(rows),), True)
+            row = self._add(node, len(self._bodies) - 1)
+        return np.broadcast_to(row.reshape(rows.shape[1:]), whole.shape[1:])
 
 
 def cells_of(operand: Operand) -> Cells:
