@@ -104,6 +104,7 @@ def products(x):
         [matmul(G.T * v, G), G.T @ TALL, TALL.T @ G, TALL @ G[0], v @ TALL, matvec(G, G[1])],
         [joined.T @ joined, joined @ G[2], vecmat(joined[:, 3], joined), (G * TALL).sum(axis=0)],
         [jnp.einsum("bij,bkj->kbi", cube, cube[:, :3]), matmul(TALL.reshape(7, 10, 12), cube.mT)],
+        [v @ np.sign(TALL), G.reshape(10, 84) @ G.ravel()[:84], G.reshape(42, 20) @ v[:20]],
         [matmul(cube, TALL[:12]), cube.sum(axis=(0, 2)), jnp.einsum("bij,bik->jk", cube, cube)],
     ]
 
@@ -123,6 +124,30 @@ def arrangements(x):
     ]
 
 
+def chains(x):
+    """Elementwise results that are read twice, transposed, broadcast, in part, or in a loop."""
+    G = matrix(x, 9, 9)
+    a, b, c, d, e = (jnp.cos(gain * G) for gain in range(2, 7))
+    looped = lax.fori_loop(0, 5, lambda i, y: jnp.tanh(y * d + i).T, d + 1)
+    return [
+        a * a.T,
+        jnp.clip(b, -b, 0.5) * b,
+        c[2:7] + 1,
+        looped,
+        e[0] * G,
+        -e,
+        1 * G + 0,
+        1 / e[0],
+    ]
+
+
+def sparse_rows(x, length=40):
+    """Each step takes a mix of two neighbours from a plan."""
+    hats = np.maximum(1 - abs(np.linspace(0, 29, length)[:, None] - np.arange(30)), 0)
+    rows = np.float32(hats[:, None] * [[1], [0]])
+    return lax.scan(lambda y, row: (0.9 * y + row, y[:, 0]), matrix(x, 2, 30), rows)
+
+
 SHUFFLED_ROWS, SHUFFLED = RNG.permutation(40), RNG.permutation(960)
 CASES = {
     "forwards": rollout,
@@ -135,6 +160,8 @@ CASES = {
     "partly known": partly_known,
     "only unrolled": only_unrolled,
     "clips": lambda x: lax.scan(lambda y, _: (jnp.clip(y + x, -1, 2), y), x, length=5),
+    "sparse rows": sparse_rows,
+    "chains": chains,
     "products": products,
     "arrangements": arrangements,
 }
@@ -191,6 +218,11 @@ def test_a_constant_matrix_is_stored_once():
     assert [size for table in tables if (size := table.count(",") + 1) > 256] == [TALL.size]
     constants = onnx.load_from_string(onnx_bytes(unit)).graph.initializer
     assert [size for tensor in constants if (size := np.prod(tensor.dims)) > 256] == [TALL.size]
+
+
+def test_only_the_entries_of_sparse_rows_are_stored():
+    short, long = (sizes(lambda x, n=length: sparse_rows(x, n)[0]) for length in (100, 200))
+    assert np.all((long - short) / 100 <= [5, 20])  # a place and a value for each of two entries
 
 
 def test_what_depends_on_no_input_is_left_out_of_a_loop():

@@ -69,10 +69,10 @@ class Controller(eqx.Module, Generic[Memory]):
 
     Memory. It is a float32 array, or a named tuple of them, whose shapes never change.
 
-    Export. `export` traces these methods with JAX, and writes the result as straight-line code.
+    Export. `export` traces these methods with JAX, and writes the result as code of fixed work.
     It can write arithmetic, the functions of C's math.h, matrix products, reductions, `where`,
     `clip` and `interp`; slices, `concatenate` and indices, even those that depend on a reading;
-    `lax.cond`; and `lax.scan` or a loop of fixed length, which it unrolls. It refuses a sort, a
+    `lax.cond`; and `lax.scan` or a loop of fixed length, which stays a loop. It refuses a sort, a
     factorisation or a solve of values that vary, random numbers, a callback, and a loop whose
     length varies. So solve equations when the controller is designed. The error names the
     primitive that is missing, and `export/primitives.py` is where one is added.

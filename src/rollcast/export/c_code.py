@@ -1,14 +1,15 @@
 """A program as C statements on one array, `w`, whose places are used again once they are free.
 
 The smallest results are local variables, and truth values among them are `int`. A compiler keeps
-those in registers, which takes far less code than loops over `w`.
+those in registers, which takes far less code than loops over `w`. For the rest, `fusing.py` joins
+elementwise nodes, `allocation.py` lays out `w`, and `c_loops.py` writes the loops.
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from rollcast.export.allocation import allocated
 from rollcast.export.c_loops import Loops, View
 from rollcast.export.c_tables import CType, Tables, literal
 from rollcast.export.fusing import Link, fused
@@ -43,8 +44,7 @@ class Code:
         for number, node in nodes.items():
             if not _is_small(node):
                 self._in_w |= {number, *used_by(node)}
-        self.starts = np.zeros(max(nodes) + 1, int)
-        self.size = self._allocate(top, outputs, [])
+        self.starts, self.size = allocated(top, self._in_w, outputs)
         self.statements = self._statements(top, depth=0)
 
     def element(self, cells: Cells, index: str = "i") -> str:
@@ -56,39 +56,6 @@ class Code:
         return self._loops.assign(
             [View(array + "[{}]", np.arange(len(cells))), self._view(cells)], _set
         )
-
-    def _allocate(self, nodes: dict[int, Node], kept: set[int], outer: list["_Stretch"]) -> int:
-        """Give each result the first gap in `w` that fits, and return the length that they need.
-
-        The results in `kept` last to the end, as do the `outer` ones around a loop's body.
-        """
-        end = len(self.starts)
-        last_readers = {
-            source: number
-            for number, node in nodes.items()
-            for _, part in every_node({number: node})
-            for source in used_by(part)
-        }
-        last_readers |= dict.fromkeys(kept, end)
-        n_inputs = sum(node.kind == "input" for node in nodes.values())
-        size, taken = 0, [stretch._replace(last_reader=end) for stretch in outer]
-        for number, node in nodes.items():
-            if number not in self._in_w:
-                continue
-            taken = sorted(stretch for stretch in taken if stretch.last_reader >= number)
-            if node.loop:
-                size = max(size, self._allocate(node.loop.body, used_by(node), taken))
-                continue
-            start = 0
-            for stretch in taken:
-                if stretch.start - start >= node.size:
-                    break
-                start = max(start, stretch.stop)
-            # An input that nothing reads keeps its places until all the inputs are loaded.
-            taken.append(_Stretch(start, start + node.size, last_readers.get(number, n_inputs)))
-            self.starts[number] = start
-            size = max(size, start + node.size)
-        return size
 
     def _statements(self, nodes: dict[int, Node], depth: int) -> list[str]:
         """Return the statements of the program, or of a body that is `depth` loops deep."""
@@ -246,11 +213,3 @@ def _is_small(node: Node) -> bool:
     if node.kind in ("product", "sum"):
         return node.size * node.operands[0].shape[-1] <= 2 * UNROLLED
     return node.is_elementwise and node.size <= UNROLLED
-
-
-class _Stretch(NamedTuple):
-    """The places of `w` that one result holds."""
-
-    start: int
-    stop: int
-    last_reader: int  # the number of a node

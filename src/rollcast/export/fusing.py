@@ -29,7 +29,8 @@ def fused(
         for _, part in every_node({number: node}):
             for source in used_by(part):
                 readers[source].add(number)
-    left, chains = dict(nodes), {}
+    left = dict(nodes)
+    chains: dict[int, list[Link]] = {}
     free = {number for number, node in nodes.items() if joins(node)} - kept
     for number, node in reversed(nodes.items()):
         if node.loop:

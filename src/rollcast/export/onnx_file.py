@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from rollcast.export import strides
 from rollcast.export.ports import Exported, Port
-from rollcast.export.program import Cells, Loop, Node, is_number, sources
+from rollcast.export.program import Cells, Loop, Node, cells_of, is_number, sources
 from rollcast.export.units import Socket, Unit
 from rollcast.runs.checksums import BLANK_CHECKSUM, with_checksum
 
@@ -208,7 +208,10 @@ class _Graph:
                 (cells,) = node.operands
                 rows = self._reshaped(self.operand(cells), [len(cells), node.size])
                 row = self._apply("Gather", rows, step, axis=1)
-                return self._batched(row) if is_number(cells) else row
+                if not is_number(cells):
+                    return row
+                # Given an Expand here, ONNX Runtime would warn as it loads the file.
+                return self._apply("Add", row, self._whole(cells_of(0), ()))
             case "product":
                 return self._product(node.shape, *node.operands)
             case "sum":

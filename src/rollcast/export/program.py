@@ -229,6 +229,11 @@ class Builder:
             waiting |= read - found
         return found
 
+    def reads_before(self, result: Cells, first: int) -> bool:
+        """Return whether a result depends on a node before `first`, other than on mere numbers."""
+        earlier = (self.nodes[number] for number in self.needed([result], first) if number < first)
+        return any(node.kind != "copy" or sources(node.operands) for node in earlier)
+
     def program(self, results: Sequence[Operand]) -> Program:
         """Return the program with these outputs, less the nodes that none of them needs."""
         outputs = [self.varying(cells_of(result).ravel()) for result in results]

@@ -152,7 +152,7 @@ def _scan(builder: Builder, equation: JaxprEqn, operands: list[Value]) -> list[V
         known = [
             place
             for place, cells in enumerate(results)
-            if not is_number(cells) and min(builder.needed([cells], first)) >= first
+            if not is_number(cells) and not builder.reads_before(cells, first)
         ]
         for place, value in zip(known, _some_results(equation, operands, known), strict=True):
             results[place] = value

@@ -33,7 +33,7 @@ int {{ name }}_step({{ name }}_memory *memory,
     {{ code.real }} w[{{ code.size }}];
     long i;
 
-    for (i = 0; i < {{ unit.memory }}; i++) w[i] = memory->values[i];
+    for (i = 0; i < {{ unit.memory }}; i++) w[{{ code.starts[0] }} + i] = memory->values[i];
 {% for port, size, start, value in loads %}
 {% if size %}
     for (i = 0; i < {{ size }}; i++) w[{{ start }} + i] = {{ port }} ? narrowed({{ value }}) : NAN;
