@@ -24,6 +24,11 @@ class Knots:
         """The steps to each knot from the one before, or from the last action."""
         return np.diff(self.leads, prepend=-1)
 
+    @property
+    def checks(self) -> Int[np.ndarray, " check"]:
+        """The leads at which the states' limits are checked. There are up to 40."""
+        return np.add(knots_over(self.steps - 1, 40, self.steps).leads, 1)
+
     def at(
         self, values: Float[Array, "knot column"], leads: Int[np.ndarray, " lead"]
     ) -> Float[Array, "lead column"]:

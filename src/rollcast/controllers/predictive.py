@@ -62,7 +62,7 @@ class PlanCosts(eqx.Module):
     # and the last change of the targets.
     terminal: Float[Values, "root end"] | None
     # Bounds on the curvature of the task's `cost`, by each state and each action.
-    state_bends: Float[Values, " state"]
+    state_bends: Float[Values, " state"] | None
     action_bends: Float[Values, " action"]
     slope: Float[Values, ""]  # the usual slope of all that is not quadratic
     zone_slopes: Float[Values, " zone"]
@@ -302,6 +302,8 @@ class Predictive(Controller[Planned]):
         basis = self.knots.basis(len(self.holds)).reshape(by_actions.size, -1).astype(plan.dtype)
         gradient = vecmat(by_states.ravel(), slopes)
         gradient += vecmat((by_actions * self._ranges).ravel(), basis)
+        if self.costs.state_bends is None:
+            return jnp.zeros((plan.size, plan.size), plan.dtype), gradient
         bends = jnp.tile(self.costs.state_bends, steps)
         return _squares(jnp.zeros_like(bends), slopes, bends)[0], gradient
 
@@ -310,7 +312,7 @@ class Predictive(Controller[Planned]):
         """Of the actions, of their moves if those are limited, and of the zones' states."""
         size = len(self.knots) * len(self.holds)
         has_rates = self.objective.rate_limits is not None
-        return size, size * has_rates, self.knots.steps * len(self.zones)
+        return size, size * has_rates, len(self.knots.checks) * len(self.zones)
 
     def _rows(
         self,
@@ -331,19 +333,20 @@ class Predictive(Controller[Planned]):
             moves = jnp.asarray(knots.moves(len(self.holds)), plan.dtype)
             parts.append(SoftRows(moves, (-most - changes).ravel(), (most - changes).ravel(), hard))
         if self.zones:
-            signals, clearance = window.signals_at(np.arange(knots.steps) + 1), self.costs.clearance
-            edges = zone_edges(self.objective, self.zones, clearance, signals, targets[1:])
-            states = np.array([state for state, _, _ in self.zones])
-            low, high = ((edge - path.readings[1:, states]).ravel() for edge in edges)
-            slopes = jnp.tile(self.costs.zone_slopes, knots.steps)
-            parts.append(SoftRows(path.slopes[1:, states].reshape(len(low), -1), low, high, slopes))
+            leads, states = knots.checks, np.array(self.zones)[:, 0]
+            signals, clearance = window.signals_at(leads), self.costs.clearance
+            edges = zone_edges(self.objective, self.zones, clearance, signals, targets[leads])
+            low, high = ((edge - path.readings[leads][:, states]).ravel() for edge in edges)
+            spans = np.diff(leads, prepend=0)[:, None].astype(plan.dtype)
+            M = path.slopes[leads][:, states].reshape(len(low), -1)
+            parts.append(SoftRows(M, low, high, (spans * self.costs.zone_slopes).ravel()))
         return SoftRows(*map(jnp.concatenate, zip(*parts, strict=True)))
 
     def _a_step_later(self, multipliers: Float[Array, " row"]) -> Float[Array, " row"]:
-        """A zone's rows move up by a step. A knot's multiplier stays, as the knot hardly moves."""
+        """A zone's rows move up where they are a step apart. The others hardly move, so stay."""
         of_knots, width = sum(self._row_counts[:2]), len(self.zones)
-        rows = np.arange(len(multipliers))
-        return multipliers[rows + width * ((of_knots <= rows) & (rows < len(rows) - width))]
+        moves_up = np.repeat(np.diff(self.knots.checks, append=-1) == 1, width)
+        return multipliers[np.arange(len(multipliers)) + width * np.pad(moves_up, (of_knots, 0))]
 
     def _rounded(
         self, plan: Plan, owed: Float[Array, " action"]

@@ -35,6 +35,7 @@ class ExtendedEstimator(eqx.Module):
     state: Float[Values, " size"]  # z at that point
     action: Float[Values, " action"]  # standardised
     covariance: Float[Values, "size size"]
+    input_variance: Float[Values, " channel"]  # of a white noise that it takes to add to each
     # There, the change of z that undoes a drift of x in a step, and an error of the readings.
     newton: Float[Values, "size size"]
     by_action: Float[Values, "action size"]  # how z rests under other actions, at the same readings
@@ -70,7 +71,7 @@ class ExtendedEstimator(eqx.Module):
         inputs = jnp.vstack([estimate.inputs[:-1], applied])
         (acting,) = system.acting(inputs)
         belief = Belief(estimate.mean, estimate.covariance)
-        belief, _ = predicted(system, belief, acting, None)
+        belief, _ = predicted(system, belief, acting, self.input_variance)
         readings = Readings(reading, seen.astype(reading.dtype), jnp.zeros_like(reading))
         (mean, covariance, _), _ = corrected(system, belief, readings)
         return Estimate(jnp.asarray(mean), jnp.asarray(covariance), jnp.vstack([inputs[1:], u]))

@@ -49,7 +49,7 @@ def predicted(
     dynamics: Dynamics,
     belief: Belief,
     u: Float[Values, " input"],
-    input_variance: Float[Values, " input"] | None,
+    input_variance: Float[Values, " input"],
 ) -> tuple[Belief, Transition]:
     """The belief one step later. `input_variance` is that of inputs which are only guessed."""
     transition = dynamics.linearised_f(belief.mean, u, belief.sensitivity is not None)

@@ -17,6 +17,7 @@ from jaxtyping import Bool, Float, Int
 
 from rollcast.controllers.controller import Controller
 from rollcast.controllers.margins import DELAY, GAIN, LOAD
+from rollcast.core.expressions import in_place_of
 from rollcast.core.padding import padded_size
 from rollcast.core.seeds import key_from, stream
 from rollcast.core.trees import cast
@@ -27,7 +28,7 @@ from rollcast.simulation.simulator import Simulator
 from rollcast.simulation.stress import Script, Stress, Upsets, random_upsets
 from rollcast.synthesis.design_model import DesignModel
 from rollcast.synthesis.failures import Failure, of_the_corners
-from rollcast.synthesis.robustness import Evidence, Robustness
+from rollcast.synthesis.robustness import HOPELESS, Evidence, Robustness
 from rollcast.tasks.binding import BoundTask
 from rollcast.tasks.goal import Goal, spread_out
 
@@ -49,10 +50,13 @@ class Criteria:
     largest_gain: float = 8.0  # the search for a gain margin ends at this factor
     least_swing: float = 0.02  # a smaller oscillation of an action does not count
     decay: float = 0.6  # an oscillation dies out if it falls to this share in half a part
+    slow_decay: float = 0.9  # or to this share, if the targets are held meanwhile
     runaway: float = 1.2  # a state runs away if its speed grows by this factor in half a part
     crossing_cost: float = 5.0  # a step past a limit costs as much as this many lost steps
     error_slope: float = 0.5  # what an error of 1/√weight costs where the reward is flat
     wear: float = 0.12  # twice the travel of the actions costs 2^wear times the score
+    usual_peak: float = 2.0  # of the sensitivity, on the worst model
+    fragility: float = 0.5  # twice that peak costs 2^fragility times the score
     noise_amplification: float = 0.015  # the largest mean move of a quiet action, once settled
     off_target: float = 0.5  # the steady error, in units of 1/√weight, that misses a target
     most_missed: float = 0.25  # the target may be out of reach in this share of calm episodes
@@ -65,7 +69,7 @@ class Judgement(NamedTuple):
     """What the bench found of one controller."""
 
     score: float  # a step's mean reward under the usual errors, with a slope far from the target
-    net_score: float  # the score less the wear of the actuators
+    net_score: float  # the score less the wear of the actuators, and the price of fragility
     moves: Float[np.ndarray, " action"]  # noise amplification: each mean move, once settled
     travel: Float[np.ndarray, " action"]  # all its moves through the steps, in its ranges
     failures: tuple[Failure, ...]  # of the tests of stability, the worst first
@@ -154,11 +158,12 @@ class Bench:
         settled_moves = moves[CALM, -self.part :].mean(axis=(0, 1))
         steady_errors = errors[CALM, -self.part // 2 :].mean(axis=1)
         is_off = np.linalg.norm(steady_errors, axis=1) > CRITERIA.off_target
-        # Each of the four corners has four systems, and an odd one may ring whatever controls it.
-        unsettled = (~self._settles(runs)[CORNERS]).reshape(-1, 4).sum(axis=0)
-        failures = [of_the_corners(float(np.maximum(unsettled - 1, 0).mean()))]
+        failures = [of_the_corners(self._unsettled(runs))]
         if self.by_frequency is not None and self.robustness:
-            failures += self.by_frequency.analysed(controller).failures
+            analysis = self.by_frequency.analysed(controller)
+            failures += analysis.failures
+            excess = np.clip(analysis.margins.peak.max() / CRITERIA.usual_peak, 1, HOPELESS)
+            wear = (1 + wear) * excess ** (CRITERIA.fragility * self.robustness) - 1
         noisiness = np.max(is_free * ~self._switches * settled_moves) / CRITERIA.noise_amplification
         return Judgement(
             score=float(np.nan_to_num(score, nan=-np.inf)),
@@ -274,13 +279,30 @@ class Bench:
             set_points = goal.set_points(shares)
         if self.task.signals is not None:
             room = max(len(self.task.signals.table) - 3 * self.part, 1)
-            signal_rows = np.tile(rng.integers(room, size=(EPISODES, 1), dtype=np.int32), 2)
+            signal_rows = np.tile(self._first_rows(rng, room)[:, None], 2)
         return self._nominal_script._replace(
             set_points=set_points,
             signal_rows=signal_rows,
             pace=_rows_in(VARIED).astype(np.int32),
             noise=1.0 - _rows_in(CORNERS),
         )
+
+    def _first_rows(
+        self, rng: np.random.Generator, room: int, tries: int = 64
+    ) -> Int[np.ndarray, " batch"]:
+        """Return a random row of the signals for each episode to begin at.
+
+        A reference that is followed begins where the plant is, so of some `tries` the nearest wins.
+        """
+        task, goal = self.task, self.task.goal
+        assert task.signals is not None
+        if goal is None or not any(goal.moving):
+            return rng.integers(room, size=EPISODES, dtype=np.int32)
+        rows = rng.integers(room, size=(EPISODES, tries), dtype=np.int32)
+        states = self._starts.states[:, -1:]
+        targets = np.asarray(in_place_of(states, goal.moving, task.signals.table[rows]))
+        distances = np.nansum(np.abs(targets - states) / task.frame.scale, axis=2)
+        return rows[np.arange(EPISODES), distances.argmin(axis=1)]
 
     def _step_of_signals(self, table: Float[np.ndarray, "rows signal"]) -> Int[np.ndarray, " 2"]:
         """Return the rows at which a moving target or band is rather low, and rather high."""
@@ -350,6 +372,17 @@ class Bench:
         distance = np.linalg.norm(errors[:, 1:], axis=2)
         return rewards - CRITERIA.error_slope * np.maximum(distance - (1 if trades else 0), 0)
 
+    def _unsettled(self, runs: Rollouts) -> float:
+        """Return how far the corners are from settling, or 0 if they do.
+
+        Each of the four has four systems, and an odd one may ring whatever controls it.
+        """
+        swings = swing(runs.actions[CORNERS, -self.part // 2 :] / self._ranges).max(axis=1)
+        sizes = ~self._settles(runs)[CORNERS] * (
+            CRITERIA.least_swing + np.nan_to_num(swings, nan=1)
+        )
+        return float(np.sort(sizes.reshape(-1, 4), axis=0)[:-1].sum())
+
     def _settles(self, runs: Rollouts) -> Bool[np.ndarray, " batch"]:
         """Return whether each episode, in its last part, neither keeps swinging nor runs away."""
         half = self.part // 2
@@ -357,6 +390,10 @@ class Bench:
         earlier, later = swing(actions[:, -2 * half : -half]), swing(actions[:, -half:])
         earlier, later = earlier.max(axis=1), later.max(axis=1)
         dies_out = (later < CRITERIA.least_swing) | (later < CRITERIA.decay * earlier)
+        # To hold a motor still, its torque must ring with the load for as long as that rings.
+        ripple = swing(self._weighted_errors(runs)[:, -half:]).max(axis=1, initial=0)
+        is_held = bool(self.task.weights) & (ripple < CRITERIA.off_target)
+        dies_out |= is_held & (later < CRITERIA.slow_decay * earlier)
         # The distance from the middle of the logs, in their standard deviations.
         watched = self.task.frame.scaled(runs.states)[..., list(self.task.watched)]
         distance = np.abs(watched).max(axis=2)

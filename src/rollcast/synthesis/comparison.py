@@ -68,11 +68,15 @@ def _tests_of(
     """Return a controller's results on the bench, and the episodes of its step tests."""
     task, bench, step_time = problem.task, problem.bench, problem.step_time
     judgement, steps = bench.judged(controller), bench.stepped(controller)
-    gain, delay = bench.margins(controller)
     others: dict[str, float | int | None] = {}
-    if bench.by_frequency is not None:
+    if bench.by_frequency is None:
+        gain, delay = bench.margins(controller)
+    else:
         margins = bench.by_frequency.analysed(controller).margins
-        gain, delay = min(gain, margins.gain_up.min()), min(delay, margins.delay.min())
+        gain, delay = margins.gain_up.min(), margins.delay.min()
+        if task.layout.n_action > 1:
+            factors = np.geomspace(1, CRITERIA.largest_gain, 48)
+            gain = min(gain, bench.by_frequency.common_gain_margin(controller, factors))
         lowest_gain = margins.gain_down.max()
         others = {
             "gain_margin_down": lowest_gain if lowest_gain > 1 / CRITERIA.largest_gain else None,

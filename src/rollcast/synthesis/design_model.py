@@ -169,9 +169,11 @@ class DesignModel:
     def steady(
         self, state: Float[np.ndarray, " state"]
     ) -> tuple[Float[np.ndarray, " state"], Float[np.ndarray, " input"]]:
-        """The readings and inputs at which the watched states rest as they are in `state`."""
-        given = np.r_[state[self.watched], np.zeros(self.task.disturbances), 1]
-        solution = rest_map(self.plant, self.watched, self.n_action) @ given
+        """The readings and inputs at which the states with a target, or else with a band, rest as
+        they are in `state`."""
+        held = list(self.task.weights) or self.watched
+        given = np.r_[state[held], np.zeros(self.task.disturbances), 1]
+        solution = rest_map(self.plant, held, self.n_action) @ given
         x, action = np.split(solution, [len(self.plant.A)])
         inputs = self.inputs[0] + self.inputs[1] * np.pad(action, (0, self.task.disturbances))
         return self.plant.C @ x + self.plant.reading, inputs

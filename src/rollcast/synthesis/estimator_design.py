@@ -17,12 +17,13 @@ Gains = Float[np.ndarray, "state order"]  # for one sensor after another
 
 
 def load_directions(
-    gains: Float[np.ndarray, "state action"], size: float, negligible: float = 1e-3
+    gains: Float[np.ndarray, "state action"], size: float, negligible: float = 0.05
 ) -> tuple[Float[np.ndarray, "action load"], Float[np.ndarray, "state load"]]:
     """What as many loads as sensors add to the actions, and to the readings.
 
     They add to the actions along the singular vectors of the steady `gains`. Where a singular value
     is `negligible` beside the largest, a load of that `size` adds to the readings instead.
+    One at the actions would take too long to find there.
     """
     directions, singular_values, mixes = np.linalg.svd(gains)
     rank, count = int(np.sum(singular_values > negligible * singular_values[0])), len(gains)

@@ -28,11 +28,13 @@ class LoadedDesign:
     model: DesignModel
     posterior: Posterior
 
-    def estimator(self, speed: float, doubt: float) -> ExtendedEstimator:
+    def estimator(self, speed: float, doubt: float, recovery: float) -> ExtendedEstimator:
         """Return the filter whose loads wander at this `speed`.
 
         It takes each sensor to have `doubt` times as much noise again. That slows it down where
         the model's own noise, which was fitted to foretell the next reading, would make it hasty.
+        And it takes the actions to have white noise of `recovery` times the loads' steps, which
+        brings back the margins of state feedback (loop transfer recovery: Doyle and Stein, 1979).
 
         Raises:
             numpy.linalg.LinAlgError: The readings cannot show the state and the loads.
@@ -43,12 +45,15 @@ class LoadedDesign:
         wander = np.r_[np.full(order, 1e-12), np.full(len(C), of_loads)]
         newton = np.linalg.pinv(np.vstack([(A - np.eye(len(A)))[:order], C]), 1e-9)
         is_first = np.array([system.columns.index(action) for action in range(n_action)])
+        input_variance = recovery**2 * of_loads * np.sum(np.square(system.on_channels), axis=0)
+        Q = Q + np.diag(wander) + B * input_variance @ B.T
         added = (doubt * self.model.noise) ** 2
         return ExtendedEstimator(
             system=replace(system, wander=wander, least_noise=system.least_noise + added),
             state=z,
             action=u[is_first],
-            covariance=solve_lq(A.T, C.T, Q + np.diag(wander), np.diag(R + added)).P,
+            covariance=solve_lq(A.T, C.T, Q, np.diag(R + added)).P,
+            input_variance=input_variance,
             newton=newton,
             by_action=-(newton[:, :order] @ (B @ self._of_actions)[:order]).T,
             as_action=np.pad(np.asarray(system.on_channels)[:, is_first], ((order, 0), (0, 0))),

@@ -69,11 +69,15 @@ class OfflineProblem(ControlProblem):
     @property
     def needs_no_last_resort(self) -> bool:
         """A design that can reach the target falls short by the logs, and so would a network."""
-        is_auto = self.settings.controller == "auto"
-        return is_auto and any(tuned.can_reach for tuned in self.tunings.values())
+        return self.settings.controller == "auto" and self._can_reach
 
     def passes(self, judgement: Judgement) -> bool:
-        return judgement.stable
+        """One that is stable only by doing next to nothing is of no use."""
+        return judgement.stable and (judgement.is_on_target or not self._can_reach)
+
+    @property
+    def _can_reach(self) -> bool:
+        return any(tuned.can_reach for tuned in self.tunings.values())
 
     def expected_return(self, controller: Controller) -> None:
         """An epoch's rating counts a network's own costs, so a design meets it on the bench."""

@@ -1,5 +1,6 @@
 """Designs predictive control on the learned model: its filter, its knots and its costs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -26,6 +27,7 @@ FOR_TARGETS = {
     "speed": ([0.3, 0.03], (1e-3, 10.0)),
     "doubt": ([1.0, 20.0], (0.4, 200.0)),
     "effort": ([0.3, 2.0], (0.02, 100.0)),
+    "recovery": ([3.0, 30.0], (1.0, 300.0)),
 }
 FOR_COSTS = {"speed": ([0.01, 0.15], (1e-3, 10.0)), "effort": ([0.2, 1.2], (0.02, 10.0))}
 CLEARANCE = [3.0], (0.5, 8.0)
@@ -65,7 +67,15 @@ class PredictiveDesigner(TunedDesigner[Predictive]):
             return planning.controller(**dict(zip(knobs, values.tolist(), strict=True)))
 
         starts, limits = zip(*knobs.values(), strict=True)
-        return Family(make, list(product(*starts)), step=0.9, halvings=2, limits=limits)
+        return Family(make, _half_factorial(starts), step=0.9, halvings=2, limits=limits)
+
+
+def _half_factorial(values: Sequence[list[float]], most: int = 8) -> list[tuple[float, ...]]:
+    """Return each combination of the values; or, of over `most`, those with an even number of
+    second values, which still hold every combination of any three knobs."""
+    places = list(product(*(range(len(own)) for own in values)))
+    kept = [row for row in places if len(places) <= most or sum(row) % 2 == 0]
+    return [tuple(own[place] for own, place in zip(values, row, strict=True)) for row in kept]
 
 
 def knots_for(model: DesignModel, fewest: int = 8, most: int = 32, shortest: int = 20) -> Knots:
@@ -77,8 +87,8 @@ def knots_for(model: DesignModel, fewest: int = 8, most: int = 32, shortest: int
     task, (dead_times, apparent_delays) = model.task, model.lags
     last, count = int(max(task.preview, shortest, 2 * (apparent_delays - dead_times).max())), fewest
     if task.goal is None or task.written.cost is not None:
-        last = lookahead_of(task, 0)
-        count = min(fewest + last // 4, most)
+        last = lookahead_of(task, 0, longest=96)
+        count = min(fewest + last // 6, most)
     last = int(np.clip(np.log(MOST_GROWTH) / np.log(max(model.radius, 1 + 1e-9)), 2, last))
     return knots_over(last - 1, count, last + int(dead_times.max()))
 
@@ -96,7 +106,12 @@ class Planning:
     )
 
     def controller(
-        self, speed: float, effort: float, doubt: float = 0.0, clearance: float = 0.0
+        self,
+        speed: float,
+        effort: float,
+        doubt: float = 0.0,
+        recovery: float = 0.0,
+        clearance: float = 0.0,
     ) -> Predictive:
         """Return the controller for these knobs.
 
@@ -104,6 +119,7 @@ class Planning:
             speed: That of the filter's loads, as for a regulator.
             effort: A move costs as much as this many times the error that it can undo.
             doubt: How much less than the model says the filter trusts each reading.
+            recovery: How much less it trusts the actions.
             clearance: From each zone's edge, in standard deviations of a forecast.
         """
         slopes, model = self.slopes, self.slopes.model
@@ -121,14 +137,14 @@ class Planning:
             efforts=np.full(model.n_action, effort**2),
             least_efforts=of_the_task + (effort * self.least_authority) ** 2 * authority,
             terminal=terminal,
-            state_bends=bends[:n_state],
+            state_bends=bends[:n_state] if bends[:n_state].any() else None,
             action_bends=bends[n_state:],
             slope=np.array(linear_slope),
             zone_slopes=np.array([slope for _, slope in slopes.zones]),
             clearance=clearance * model.forecast_noise[[state for state, _, _ in zones]],
         )
         return Predictive(
-            filter=self.loaded.estimator(speed, doubt),
+            filter=self.loaded.estimator(speed, doubt, recovery),
             objective=replace(slopes.objective, termination=None, margin=None),
             costs=costs,
             knots=self.knots,

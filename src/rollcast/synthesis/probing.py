@@ -62,9 +62,11 @@ class Probe:
         # The difference of two opposite pulses is free of any drift, and of even powers.
         by_sign = np.nan_to_num(signals).reshape(self._length, len(self.points), n_state, 2, -1)
         responses = by_sign[..., 0, :] - by_sign[..., 1, :]
-        spectra = np.tensordot(self._transform, responses, 1).swapaxes(0, 1)
+        # Changes have the same ratio, and end even where a spare action stays in a new place.
+        changes = np.diff(responses, axis=0, prepend=0)
+        spectra = np.tensordot(self._transform, changes, 1).swapaxes(0, 1)
         Y, U = np.split(spectra, [n_state], axis=-1)  # a row for each pulse
-        sizes = np.abs(responses[1:, ..., :n_state]).max(axis=(2, 3))
+        sizes = np.abs(responses[1:][..., list(self.task.weights)]).max(axis=(2, 3))
         late, rounding = sizes[-self._length // 4 :].max(axis=0), 1e-3 * np.abs(responses[0]).min()
         dies_out = late <= np.maximum(self.decay * sizes.max(axis=0), rounding + 1e-5)
         K = -np.linalg.solve(Y + 1e-12 * np.eye(n_state), U).mT

@@ -81,6 +81,19 @@ class Robustness:
         )
         return Analysis(Margins(*kept), [own for own in failures if own.shortfall > 0])
 
+    def common_gain_margin(self, controller: Controller, factors: Float[np.ndarray, " _"]) -> float:
+        """Return the last of these rising factors that every loop bears on all its actions at once."""
+        L, borne = self._probe.of(controller).K @ self._plants.G, 1.0
+        eye = np.eye(L.shape[-1])
+        nominal = np.linalg.inv(eye + L[:1])
+        for factor in factors.tolist():
+            if not is_as_stable(np.linalg.inv(eye + factor * L), nominal)[
+                self._plants.counts
+            ].all():
+                break
+            borne = factor
+        return borne
+
     @property
     def models(self) -> int:
         """How many are tested."""
