@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import rollcast
 from rollcast import RollcastError, Task
 from rollcast.cli.app import app
-from rollcast.controllers.programme import HARD, programme_of
+from rollcast.controllers.planning.programme import HARD, programme_of
 from rollcast.core.trees import cast
 from rollcast.runs.store import RunStore
 

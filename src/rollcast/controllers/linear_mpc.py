@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from rollcast.controllers.actuator import actuate
 from rollcast.controllers.controller import Controller
-from rollcast.controllers.programme import Programme, Rows, finite_gradient
-from rollcast.controllers.zones import Zone, zone_edges
+from rollcast.controllers.planning.programme import Programme, Rows, finite_gradient
+from rollcast.controllers.planning.zones import Zone, zone_edges
 from rollcast.core.padding import flat
 from rollcast.core.protocols import SetPoint, Step, Window
 from rollcast.core.scaling import Values

@@ -55,5 +55,5 @@ class WholeLoop(Switched[Result]):
 
 def quickly_compiled(function: Callable[..., Result]) -> Switched[Result]:
     """Return `eqx.filter_jit(function)`, which compiles in about half the time."""
-    switched = eqx.filter_jit(function, compiler_options=NO_LIBRARY | LIGHT_PASSES)
-    return Switched(switched, eqx.filter_jit(function))
+    jit: Callable[..., Callable[..., Result]] = eqx.filter_jit  # its types omit what it passes on
+    return Switched(jit(function, compiler_options=NO_LIBRARY | LIGHT_PASSES), jit(function))

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from rollcast.core.kalman import Measurement, Transition
+from rollcast.core.loops import quickly_compiled
 from rollcast.core.riccati import solve_lq
+from rollcast.core.scaling import Values
 from rollcast.core.trees import cast
 from rollcast.estimation.extended import ExtendedEstimator
 from rollcast.synthesis.design_model import DesignModel
@@ -39,7 +39,7 @@ class LoadedDesign:
         Raises:
             numpy.linalg.LinAlgError: The readings cannot show the state and the loads.
         """
-        system, z, u, (_, A, B, Q, _), (_, C, R, *_) = self._at_the_point
+        system, z, u, (A, B, Q, C, R) = self._at_the_point
         order, n_action = system.size - len(C), self.model.n_action
         of_loads = self.model.wander(speed) ** 2 * (1 + doubt**2)
         wander = np.r_[np.full(order, 1e-12), np.full(len(C), of_loads)]
@@ -62,11 +62,10 @@ class LoadedDesign:
     @cached_property
     def plant(self) -> tuple[Matrix, Matrix, Matrix]:
         """A, B and C without the loads or the delays. The actions are in their ranges."""
-        system, _, _, (_, A, B, *_), (_, C, *_) = self._at_the_point
+        system, _, _, (A, B, _, C, _) = self._at_the_point
         order, n_action = system.size - len(C), self.model.n_action
         units = (self.model.inputs[1] / np.asarray(system.inputs.scale))[:n_action]
-        parts = A[:order, :order], B[:order] @ self._of_actions * units, C[:, :order]
-        return tuple(np.asarray(part) for part in parts)
+        return A[:order, :order], B[:order] @ self._of_actions * units, C[:, :order]
 
     @property
     def _of_actions(self) -> Float[np.ndarray, "channel action"]:
@@ -75,7 +74,8 @@ class LoadedDesign:
     @cached_property
     def _at_the_point(
         self,
-    ) -> tuple[Loaded, Float[np.ndarray, " z"], Float[np.ndarray, " u"], Transition, Measurement]:
+    ) -> tuple[Loaded, Float[np.ndarray, " z"], Float[np.ndarray, " u"], list[np.ndarray]]:
+        """The system; z and the channels there; and A, B, Q, C and R."""
         model = self.model
         with jax.enable_x64(True):
             scaled = cast(self.posterior.rescaled(model.task.frame), np.float64)
@@ -85,7 +85,7 @@ class LoadedDesign:
             reach = scaled.reach(y, inputs)
             x = state_behind(scaled, system.plant, system.readings.on_host(y), u, reach)
             z = np.pad(x, (0, len(y)))
-            return system, z, u, *jax.device_get(_linearised(system, z, u))
+            return system, z, u, [np.asarray(part) for part in _linearised(system, z, u)]
 
     def _loaded(self, scaled: Posterior) -> Loaded:
         model, plant, (readings, inputs) = self.model, scaled.mean, scaled.scalers
@@ -108,8 +108,7 @@ class LoadedDesign:
         )
 
 
-@eqx.filter_jit
-def _linearised(
-    system: Loaded, z: Float[Array, " z"], u: Float[Array, " u"]
-) -> tuple[Transition, Measurement]:
-    return system.linearised_f(z, u), system.linearised_h(z)
+@quickly_compiled
+def _linearised(system: Loaded, z: Float[Array, " z"], u: Float[Array, " u"]) -> tuple[Values, ...]:
+    (_, A, B, Q, _), (_, C, R, *_) = system.linearised_f(z, u), system.linearised_h(z)
+    return A, B, Q, C, R

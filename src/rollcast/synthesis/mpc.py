@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.controllers.linear_mpc import LinearMpc
-from rollcast.controllers.programme import HARD, Programme, programme_of
+from rollcast.controllers.planning.programme import HARD, Programme, programme_of
 from rollcast.estimation.estimator import Estimator, forecaster_of
 from rollcast.simulation.mpc import Planner
 from rollcast.synthesis.design_model import DesignModel

@@ -8,8 +8,9 @@ from itertools import product
 import numpy as np
 from jaxtyping import Float
 
-from rollcast.controllers.knots import Knots, knots_over
-from rollcast.controllers.predictive import PlanCosts, Predictive
+from rollcast.controllers.planning.knots import Knots, knots_over
+from rollcast.controllers.planning.step_problem import PlanCosts
+from rollcast.controllers.predictive import Predictive
 from rollcast.core.linalg import covariance_root
 from rollcast.core.riccati import solve_lq
 from rollcast.synthesis.design_model import DesignModel
@@ -140,6 +141,7 @@ class Planning:
             state_bends=bends[:n_state] if bends[:n_state].any() else None,
             action_bends=bends[n_state:],
             slope=np.array(linear_slope),
+            zones=zones,
             zone_slopes=np.array([slope for _, slope in slopes.zones]),
             clearance=clearance * model.forecast_noise[[state for state, _, _ in zones]],
         )
@@ -148,7 +150,6 @@ class Planning:
             objective=replace(slopes.objective, termination=None, margin=None),
             costs=costs,
             knots=self.knots,
-            zones=zones,
             known_ahead=task.preview if task.goal and any(task.goal.moving) else 0,
             holds=tuple(
                 hold * bool(own) for own, hold in zip(task.levels, task.min_hold, strict=True)

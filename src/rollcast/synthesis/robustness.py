@@ -74,7 +74,7 @@ class Robustness:
             *self._of_the_others(margins.peak.max(axis=2), is_stable),
             *self._of_the_error(S[0] @ K),
         ]
-        none = Margins(gain_up=1.0, gain_down=1.0, phase=0.0, delay=0.0, peak=np.inf)
+        none = 1, 1, 0, 0, np.inf  # the margins of a loop that is unstable
         kept = (
             np.where(is_stable[..., None], own, unstable)[counts]
             for own, unstable in zip(margins, none, strict=True)
@@ -82,7 +82,7 @@ class Robustness:
         return Analysis(Margins(*kept), [own for own in failures if own.shortfall > 0])
 
     def common_gain_margin(self, controller: Controller, factors: Float[np.ndarray, " _"]) -> float:
-        """Return the last of these rising factors that every loop bears on all its actions at once."""
+        """Return the last of these rising factors that each loop bears on all actions at once."""
         L, borne = self._probe.of(controller).K @ self._plants.G, 1.0
         eye = np.eye(L.shape[-1])
         nominal = np.linalg.inv(eye + L[:1])

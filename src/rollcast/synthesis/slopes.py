@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from rollcast.controllers.zones import Zone
+from rollcast.controllers.planning.zones import Zone
 from rollcast.core.trees import cast
 from rollcast.synthesis.design_model import DesignModel
 from rollcast.tasks.objective import Objective

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from rollcast.controllers.programme import HARD
+from rollcast.controllers.planning.programme import HARD
 from rollcast.core.scaling import Values
 from rollcast.tasks.objective import Objective
 

@@ -1,0 +1,1 @@
+"""The parts of the controllers that plan: their paths, costs, limits and solver."""
