@@ -7,6 +7,7 @@ other models that the logs allow, are in robustness.py.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -58,6 +59,7 @@ class Criteria:
     usual_peak: float = 2.0  # of the sensitivity, on the worst model
     fragility: float = 0.5  # twice that peak costs 2^fragility times the score
     noise_amplification: float = 0.015  # the largest mean move of a quiet action, once settled
+    most_travel: float = 1.5  # of quiet actions, as a multiple of that under a PI set by rule
     off_target: float = 0.5  # the steady error, in units of 1/√weight, that misses a target
     most_missed: float = 0.25  # the target may be out of reach in this share of calm episodes
 
@@ -73,7 +75,7 @@ class Judgement(NamedTuple):
     moves: Float[np.ndarray, " action"]  # noise amplification: each mean move, once settled
     travel: Float[np.ndarray, " action"]  # all its moves through the steps, in its ranges
     failures: tuple[Failure, ...]  # of the tests of stability, the worst first
-    noisiness: float  # the largest `moves` of an action with no rate cost, over what is allowed
+    restlessness: float  # the moves or travel of actions with no rate cost, over what is allowed
     missed: float  # the share of calm episodes that end early, or off their target
 
     @property
@@ -82,7 +84,7 @@ class Judgement(NamedTuple):
 
     @property
     def quiet(self) -> bool:
-        return self.noisiness < 1
+        return self.restlessness < 1
 
     @property
     def is_sound(self) -> bool:
@@ -95,7 +97,9 @@ class Judgement(NamedTuple):
     @property
     def merit(self) -> tuple[bool, float, float]:
         """What controllers are ranked by: first by how near they are to sound, then by score."""
-        shortfall = sum(own.shortfall for own in self.failures) + math.log(max(self.noisiness, 1))
+        shortfall = sum(own.shortfall for own in self.failures) + math.log(
+            max(self.restlessness, 1)
+        )
         return self.stable, -shortfall, self.net_score
 
 
@@ -111,6 +115,7 @@ class Bench:
     seed: int
     model: DesignModel | None = None
     evidence: Evidence | None = None
+    yardsticks: Sequence[Controller] = ()  # the first that settles sets the usual travel
 
     @cached_property
     def by_frequency(self) -> Robustness | None:
@@ -145,13 +150,10 @@ class Bench:
         """Run the controller through the varied, calm and corner episodes, and judge it."""
         runs = self._run(self._all_tests, controller)
         errors = self._weighted_errors(runs)
-        moves = np.abs(np.diff(runs.actions, axis=1)) / self._ranges
-        # A start comes once and from anywhere, and would outweigh the steps, which come daily.
-        scored = VARIED, slice(self.part if self.has_step else 0, None)
-        score = np.mean(self._scores(runs, errors)[scored])
+        moves, travels = self._moves(runs), self._travels(runs)
+        score = np.mean(self._scores(runs, errors)[self._scored])
         # A rate cost is the task's own price for a move, so the bench adds none to it.
         is_free = np.equal(self.task.of_actions("rate_costs"), 0)
-        travels = moves[scored].sum(axis=1).mean(axis=0)
         travel = np.mean(is_free * travels)
         # Where actions are bought, most of the score is beyond any controller, and travel pays.
         wear = 0 if self.task.written.is_economic else (1 + travel) ** CRITERIA.wear - 1
@@ -164,14 +166,18 @@ class Bench:
             failures += analysis.failures
             excess = np.clip(analysis.margins.peak.max() / CRITERIA.usual_peak, 1, HOPELESS)
             wear = (1 + wear) * excess ** (CRITERIA.fragility * self.robustness) - 1
-        noisiness = np.max(is_free * ~self._switches * settled_moves) / CRITERIA.noise_amplification
+        is_spared = is_free & ~self._switches
+        restlessness = max(
+            np.max(is_spared * settled_moves) / CRITERIA.noise_amplification,
+            np.sum(is_spared * travels) / self._most_travel,
+        )
         return Judgement(
             score=float(np.nan_to_num(score, nan=-np.inf)),
             net_score=float(np.nan_to_num(score - abs(score) * wear, nan=-np.inf)),
             moves=settled_moves,
             travel=travels,
             failures=tuple(sorted((own for own in failures if own.shortfall > 0), reverse=True)),
-            noisiness=float(np.nan_to_num(noisiness, nan=np.inf)),
+            restlessness=float(np.nan_to_num(restlessness, nan=np.inf)),
             missed=float(np.mean(is_off | ~runs.alive[CALM, -1])),
         )
 
@@ -209,6 +215,25 @@ class Bench:
         zeros = np.zeros((EPISODES, 1))
         script = self._nominal_script._replace(change_at=zeros, noise=zeros)
         return self._run(self._stressed(upsets, script), controller)
+
+    @property
+    def _scored(self) -> tuple[slice, slice]:
+        """A start comes once and from anywhere, and would outweigh the steps, which come daily."""
+        return VARIED, slice(self.part if self.has_step else 0, None)
+
+    def _moves(self, runs: Rollouts) -> Float[np.ndarray, "batch move action"]:
+        return np.abs(np.diff(runs.actions, axis=1)) / self._ranges
+
+    def _travels(self, runs: Rollouts) -> Float[np.ndarray, " action"]:
+        return self._moves(runs)[self._scored].sum(axis=1).mean(axis=0)
+
+    @cached_property
+    def _most_travel(self) -> float:
+        for yardstick in self.yardsticks if self.robustness else ():
+            runs = self._run(self._all_tests, yardstick)
+            if not self._unsettled(runs):
+                return CRITERIA.most_travel * float(self._travels(runs).sum()) or np.inf
+        return np.inf
 
     @property
     def _switches(self) -> Bool[np.ndarray, " action"]:

@@ -11,12 +11,16 @@ from jaxtyping import Float, PyTree
 
 from rollcast.controllers.controller import Controller
 from rollcast.controllers.inputs import Network, NetworkSizes, PolicyInput
+from rollcast.controllers.pid import Pid
+from rollcast.core.trees import cast
 from rollcast.data.episode import Episode
 from rollcast.data.windows import Windows
 from rollcast.simulation.mpc import Planner, PlannerSettings
 from rollcast.simulation.simulator import Simulator
 from rollcast.synthesis.bench import Bench, Judgement
 from rollcast.synthesis.design_model import DesignModel, design_model_of
+from rollcast.synthesis.pid_rule import pid_of
+from rollcast.synthesis.pid_schedules import scheduled
 from rollcast.synthesis.robustness import Evidence
 from rollcast.synthesis.tuning import Tuned
 from rollcast.systems.posterior import Posterior
@@ -133,8 +137,24 @@ class ControlProblem(ABC):
             dead_times = np.array(self.posterior.layout.delays[:n_action] or [0] * n_action, float)
             lags = np.stack([dead_times, dead_times + 0.5])  # a held action is half a step late
         robustness, seed = self.settings.robustness, self.settings.seed
-        known = self._design_model, self.evidence
+        known = self._design_model, self.evidence, self._yardsticks
         return Bench(self.task, self.simulator, self.starts, lags, robustness, seed, *known)
+
+    @cached_property
+    def scheduled_pid(self) -> Pid | None:
+        """The PID by Skogestad's rule with a schedule, if the plant varies enough for one."""
+        return scheduled(pid_of(self.design_model), self.task, self.posterior)
+
+    @property
+    def _yardsticks(self) -> list[Controller]:
+        """The PI that an engineer would set by rule and then detune, if a PI suits the task."""
+        task = self.task
+        is_plain = task.goal and not (task.written.is_economic or any(task.goal.moving))
+        if self.why_not_linear or not is_plain or len(task.weights) != task.layout.n_action:
+            return []
+        pid = self.scheduled_pid or pid_of(self.design_model)
+        gains = [pid.gains * np.array([[share], [1], [0]]) for share in (1, 0.7, 0.5, 0.35, 0.25)]
+        return [cast(pid.with_gains(task, own, self.step_time), np.float32) for own in gains]
 
     @property
     def holds_something(self) -> bool:
