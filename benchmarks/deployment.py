@@ -51,7 +51,7 @@ def in_closed_loop(name, policy):
     if name == "heater":
         heater.trial(lambda temperatures: policy.act(temperatures, 45.0)[0], heater.LONG, 0)
     else:
-        getattr(plants, name)(plants.plant_named(name), policy)
+        plants.SCORES[name](plants.plant_named(name), policy, 0)
     return policy
 
 
@@ -59,9 +59,13 @@ def output(command, folder):
     return subprocess.check_output(command, cwd=folder, text=True)
 
 
-def time_and_size(folder):
+def microseconds(folder):
     (folder / "timer.c").write_text(TIMER)
     output(["cc", "-O2", "ctl.c", "timer.c", "-lm", "-o", "timer"], folder)
+    return float(output(["./timer"], folder))
+
+
+def size(folder):
     # Linked, so that the flash counts libm and the emulation of doubles.
     linked = "-nostartfiles -Wl,-e,ctl_step,-u,ctl_reset -fstack-usage ctl.c -lm -o ctl.elf"
     output(["arm-none-eabi-gcc", *STRICT, *CORTEX_M4.split(), *linked.split()], folder)
@@ -70,8 +74,8 @@ def time_and_size(folder):
     stack = sum(int(line.split("\t")[1]) for line in frames)
     memory = 4 * int(re.search(r"values\[(\d+)", (folder / "ctl.h").read_text())[1])
     return (
-        f"{float(output(['./timer'], folder)):.1f} µs a step; on a Cortex-M4, {text + data:,} "
-        f"bytes of flash; in RAM, {memory:,} of memory, {stack:,} of stack, {data + zeroed} static"
+        f"on a Cortex-M4, {text + data:,} bytes of flash; in RAM, {memory:,} of memory, "
+        f"{stack:,} of stack, {data + zeroed} static"
     )
 
 
@@ -96,7 +100,7 @@ if __name__ == "__main__":
                 gap = np.abs(np.subtract(own.actions, live.actions)).max()
                 span = np.ptp(live.policy._bounds)
                 print(f"  {kind}: differs by {gap / span:.1e} of the range; {timed(own)}")
-            print(f"  c alone: {time_and_size(Path(work))}")
+            print(f"  c alone: {microseconds(Path(work)):.1f} µs a step; {size(Path(work))}")
     folder = given.building
     mpc = rollcast.train(folder / "model", folder / "task.toml", folder / "mpc", controller="mpc")
     print(f"building, mpc: {timed(in_closed_loop('building', mpc.policy))}")
