@@ -995,7 +995,8 @@ def train(
         replay: Steps kept for replay. For sac.
         discount: The factor on each later reward. For sac.
         target_rate: How fast the target critics follow. For sac.
-        episodes: Model episodes behind the predictions. Default: 1000; 40 for mpc.
+        episodes: Model episodes behind the predictions. Default: 1000; 128 for predictive; 40
+            for mpc.
         evaluation_episodes: Real episodes after each trial or epoch, for the report only.
             Default: 0, except on built-in tasks.
         device: cpu or gpu. Default: cpu; for large work, a GPU if JAX has one.

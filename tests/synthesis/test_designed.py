@@ -110,19 +110,19 @@ def test_a_plan_keeps_the_band_and_the_rate_limit_and_buys_ahead(room, controlle
     assert y[8::24][1:].max() < 16
 
 
-def planning(run, exact):
-    """Its band's upper end stays at 28. `exact` is how `--controller mpc` saves it."""
+def planning(run):
+    """Its band's upper end stays at 28."""
     store = RunStore.saved(run)
     saved = store.load("policy")
     bands = replace(saved.objective.bands, moving=(saved.objective.bands.moving[0], None))
-    controller = replace(saved, exact=exact, objective=replace(saved.objective, bands=bands))
+    controller = replace(saved, objective=replace(saved.objective, bands=bands))
     return rollcast.Policy(controller, store.manifest, store.rate_limits(), store.episodes())
 
 
 @pytest.mark.filterwarnings("ignore:.*ends cross")
-@pytest.mark.parametrize("exact", [False, True])
-def test_a_band_whose_ends_cross_gives_an_action_and_a_flag(room, exact):
-    policy, rng, y = planning(room("predictive"), exact), np.random.default_rng(0), 25.0
+@pytest.mark.parametrize("controller", ["predictive", "mpc"])
+def test_a_band_whose_ends_cross_gives_an_action_and_a_flag(room, controller):
+    policy, rng, y = planning(room(controller)), np.random.default_rng(0), 25.0
     signals = {"d": 12.0, "price": 1.0, "low": 32.0}
     for _ in range(40):
         y += 0.2 * (12 + 0.25 * policy.act([rng.normal(y, 0.03)], signals=signals)[0] - y)
@@ -150,7 +150,7 @@ def test_ctrl_c_gets_out_of_the_solver(room, monkeypatch, when):
             result.info.status_val = osqp.SolverStatus.OSQP_SIGINT
         return result
 
-    solve, policy = osqp.OSQP.solve, planning(room("predictive"), exact=True)
+    solve, policy = osqp.OSQP.solve, planning(room("mpc"))
     signals, handler = {"d": 5.0, "price": 1.0, "low": 14.0}, signal.getsignal(signal.SIGINT)
     policy.act([15.0], signals=signals)
     monkeypatch.setattr(osqp.OSQP, "solve", interrupted)

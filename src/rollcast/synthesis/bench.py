@@ -95,12 +95,12 @@ class Judgement(NamedTuple):
         return self.missed <= CRITERIA.most_missed
 
     @property
-    def merit(self) -> tuple[bool, float, float]:
-        """What controllers are ranked by: first by how near they are to sound, then by score."""
+    def merit(self) -> tuple[int, float, float]:
+        """What controllers are ranked by: stable, on target, near to sound, and then by score."""
         shortfall = sum(own.shortfall for own in self.failures) + math.log(
             max(self.restlessness, 1)
         )
-        return self.stable, -shortfall, self.net_score
+        return self.stable * (1 + self.is_on_target), -shortfall, self.net_score
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +158,9 @@ class Bench:
         # Where actions are bought, most of the score is beyond any controller, and travel pays.
         wear = 0 if self.task.written.is_economic else (1 + travel) ** CRITERIA.wear - 1
         settled_moves = moves[CALM, -self.part :].mean(axis=(0, 1))
-        steady_errors = errors[CALM, -self.part // 2 :].mean(axis=1)
+        late = errors[CALM, -self.part // 2 :]
+        by_chance = 2 * np.diff(late, axis=1).std(axis=1) / np.sqrt(late.shape[1])  # of the noise
+        steady_errors = np.maximum(np.abs(late.mean(axis=1)) - by_chance, 0)
         is_off = np.linalg.norm(steady_errors, axis=1) > CRITERIA.off_target
         failures = [of_the_corners(self._unsettled(runs))]
         if self.by_frequency is not None and self.robustness:

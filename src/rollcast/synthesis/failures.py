@@ -16,6 +16,13 @@ class Failure(NamedTuple):
     advice: str  # a sentence, without its full stop
 
 
+OFF_TARGET = Failure(
+    1.0,
+    "does not reach the target in the model",
+    "Check that the actions can hold the targets, and log large steps of each action near them",
+)
+
+
 def of_the_corners(shortfall: float) -> Failure:
     return Failure(shortfall, "does not settle under errors of gain and delay", SHORTER_STEP)
 

@@ -35,24 +35,26 @@ def error_bounds(
     """Return the most that a unit of each action may add to each scaled innovation.
 
     It is the fit's size and one standard error. The regression spans twice the apparent delay and
-    `spare_lags`. It is None if the logs are too short for that.
+    `spare_lags`. It is None if no log outlasts the model's history.
     """
     task, n_action = model.task, model.n_action
     lags = int(2 * model.lags[1].max()) + spare_lags
     steps = max(lags, posterior.layout.history + 1)
-    windows = cut_windows(_latest(logs, MOST_ROWS + steps), steps)
-    if len(windows) < 2 * lags * n_action:
+    rested = steps - posterior.layout.history - 1
+    windows = cut_windows(_latest(logs, MOST_ROWS + steps, rested), steps)
+    if len(windows) < 2:
         return None
     own = -posterior.layout.history - 1
     transitions = Windows(windows.states[:, own - 1 :], windows.actions[:, own:], windows.episode)
     with jax.enable_x64(True):
-        errors, _ = one_step_residuals(cast(posterior, np.float64), transitions)
+        errors, deviations = one_step_residuals(cast(posterior, np.float64), transitions)
     errors = np.nan_to_num(errors / task.frame.scale)
     ranges = model.inputs[1, :n_action]
     X = (windows.actions[:, ::-1][:, :lags, :n_action] / ranges).reshape(len(windows), -1)
     X, errors = X - X.mean(axis=0), errors - errors.mean(axis=0)
+    claimed = np.nanmedian(deviations / task.frame.scale, axis=0) ** 2
+    variances = np.fmax(errors.var(axis=0), claimed) + 1e-30  # a short log is fitted too well
     # An action that the logs never moved at some frequency may do there what it does at most.
-    variances = errors.var(axis=0) + 1e-30
     prior = np.min(variances / model.authority**2) * lags
     inverse = np.linalg.inv(X.T @ X + prior * np.eye(X.shape[1]))
     weights = (inverse @ X.T @ errors).reshape(lags, n_action, -1)
@@ -74,11 +76,13 @@ def noise_filter(
     return eye + frequency_responses(linear, [0] * len(C), frequencies)[0]
 
 
-def _latest(logs: Sequence[Episode], rows: int) -> list[Episode]:
+def _latest(logs: Sequence[Episode], rows: int, rested: int) -> list[Episode]:
+    """Return the last `rows`, with each log's first row repeated `rested` times before it."""
     kept: list[Episode] = []
-    for log in reversed(logs):
+    for log in filter(len, reversed(logs)):
         first = max(len(log) - rows, 0)
-        kept.append(Episode(log.states[first:], log.actions[first:]))
+        tables = log.states[first:], log.actions[first:]
+        kept.append(Episode(*(np.pad(table, ((rested, 0), (0, 0)), "edge") for table in tables)))
         rows -= len(log)
         if rows <= 0:
             break

@@ -77,7 +77,7 @@ class OfflineProblem(ControlProblem):
 
     @property
     def _can_reach(self) -> bool:
-        return any(tuned.can_reach for tuned in self.tunings.values())
+        return any(tuned.on_target for tuned in self.tunings.values())
 
     def expected_return(self, controller: Controller) -> None:
         """An epoch's rating counts a network's own costs, so a design meets it on the bench."""

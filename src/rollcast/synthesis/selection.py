@@ -14,6 +14,7 @@ from rollcast.simulation.mpc import Planner
 from rollcast.synthesis.bench import Judgement
 from rollcast.synthesis.designer import Designer
 from rollcast.synthesis.designers import DESIGNERS, designers_named
+from rollcast.synthesis.failures import OFF_TARGET, Failure
 from rollcast.synthesis.problem import Checkpoint, ControlProblem, DesignError, Trained
 
 logger = logging.getLogger(__name__)
@@ -85,6 +86,7 @@ class Selection:
     problem: ControlProblem
     contenders: list[Contender] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)  # why a designer had none that passes
+    failures: list[Failure] = field(default_factory=list)  # the tests that the first of them failed
 
     def run(self) -> Iterator[tuple[Contender, Checkpoint | None]]:
         """Yield each contender as it is made, with the checkpoint of the epoch that it ends."""
@@ -107,8 +109,7 @@ class Selection:
         """
         self._refuse_if_empty()
         if (best := best_passing(self.contenders)) is None:
-            nearest = max(self.contenders, key=lambda rival: rival.judgement.merit).judgement
-            advice = "".join(dict.fromkeys(f"{own.advice}. " for own in nearest.failures))
+            advice = "".join(dict.fromkeys(f"{own.advice}. " for own in self.failures))
             raise RollcastError(
                 f"no controller passes the tests, so none is saved. {' '.join(self.passed_over)} "
                 f"{advice}Or lower --robustness, where 0 asks for no test"
@@ -164,11 +165,14 @@ class Selection:
         if (best := best_passing(own)) is not None:
             if not best.suffices:
                 logger.info("The controller %s is not both quiet and on target.", designer.name)
-        elif any(contender.stable for contender in own):
-            self._pass_over(designer, "it does not reach the target in the model")
-        else:
-            nearest = max((rival.judgement for rival in own), key=lambda found: found.merit)
-            self._pass_over(designer, "it " + ", and ".join(own.test for own in nearest.failures))
+            return
+        # What would reach the target says more than a controller that is stable by doing little.
+        tuned = self.problem.tunings.get(designer)
+        nearest = max((rival.judgement for rival in own), key=lambda found: found.merit)
+        failures = ((tuned and tuned.on_target) or nearest).failures or (OFF_TARGET,)
+        if not self.failures:
+            self.failures.extend(failures)
+        self._pass_over(designer, "it " + ", and ".join(failure.test for failure in failures))
 
     def _pass_over(self, designer: Designer, reason: str) -> None:
         self.passed_over.append(f"The controller {designer.name} falls short: {reason}.")

@@ -48,7 +48,7 @@ class Tuned(Generic[Member]):
     controller: Member
     knobs: Knobs
     judgement: Judgement
-    can_reach: bool = False  # whether this or any other member that was tried is on target
+    on_target: Judgement | None = None  # of the best member that was tried and is on target
 
 
 def tune(
@@ -91,7 +91,7 @@ class _Search(Generic[Member]):
         self._tried: set[tuple[float, ...]] = set()
         self._best: Tuned[Member] | None = None
         self._failure = ""
-        self._can_reach = False
+        self._on_target: list[Judgement] = []
         self._blas = ThreadpoolController().select(user_api="blas")
 
     @property
@@ -99,7 +99,8 @@ class _Search(Generic[Member]):
         """The one with the highest merit; of equals, the first."""
         if self._best is None:
             raise np.linalg.LinAlgError(self._failure)
-        return replace(self._best, can_reach=self._can_reach)
+        on_target = max(self._on_target, key=lambda found: found.merit, default=None)
+        return replace(self._best, on_target=on_target)
 
     def try_out(self, log_knobs: Iterable[Knobs]) -> None:
         """Judge those that are new, side by side."""
@@ -111,7 +112,8 @@ class _Search(Generic[Member]):
         with self._blas.limit(limits=1):  # on such small matrices its threads only wait
             found = in_threads(self._judged, np.exp(new))
         for tuned in filter(None, found):
-            self._can_reach |= tuned.judgement.is_on_target
+            if tuned.judgement.is_on_target:
+                self._on_target.append(tuned.judgement)
             if self._best is None or tuned.judgement.merit > self._best.judgement.merit:
                 self._best = tuned
 
