@@ -100,7 +100,7 @@ class LoadedDesign:
             columns=tuple(range(n_input)) * len(lags),
             delays=tuple(delay + lag for lag in lags for delay in model.delays),
             turns=scaled.layout.turns,
-            is_linear=scaled.is_linear,
+            is_linear=scaled.is_linear and not scaled.layout.angles,
             on_channels=np.tile(on_inputs * model.inputs[1] / inputs.scale, len(lags)),
             on_readings=on_readings.T,
             wander=np.zeros(plant.size + n_state),

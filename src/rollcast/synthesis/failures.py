@@ -53,6 +53,12 @@ class Wording:
         test = f"is unstable, or nearly so, on another model that the logs allow{self._at(point)}"
         return Failure(shortfall, test, self._log_steps(point))
 
+    def of_dissent(self, shortfall: float, point: int) -> Failure:
+        test = (
+            f"cannot suit the models, which disagree on which way the plant goes{self._at(point)}"
+        )
+        return Failure(shortfall, test, self._log_steps(point))
+
     def of_the_error(self, shortfall: float, action: int, period: float) -> Failure:
         name = self.task.layout.action_names[action]
         test = f"may be unstable under the model's error at a period of {period:.0f} steps"

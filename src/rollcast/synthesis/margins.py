@@ -43,7 +43,9 @@ def margins_of(S: Response, frequencies: Float[np.ndarray, " frequency"]) -> Mar
     )
 
 
-def is_as_stable(S: Response, nominal: Response) -> Bool[np.ndarray, " *loop"]:
+def is_as_stable(
+    S: Response, nominal: Complex[np.ndarray, "*#loop frequency action action"]
+) -> Bool[np.ndarray, " *loop"]:
     """Return whether each loop is stable, given that the `nominal` one is.
 
     The two must have as many unstable poles when open. By Nyquist's criterion, the ratio of their

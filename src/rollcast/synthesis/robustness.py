@@ -73,6 +73,7 @@ class Robustness:
             *self._of_the_lead(Margins(*(part[0] for part in margins)), dies_out),
             *self._of_the_others(margins.peak.max(axis=2), is_stable),
             *self._of_the_error(S[0] @ K),
+            *self._of_dissent,
         ]
         none = 1, 1, 0, 0, np.inf  # the margins of a loop that is unstable
         kept = (
@@ -138,6 +139,13 @@ class Robustness:
         action = int(np.argmax(bounds[frequency].max(axis=0) * self.model.inputs[1, : Q.shape[2]]))
         period = 2 * np.pi / self._frequencies[frequency]
         return [self._wording.of_the_error(shortfall, action, period)]
+
+    @cached_property
+    def _of_dissent(self) -> list[Failure]:
+        """Nothing passes at a point where the members that do not count have most weight."""
+        weights = np.asarray(self._mixture.weights)
+        shares = weights @ ~self._plants.counts / weights.sum()
+        return [self._wording.of_dissent(float(shares.max()) - 0.5, int(shares.argmax()))]
 
     @cached_property
     def _wording(self) -> Wording:
