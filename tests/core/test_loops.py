@@ -21,4 +21,4 @@ def test_a_whole_loop_gives_what_a_plain_one_does_even_if_xla_refuses(
     with caplog.at_level(logging.INFO, "rollcast"), jax.default_device(jax.devices("cpu")[0]):
         found = loops.WholeLoop(decayed)(rows)
     np.testing.assert_allclose(found, decayed(rows), atol=1e-5)
-    assert ("more slowly" in caplog.text) != is_known
+    assert ("slower" in caplog.text) != is_known

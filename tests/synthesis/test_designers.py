@@ -109,7 +109,8 @@ def test_the_best_that_passes_is_saved_and_each_failure_has_its_reason(
         "The controller elsewhere falls short: it needs a boiler.",
         "The controller unsolvable falls short: its design equations have no solution "
         "(Singular matrix).",
-        "The controller fragile falls short: it does not settle under errors of gain and delay.",
+        "The controller fragile falls short: it does not settle under errors of gain and delay, "
+        "and has a gain margin under 1.5 on '<b>inflow'.",
     ]
     assert set(reasons) <= set(caplog.messages)
 

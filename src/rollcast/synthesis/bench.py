@@ -56,7 +56,7 @@ class Criteria:
     crossing_cost: float = 5.0  # a step past a limit costs as much as this many lost steps
     error_slope: float = 0.5  # what an error of 1/√weight costs where the reward is flat
     wear: float = 0.12  # twice the travel of the actions costs 2^wear times the score
-    usual_peak: float = 2.0  # of the sensitivity, on the worst model
+    usual_peak: float = 2.5  # of the sensitivity, on the worst model
     fragility: float = 0.5  # twice that peak costs 2^fragility times the score
     noise_amplification: float = 0.015  # the largest mean move of a quiet action, once settled
     most_travel: float = 1.5  # of quiet actions, as a multiple of that under a PI set by rule
