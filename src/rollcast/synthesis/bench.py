@@ -224,7 +224,9 @@ class Bench:
         return VARIED, slice(self.part if self.has_step else 0, None)
 
     def _moves(self, runs: Rollouts) -> Float[np.ndarray, "batch move action"]:
-        return np.abs(np.diff(runs.actions, axis=1)) / self._ranges
+        """The first is from where the actuators stood, since a PI's first kick is travel too."""
+        before = np.asarray(self._nominal_upsets.pivot)[:, None]
+        return np.abs(np.diff(runs.actions, axis=1, prepend=before)) / self._ranges
 
     def _travels(self, runs: Rollouts) -> Float[np.ndarray, " action"]:
         return self._moves(runs)[self._scored].sum(axis=1).mean(axis=0)
