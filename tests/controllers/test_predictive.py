@@ -1,5 +1,6 @@
 """The predictive controller with set knobs, on plants that a linear controller cannot hold."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import plants
 import pytest
+import rooms
 from problems import first_order, fit_lags, live, posed
 
 from rollcast.controllers.planning.knots import knots_over
@@ -15,6 +17,7 @@ from rollcast.controllers.planning.programme import HARD, SoftRows, improved, pr
 from rollcast.core.linalg import inverse
 from rollcast.core.trees import cast
 from rollcast.synthesis.predictive import PredictiveDesigner
+from rollcast.systems.tangent import Tangent
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollcast.RollcastWarning")
 
@@ -164,3 +167,18 @@ def test_knots_begin_a_step_apart_and_never_meet(last, count):
     knots = knots_over(last, count, last + 4)
     assert (knots.leads[:2], knots.leads[-1], knots.gaps.min()) == ((0, 1), last, 1)
     assert knots.basis(2).sum(axis=2) == pytest.approx(1)
+
+
+def test_auto_plans_in_the_tangent_of_a_model_that_is_too_large(room, monkeypatch):
+    def plant_under(controller):
+        settings = problem.settings.model_copy(update={"controller": controller})
+        family = PredictiveDesigner().family(replace(problem, settings=settings))
+        return family.make(np.array(family.starts[0])).filter.system.plant
+
+    problem = posed(room("model"), rooms.SAVE)
+    assert not isinstance(plant_under("auto"), Tangent)
+    monkeypatch.setattr("rollcast.synthesis.predictive.MOST_OPERATIONS", 3)
+    whole, tangent = cast((plant_under("predictive"), plant_under("auto")), np.float32)
+    assert (isinstance(whole, Tangent), isinstance(tangent, Tangent)) == (False, True)
+    x, u = jnp.array([0.7, -0.4]), jnp.array([1.0, -0.5, 0.3, 0.2])
+    np.testing.assert_allclose(tangent.f(x, u), whole.f(x, u), atol=1e-5)  # the room is linear

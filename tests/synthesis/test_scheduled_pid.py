@@ -18,7 +18,7 @@ from rollcast.data.signals import Signals
 from rollcast.estimation.estimator import Rest
 from rollcast.runs.store import RunStore
 from rollcast.synthesis import pid_schedules
-from rollcast.synthesis.bench import Judgement
+from rollcast.synthesis.criteria import Judgement
 from rollcast.synthesis.design_model import DesignModel
 from rollcast.synthesis.pid import is_clearly_better, pid_of
 from rollcast.systems.linear_models import Affine

@@ -10,7 +10,7 @@ from rollcast.controllers.loop import Loop
 from rollcast.controllers.pid import Pid
 from rollcast.simulation.results import Returns, Tests
 from rollcast.simulation.scenarios import Rollouts, rollouts_of
-from rollcast.synthesis.bench import CRITERIA
+from rollcast.synthesis.criteria import CRITERIA
 from rollcast.synthesis.cycles import cycles_of
 from rollcast.synthesis.operating_range import tested_ranges
 from rollcast.synthesis.pid import PID

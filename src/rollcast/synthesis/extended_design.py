@@ -17,6 +17,7 @@ from rollcast.synthesis.estimator_design import LEAST_NOISE, load_directions
 from rollcast.systems.linearisation import state_behind
 from rollcast.systems.loaded import Loaded
 from rollcast.systems.posterior import Posterior
+from rollcast.systems.tangent import tangent_of
 
 Matrix = Float[np.ndarray, "_ _"]
 
@@ -27,6 +28,7 @@ class LoadedDesign:
 
     model: DesignModel
     posterior: Posterior
+    linearises: bool = False  # whether the mean's tangent at that point is to stand for it
 
     def estimator(self, speed: float, doubt: float, recovery: float) -> ExtendedEstimator:
         """Return the filter whose loads wander at this `speed`.
@@ -84,6 +86,8 @@ class LoadedDesign:
             u = system.inputs.on_host(inputs)[list(system.columns)]
             reach = scaled.reach(y, inputs)
             x = state_behind(scaled, system.plant, system.readings.on_host(y), u, reach)
+            if self.linearises:
+                system = replace(system, plant=tangent_of(system.plant, x, u), is_linear=True)
             z = np.pad(x, (0, len(y)))
             return system, z, u, [np.asarray(part) for part in _linearised(system, z, u)]
 

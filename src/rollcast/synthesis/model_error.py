@@ -81,8 +81,11 @@ def _latest(logs: Sequence[Episode], rows: int, rested: int) -> list[Episode]:
     kept: list[Episode] = []
     for log in filter(len, reversed(logs)):
         first = max(len(log) - rows, 0)
-        tables = log.states[first:], log.actions[first:]
-        kept.append(Episode(*(np.pad(table, ((rested, 0), (0, 0)), "edge") for table in tables)))
+        states, actions = (
+            np.pad(table[first:], ((rested, 0), (0, 0)), "edge")
+            for table in (log.states, log.actions)
+        )
+        kept.append(Episode(states, actions))
         rows -= len(log)
         if rows <= 0:
             break

@@ -15,7 +15,7 @@ from rollcast.simulation import scenarios
 from rollcast.simulation.mpc import Planner, planner_of
 from rollcast.simulation.sampling import StepwiseSampling
 from rollcast.simulation.simulator import Simulator
-from rollcast.synthesis.bench import Judgement
+from rollcast.synthesis.criteria import Judgement
 from rollcast.synthesis.imitation import best_start
 from rollcast.synthesis.networks import forecast_for
 from rollcast.synthesis.offline import GradientTrainer, rating

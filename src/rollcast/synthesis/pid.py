@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from rollcast.controllers.pid import Pid
-from rollcast.synthesis.bench import Judgement
+from rollcast.synthesis.criteria import Judgement
 from rollcast.synthesis.designer import TunedDesigner
 from rollcast.synthesis.pid_rule import pid_of
 from rollcast.synthesis.problem import ControlProblem

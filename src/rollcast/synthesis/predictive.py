@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -13,6 +14,7 @@ from rollcast.controllers.planning.step_problem import PlanCosts
 from rollcast.controllers.predictive import Predictive
 from rollcast.core.linalg import covariance_root
 from rollcast.core.riccati import solve_lq
+from rollcast.core.trees import cast
 from rollcast.synthesis.design_model import DesignModel
 from rollcast.synthesis.designer import TunedDesigner
 from rollcast.synthesis.extended_design import LoadedDesign
@@ -22,6 +24,7 @@ from rollcast.synthesis.slopes import Slopes
 from rollcast.synthesis.tuning import Family, Knobs
 
 MOST_GROWTH = 10.0  # of an unstable mode over a plan, past which the responses swamp each other
+MOST_OPERATIONS = 50_000  # in the Jacobian of a model that `auto` plans in
 
 # Each knob's values at the start of the search, and its limits.
 FOR_TARGETS = {
@@ -46,9 +49,13 @@ class PredictiveDesigner(TunedDesigner[Predictive]):
             written.limits or written.stops or written.relative_limits or written.rate_limits
         )
         looks_ahead = task.preview and task.goal and any(task.goal.moving)
-        is_curved = task.layout.angles or not problem.posterior.is_linear
+        if not problem.designs_first:
+            return False
+        if task.layout.angles:
+            return not _is_too_large(problem)
+        is_curved = not (problem.posterior.is_linear or _is_too_large(problem))
         gains = written.is_economic or has_limits or any(task.levels) or looks_ahead or is_curved
-        return problem.designs_first and bool(gains)
+        return bool(gains)
 
     def obstacle(self, problem: ControlProblem) -> str | None:
         return problem.why_not_designed
@@ -56,7 +63,7 @@ class PredictiveDesigner(TunedDesigner[Predictive]):
     def family(self, problem: ControlProblem) -> Family[Predictive]:
         model = problem.design_model
         planning = Planning(
-            LoadedDesign(model, problem.posterior),
+            LoadedDesign(model, problem.posterior, linearises=_is_too_large(problem)),
             Slopes(model, problem.simulator.objective),
             knots_for(model),
         )
@@ -69,6 +76,20 @@ class PredictiveDesigner(TunedDesigner[Predictive]):
 
         starts, limits = zip(*knobs.values(), strict=True)
         return Family(make, _half_factorial(starts), step=0.9, halvings=2, limits=limits)
+
+
+def _is_too_large(problem: ControlProblem) -> bool:
+    """Return whether `auto` would take many minutes to tune plans in the model itself."""
+    if problem.settings.controller != "auto":
+        return False
+    with jax.enable_x64(True):
+        mean = cast(problem.posterior, np.float64).mean
+        x, u = (
+            np.zeros(mean.size),
+            np.zeros(problem.posterior.layout.n_action * (mean.input_lags + 1)),
+        )
+        costs = jax.jit(lambda x, u: mean.step(x, u)).lower(x, u).cost_analysis() or {}
+    return bool(costs.get("flops", 0) * mean.size > MOST_OPERATIONS)
 
 
 def _half_factorial(values: Sequence[list[float]], most: int = 8) -> list[tuple[float, ...]]:
@@ -88,7 +109,7 @@ def knots_for(model: DesignModel, fewest: int = 8, most: int = 32, shortest: int
     task, (dead_times, apparent_delays) = model.task, model.lags
     last, count = int(max(task.preview, shortest, 2 * (apparent_delays - dead_times).max())), fewest
     if task.goal is None or task.written.cost is not None:
-        last = lookahead_of(task, 0, longest=96)
+        last = lookahead_of(task, 0.0, longest=96)
         count = min(fewest + last // 6, most)
     last = int(np.clip(np.log(MOST_GROWTH) / np.log(max(model.radius, 1 + 1e-9)), 2, last))
     return knots_over(last - 1, count, last + int(dead_times.max()))

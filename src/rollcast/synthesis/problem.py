@@ -17,7 +17,8 @@ from rollcast.data.episode import Episode
 from rollcast.data.windows import Windows
 from rollcast.simulation.mpc import Planner, PlannerSettings
 from rollcast.simulation.simulator import Simulator
-from rollcast.synthesis.bench import Bench, Judgement
+from rollcast.synthesis.bench import Bench
+from rollcast.synthesis.criteria import Judgement
 from rollcast.synthesis.design_model import DesignModel, design_model_of
 from rollcast.synthesis.pid_rule import pid_of
 from rollcast.synthesis.pid_schedules import scheduled
@@ -153,7 +154,9 @@ class ControlProblem(ABC):
         if self.why_not_linear or not is_plain or len(task.weights) != task.layout.n_action:
             return []
         pid = self.scheduled_pid or pid_of(self.design_model)
-        gains = [pid.gains * np.array([[share], [1], [0]]) for share in (1, 0.7, 0.5, 0.35, 0.25)]
+        gains = [
+            np.diag([share, 1, 0]) @ np.asarray(pid.gains) for share in (1, 0.7, 0.5, 0.35, 0.25)
+        ]
         return [cast(pid.with_gains(task, own, self.step_time), np.float32) for own in gains]
 
     @property

@@ -11,7 +11,7 @@ from rollcast.controllers.controller import Controller
 from rollcast.core.errors import RollcastError
 from rollcast.core.trees import cast
 from rollcast.simulation.mpc import Planner
-from rollcast.synthesis.bench import Judgement
+from rollcast.synthesis.criteria import Judgement
 from rollcast.synthesis.designer import Designer
 from rollcast.synthesis.designers import DESIGNERS, designers_named
 from rollcast.synthesis.failures import OFF_TARGET, Failure

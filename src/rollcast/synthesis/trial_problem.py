@@ -24,7 +24,7 @@ from rollcast.simulation.registry import NEED_FLOAT64, PROPAGATIONS
 from rollcast.simulation.sampling import Sampling
 from rollcast.simulation.simulator import Simulator
 from rollcast.simulation.starts import with_best_visited
-from rollcast.synthesis.bench import Judgement
+from rollcast.synthesis.criteria import Judgement
 from rollcast.synthesis.networks import forecast_for
 from rollcast.synthesis.optimiser import SEARCH, SHAPED_SEARCH, Optimiser
 from rollcast.synthesis.problem import ControlOptions, ControlProblem, NetworkMaker, Trained

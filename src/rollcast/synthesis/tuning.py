@@ -12,7 +12,8 @@ from threadpoolctl import ThreadpoolController
 from rollcast.controllers.controller import Controller
 from rollcast.core.devices import in_threads
 from rollcast.core.trees import cast
-from rollcast.synthesis.bench import Bench, Judgement
+from rollcast.synthesis.bench import Bench
+from rollcast.synthesis.criteria import Judgement
 
 logger = logging.getLogger(__name__)
 
