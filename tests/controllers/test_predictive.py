@@ -182,3 +182,24 @@ def test_auto_plans_in_the_tangent_of_a_model_that_is_too_large(room, monkeypatc
     assert (isinstance(whole, Tangent), isinstance(tangent, Tangent)) == (False, True)
     x, u = jnp.array([0.7, -0.4]), jnp.array([1.0, -0.5, 0.3, 0.2])
     np.testing.assert_allclose(tangent.f(x, u), whole.f(x, u), atol=1e-5)  # the room is linear
+
+
+@pytest.mark.parametrize(("friction", "sticks"), [(0.1, True), (0.0001, False)])
+def test_a_plant_that_friction_holds_is_designed_for_in_motion(tmp_path, friction, sticks):
+    def with_friction(like):
+        """x is a speed, of which a steep tanh takes some away in each step."""
+        model = first_order(like, pole=0.999, gain=100.0, curve=1e-9)
+        transition = replace(
+            model.members.transition,
+            inner=np.tile([[[8.0], [0], [0]]], (2, 1, 1)),
+            outer=np.full((2, 1, 1), -friction),
+        )
+        return replace(model, members=replace(model.members, transition=transition))
+
+    u = plants.levels(np.random.default_rng(0), 200, -1, 1)
+    log = pd.DataFrame({"y": plants.lagging(u - u.mean(), [0.9]), "u": u - u.mean()})
+    task = {"horizon": 60, "target": {"y": 0.0}, "actions": {"u": (-1, 1)}}
+    problem = posed(fit_lags(log, tmp_path / "model"), task, with_friction)
+    assert problem.design_model.in_motion == sticks
+    assert problem.design_model.radius > 0.99  # at rest, friction would make it 0.2
+    assert (problem.bench.by_frequency is None) == sticks

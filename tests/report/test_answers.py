@@ -86,7 +86,8 @@ def test_each_question_is_answered_with_the_tests_numbers():
             "Only if",
             "<y> swinging by 1.5, with a period of 44 steps",
         ),
-        ({"robustness": 0.0}, "Only with care", "at a robustness of 0."),
+        ({"robustness": 0.5}, "Only with care", "at a robustness of 0.5."),
+        ({"robustness": 0.0}, "This run cannot say", "asked for no tests"),
         (
             {"crossings": [results.Crossing(limit="y above 3", chance=0.2, at_most=0.3)]},
             "Only with care",

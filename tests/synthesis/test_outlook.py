@@ -20,10 +20,12 @@ from rollcast import RollcastWarning, Task
 from rollcast.data.episode import Episode
 from rollcast.runs.store import RunStore
 from rollcast.simulation import cautions
-from rollcast.simulation.scenarios import rollouts_of, simulator_of
+from rollcast.simulation.results import Outlook
+from rollcast.simulation.scenarios import Rollouts, rollouts_of, simulator_of
 from rollcast.simulation.starts import resting
 from rollcast.synthesis.outlook import outlook_of
 from rollcast.systems.ensemble.residuals import ResidualKernel
+from rollcast.tasks.binding import SystemSpec, bind
 from rollcast.tasks.environment import bound_task
 from rollcast.tasks.objective import SOFTNESS
 from rollcast.tasks.objectives import stated_objective
@@ -236,3 +238,26 @@ def test_a_rough_residual_does_not_blow_up_the_gradient(tmp_path):
 
     slopes = jax.jit(jax.grad(last_level))(jnp.full((5, 20, 1), 50.0)).sum(axis=0)[:, 0]
     np.testing.assert_allclose(slopes, 0.08 * 0.9 ** np.arange(19, -1, -1), atol=0.005)
+
+
+@pytest.mark.parametrize(("ceiling", "is_told"), [(8.0, True), (10.0, False)])
+def test_an_end_of_the_set_points_that_is_missed_is_named(ceiling, is_told):
+    written = rollcast.Task(horizon=10, target={"y": (0, 10)}, actions={"u": (0, 1)})
+    task = bind(written, SystemSpec(("y",), ("u",), np.array([[0.0], [1]]), 10))
+    targets = np.linspace(0, 10, 64)[:, None, None] * np.ones((11, 1))
+    steps = np.zeros((64, 10))
+    rollouts = Rollouts(
+        np.minimum(targets, ceiling),
+        steps[..., None],
+        steps,
+        steps,
+        steps[..., None][..., :0],
+        targets,
+        np.ones((64, 11), bool),
+    )
+    outlook = Outlook.model_construct(
+        final_error={"y": 0.0}, crossings=[], logged=None, outside_share=0.0, excess={}
+    )
+    notes = cautions.on_outlook(task, outlook, rollouts, [])
+    assert any("1.44 away from set points near 9.44" in note for note in notes) == is_told
+    assert len(notes) == is_told

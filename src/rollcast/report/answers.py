@@ -64,6 +64,8 @@ def _verdict(outlook: Outlook, time_unit: str, robustness: float) -> Iterable[st
             "This run cannot say, as it has no tests of stability. They need a task with a target "
             "or a band, and a controller that does not sample its plans."
         )
+    elif not robustness:
+        yield "This run cannot say, as a robustness of 0 asked for no tests of stability."
     elif not _passed(tests):
         yield "No. It failed the tests of stability."
         yield from (f"It {failure}." for failure in tests.failed)
@@ -130,7 +132,7 @@ def _beside_a_pid(outlook: Outlook, controller: str | None) -> str:
     if tests is None:
         return "No PID was compared with it."
     if pid is None:
-        return "No PID was found that passes the tests of stability."
+        return "No PID is set beside it: none could be designed, or tuned to pass the tests."
     sentences = ["A PID is as good as this policy."] if outlook.pid_is_as_good else []
     for name, own in tests.set_point_error.items():
         sentences.append(

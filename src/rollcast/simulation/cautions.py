@@ -103,12 +103,31 @@ def on_outlook(
         weight = task.weights[task.layout.state_names.index(name)]
         if 0.5 * weight * error**2 > TOLERATED.final_loss:
             notes.append(f"in the model, '{name}' ends {error:.3g} away from its target")
+    notes += _on_set_points(task, outlook, rollouts)
     if outlook.logged is not None and outlook.predicted.mean <= outlook.logged.mean:
         notes.append("the policy is predicted to do no better than the logged runs")
     if outlook.tests is None:
         return notes + _on_going_outside(task, outlook)
     # Feedback that bears errors of gain and delay also bears a short stay outside the logs.
     return notes + _on_tests(task, outlook.tests) + _on_staying_outside(task, rollouts, logs)
+
+
+def _on_set_points(task: BoundTask, outlook: Outlook, rollouts: Rollouts) -> list[str]:
+    """Name the end of a range of set points that is missed, if the range as a whole is not."""
+    late = slice(-max(task.horizon // 10, 1), None)
+    errors, notes = np.abs(rollouts.errors(task)[:, late].mean(axis=1)), []
+    for column in set(task.ranged) & set(task.weights):
+        name, set_points = task.layout.state_names[column], rollouts.targets[:, -1, column]
+        tolerated = np.sqrt(2 * TOLERATED.final_loss / task.weights[column])
+        order, count = np.argsort(set_points), max(len(set_points) // 8, 1)
+        for end in order[:count], order[-count:]:
+            error = np.median(errors[end, column])
+            if outlook.final_error[name] <= tolerated < error:
+                notes.append(
+                    f"in the model, '{name}' ends {error:.3g} away from set points near "
+                    f"{np.median(set_points[end]):.3g}; a limit or a bound may keep it off"
+                )
+    return notes
 
 
 def _on_tests(task: BoundTask, tests: Tests) -> list[str]:

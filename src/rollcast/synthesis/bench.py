@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy import ndimage
 
 from rollcast.controllers.controller import Controller
 from rollcast.simulation import scenarios
@@ -31,10 +32,10 @@ class Bench(BenchEpisodes):
 
     @cached_property
     def by_frequency(self) -> Robustness | None:
-        """None where a loop has no linearisation: it switches, keeps a band, or reads slowly."""
+        """None for a loop that switches, sticks, keeps only a band or has a slow sensor."""
         task = self.task
         is_smooth = task.goal and not (any(task.levels) or max(task.min_hold) > 1 or task.periods)
-        if self.model is None or self.evidence is None or not is_smooth:
+        if self.model is None or self.model.in_motion or self.evidence is None or not is_smooth:
             return None
         tests = Robustness(self.model, self.evidence, self.part, self.robustness)
         return tests if tests.points else None
@@ -85,7 +86,9 @@ class Bench(BenchEpisodes):
         gains = np.geomspace(1, CRITERIA.largest_gain, count)
         delays = self.longest_delay * np.linspace(0, 1, count) ** 1.5  # finer where they are short
         settles = self._settles(self.swept(controller, gains, delays))
-        before_failing = np.cumprod(settles.reshape(2, count), axis=1).sum(axis=1)
+        # Each is in a system of its own, and an odd one may ring whatever controls it.
+        settles = ndimage.median_filter(settles.reshape(2, count), (1, 3), mode="mirror")
+        before_failing = np.cumprod(settles, axis=1).sum(axis=1)
         last_gain, last_delay = np.maximum(before_failing - 1, 0)
         return float(gains[last_gain]), float(delays[last_delay])
 

@@ -82,7 +82,12 @@ class BenchEpisodes:
             load=CRITERIA.usual_errors * nominal.load,
             load_at=np.full((EPISODES, 1), 1.5 * self.part),
         )
-        script = self._nominal_script._replace(noise=np.zeros((EPISODES, 1)))
+        still = self._test_script(stream(self.seed, "sweep"))._replace(
+            pace=self._nominal_script.pace
+        )
+        script = still._replace(
+            change_at=np.full((EPISODES, 1), np.inf), noise=np.zeros((EPISODES, 1))
+        )
         return self._run(self._stressed(upsets, script), controller)
 
     def stepped(self, controller: Controller) -> Rollouts:

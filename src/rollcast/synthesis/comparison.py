@@ -69,11 +69,12 @@ def _tests_of(
     task, bench, step_time = problem.task, problem.bench, problem.step_time
     judgement, steps = bench.judged(controller), bench.stepped(controller)
     others: dict[str, float | int | None] = {}
-    if bench.by_frequency is None:
-        gain, delay = bench.margins(controller)
-    else:
+    gain = delay = np.inf
+    if bench.by_frequency is None or not problem.posterior.is_linear:
+        gain, delay = bench.margins(controller)  # a large swing may last where a small one dies
+    if bench.by_frequency is not None:
         margins = bench.by_frequency.analysed(controller).margins
-        gain, delay = margins.gain_up.min(), margins.delay.min()
+        gain, delay = min(gain, margins.gain_up.min()), min(delay, margins.delay.min())
         if task.layout.n_action > 1:
             factors = np.geomspace(1, CRITERIA.largest_gain, 48)
             gain = min(gain, bench.by_frequency.common_gain_margin(controller, factors))

@@ -4,7 +4,7 @@ Readings are in the task's frame. Actions are in ranges, and disturbances in the
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 MOST_STATES = 128  # of a lag model
 LONGEST_RESPONSE = 2000  # steps
 BEYOND = 20.0  # spreads of the logs
+STUCK = 15.0  # a plant sticks if it answers so many times more in motion than at rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +40,14 @@ class DesignModel:
         inputs: The centres and the units. The plant's inputs are (u − centre) / unit.
         delays: Each input's dead time, in steps. A lag model may hold a dead time in its window
             instead, and so in A; `lags` has the apparent delay in either case.
+        in_motion: Whether the plant sticks at rest, so that its slopes are those of a moving state.
     """
 
     task: BoundTask
     plant: Affine
     inputs: Float[np.ndarray, "2 input"]
     delays: tuple[int, ...]
+    in_motion: bool = False
 
     @property
     def n_action(self) -> int:
@@ -216,7 +219,8 @@ def design_model_of(
         middle = task.frame.scaled(middle_of(task) if wanted is None else wanted)
         aim = np.where(np.isnan(middle), state, middle)
         for _ in range(iterations):
-            plant = affine_at(scaled, state, inputs)
+            point = state, inputs
+            plant = affine_at(scaled, *point)
             if not all(np.isfinite(matrix).all() for matrix in plant):
                 logger.info("No linear design: the model's Jacobians are not finite at the target.")
                 return None
@@ -225,10 +229,23 @@ def design_model_of(
             state, inputs = design.steady(aim)
             state = np.clip(state, np.minimum(aim, -2), np.maximum(aim, 2))
             inputs[: len(ranges)] = np.clip(inputs[: len(ranges)], *task.bounds)
+        if not model.is_linear:
+            plant = affine_at(scaled, *point, in_motion=True)
+            moving = replace(design, plant=plant._replace(B=plant.B * units), in_motion=True)
+            if (
+                np.isfinite(plant.A).all()
+                and moving.radius < 1.01
+                and _size(moving) > STUCK * _size(design)
+            ):
+                design = moving
     if not np.abs(design.steps[:, design.watched]).max() > 1e-9:
         logger.info("No linear design: no action moves what the task watches.")
         return None
     return design
+
+
+def _size(design: DesignModel) -> float:
+    return float(np.abs(design.steps[:, design.watched]).max())
 
 
 def middle_of(task: BoundTask) -> Float[np.ndarray, " state"]:

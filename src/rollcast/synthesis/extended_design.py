@@ -14,7 +14,7 @@ from rollcast.core.trees import cast
 from rollcast.estimation.extended import ExtendedEstimator
 from rollcast.synthesis.design_model import DesignModel
 from rollcast.synthesis.estimator_design import LEAST_NOISE, load_directions
-from rollcast.systems.linearisation import state_behind
+from rollcast.systems.linearisation import state_behind, typical_state
 from rollcast.systems.loaded import Loaded
 from rollcast.systems.posterior import Posterior
 from rollcast.systems.tangent import tangent_of
@@ -86,10 +86,11 @@ class LoadedDesign:
             u = system.inputs.on_host(inputs)[list(system.columns)]
             reach = scaled.reach(y, inputs)
             x = state_behind(scaled, system.plant, system.readings.on_host(y), u, reach)
+            at = typical_state(system.plant, x, u) if model.in_motion else x
             if self.linearises:
-                system = replace(system, plant=tangent_of(system.plant, x, u), is_linear=True)
-            z = np.pad(x, (0, len(y)))
-            return system, z, u, [np.asarray(part) for part in _linearised(system, z, u)]
+                system = replace(system, plant=tangent_of(system.plant, at, u), is_linear=True)
+            z, sloped_at = np.pad([x, at], ((0, 0), (0, len(y))))
+            return system, z, u, [np.asarray(part) for part in _linearised(system, sloped_at, u)]
 
     def _loaded(self, scaled: Posterior) -> Loaded:
         model, plant, (readings, inputs) = self.model, scaled.mean, scaled.scalers

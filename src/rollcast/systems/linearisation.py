@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rollcast.core.kalman import Measurement, Transition
+from rollcast.core.linalg import covariance_root
 from rollcast.core.scaling import wrap_scaled
 from rollcast.data.windows import Windows
 from rollcast.systems.dynamics import Dynamics
@@ -50,19 +51,22 @@ def affine_at(
     state: Float[np.ndarray, " state"],
     action: Float[np.ndarray, " action"],
     dynamics: Dynamics | None = None,
+    in_motion: bool = False,
 ) -> Affine:
     """One of the model's systems with its noise, by default the nominal one.
 
     Inputs and readings are in the model's own units. After the states of the `Dynamics` come the
-    earlier inputs that it takes, and then its sensors' noise, if it has any.
+    earlier inputs that it takes, and then its sensors' noise, if it has any. If it is `in_motion`,
+    its slopes are those of `typical_state`.
     """
     dynamics = model.mean if dynamics is None else dynamics
     readings, actions = model.scalers
     u = np.tile(actions.on_host(action), dynamics.input_lags + 1)
     x = state_behind(model, dynamics, readings.on_host(state), u, model.reach(state, action))
     host = OnHost(dynamics)
-    measurement = host.linearised_h(x)
-    plant = _affine(x, host.linearised_f(x, u), measurement)
+    at = typical_state(dynamics, x, u) if in_motion else x
+    measurement = host.linearised_h(at)._replace(y=host.h(x))
+    plant = _affine(x, host.linearised_f(at, u)._replace(x=host.step(x, u)), measurement)
     plant = _with_sensor_noise(_with_input_register(plant, len(action)), np.asarray(measurement.R))
     return plant._replace(
         B=plant.B / actions.scale,
@@ -111,6 +115,17 @@ def state_behind(
         step = np.nan_to_num(rest_map(plant, range(len(y)), 0, firmness, cutoff=1e-4)[:, -1])
         x[:order] = np.clip(x[:order] + step / 2, -reach, reach)
     return x
+
+
+def typical_state(dynamics: Dynamics, x: Vector, u: Vector, count: int = 31) -> Vector:
+    """Of states that spread about x as the logs' do, that whose Jacobian is nearest their median.
+
+    At rest, friction holds an axis, and its slopes there say nothing of it once it moves.
+    """
+    root = covariance_root(np.asarray(dynamics.logged_covariance))
+    states = x + np.random.default_rng(0).normal(size=(count, len(x))) @ root
+    A = np.nan_to_num(np.asarray(OnHost(dynamics.for_a_search()).linearised_f(states, u).A))
+    return states[np.abs(A - np.median(A, axis=0)).sum(axis=(1, 2)).argmin()]
 
 
 def _affine(x: Vector, transition: Transition, measurement: Measurement) -> Affine:

@@ -63,7 +63,7 @@ def stems(
     """The positions of sticking valves, which begin `offset` from their first command."""
     stem, positions = commands[..., 0] + offset + 0 * band, []
     for command in np.moveaxis(commands, -1, 0):
-        stem = stem_after(stem, command, band, jump)
+        stem = stem_after(*map(np.asarray, (stem, command, band, jump)))
         positions.append(stem)
     return np.stack(positions, axis=-1)
 
