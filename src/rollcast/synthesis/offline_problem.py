@@ -67,6 +67,10 @@ class OfflineProblem(ControlProblem):
         return bool({"population", "iterations"} & self.settings.model_fields_set)
 
     @property
+    def is_final(self) -> bool:
+        return True
+
+    @property
     def needs_no_last_resort(self) -> bool:
         """A design that can reach the target falls short by the logs, and so would a network."""
         return self.settings.controller == "auto" and self._can_reach

@@ -18,7 +18,7 @@ class PidDesigner(TunedDesigner[Pid]):
     name = "pid"
 
     def is_automatic(self, problem: ControlProblem) -> bool:
-        return problem.designs_first
+        return problem.is_final
 
     def obstacle(self, problem: ControlProblem) -> str | None:
         if not (problem.task.weights or problem.task.written.bands):

@@ -181,6 +181,14 @@ class ControlProblem(ABC):
         """Whether MPC is to sample its plans even where a quadratic programme could serve."""
 
     @property
+    def is_final(self) -> bool:
+        """Whether no trial will follow, so that the choice must be no worse than a PID.
+
+        Before a trial, a PID may beat a regulator by an early model's error alone.
+        """
+        return False
+
+    @property
     def needs_no_last_resort(self) -> bool:
         """Whether the designs so far show that a network would do no better. By default, never."""
         return False
