@@ -103,7 +103,7 @@ def test_it_says_yes_only_with_nothing_against_it(changes, start, reason):
 
 @pytest.mark.parametrize(
     ("own", "pids", "words"),
-    [(0, 0, "the same as"), (2, 0, "2 where the PID has none"), (9, 3, "3.0 times the PID's")],
+    [(0, 0, "the same as"), (2, 0, "2 where the PID has none"), (9, 3, "3.0 times as large as")],
 )
 def test_an_error_of_any_size_is_compared(own, pids, words):
     pid = results.Tests(**PID | {"load_error": {"<y>": pids}})

@@ -48,11 +48,14 @@ def source_and_header(unit: Unit, stem: str) -> dict[str, str]:
     return {f"{stem}.c": source, f"{stem}.h": header}
 
 
-def self_test(unit: Unit, stem: str, steps: int = 64, tolerance: float = 1e-4) -> dict[str, str]:
+def self_test(
+    unit: Unit, stem: str, steps: int = 64, tolerance: float = 1e-4, blurrings: int = 32
+) -> dict[str, str]:
     """Return a C program that replays what the live step did, and compares the compiled one.
 
     An action may differ by `tolerance` times its range. A loop of high gain amplifies rounding, so
-    it may also differ by as much as it does when each input is changed in its sixth digit.
+    it may also differ by twice the most that it has so far, in some replays whose inputs are
+    changed in their sixth digit.
     """
     inputs = _made_up_inputs(unit, steps)
     scaled = [
@@ -67,14 +70,16 @@ def self_test(unit: Unit, stem: str, steps: int = 64, tolerance: float = 1e-4) -
     blank_memory, rows = cast((np.zeros(unit.memory), scaled), np.float32)
     replay = jax.jit(lambda rows: jax.lax.scan(advance, blank_memory, rows)[1])
     actions, flags = map(np.asarray, replay(rows))
-    rng = np.random.default_rng(0)
-    blurred = [values * (1 + 1e-5 * rng.uniform(-1, 1, values.shape)) for values in scaled]
-    by_rounding = np.abs(replay(cast(blurred, np.float32))[0] - actions).max(axis=0)
+    rng, by_rounding = np.random.default_rng(0), np.zeros(actions.shape)
+    for _ in range(blurrings):
+        blurred = [values * (1 + 1e-5 * rng.uniform(-1, 1, values.shape)) for values in scaled]
+        differences = np.abs(replay(cast(blurred, np.float32))[0] - actions)
+        by_rounding = np.maximum(by_rounding, np.maximum.accumulate(differences))
     spans = np.array([column.span for column in unit.output[1].columns])
     tables = {name: values.tolist() for name, values in inputs.items() if values.size}
     tables["action"] = actions.tolist()
     tables["flags"] = flags[:, None].tolist()
-    tables["tolerance"] = [np.maximum(tolerance * spans, by_rounding).tolist()]
+    tables["tolerance"] = np.maximum(tolerance * spans, 2 * by_rounding).tolist()
     return {f"{stem}_test.c": render("test.c", unit, stem, tables=tables, steps=steps)}
 
 

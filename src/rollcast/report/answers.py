@@ -153,7 +153,11 @@ def _against(own: float, pids: float, alike: float = 0.02) -> str:
         return f"{1 - own / pids:.0%} less than the PID's"
     if own < 2 * pids:
         return f"{own / pids - 1:.0%} more than the PID's"
-    return f"{own / pids:.1f} times the PID's" if pids else f"{own:.3g} where the PID has none"
+    return (
+        f"{own / pids:.1f} times as large as the PID's"
+        if pids
+        else f"{own:.3g} where the PID has none"
+    )
 
 
 def _movement(tests: Tests | None, pid: Tests | None) -> str:

@@ -15,9 +15,8 @@ def forms_of(
     so they are left out if it is unknown. Their gains are positive, with the sign set apart.
     """
     kp, ti, td = loop.kp, loop.ti, loop.td
-    forms = {
-        "parallel": {"Kp": kp, "Ki": kp / ti, "Kd": kp * td, "Tf": td / FILTER, "Ts": step_time}
-    }
+    kd = kp * td if td else 0.0  # and not −0
+    forms = {"parallel": {"Kp": kp, "Ki": kp / ti, "Kd": kd, "Tf": td / FILTER, "Ts": step_time}}
     if ti >= 4 * td:  # otherwise its zeros are complex, and no series form has them
         share = (1 + (1 - 4 * td / ti) ** 0.5) / 2
         forms["series"] = {"Kc": kp * share, "Ti": ti * share, "Td": td / share}

@@ -30,7 +30,7 @@ int {{ name }}_self_test(void)
 {% endfor %}
             found);
         for (i = 0; i < {{ NAME }}_ACTION_SIZE; i++) {
-            agrees = agrees && fabs(found[i] - action[step][i]) <= tolerance[0][i];
+            agrees = agrees && fabs(found[i] - action[step][i]) <= tolerance[step][i];
         }
         failures += !agrees;
     }
