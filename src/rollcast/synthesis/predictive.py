@@ -45,17 +45,15 @@ class PredictiveDesigner(TunedDesigner[Predictive]):
     def is_automatic(self, problem: ControlProblem) -> bool:
         """It is tried wherever it can do something that a regulator cannot."""
         task, written = problem.task, problem.task.written
-        has_limits = (
-            written.limits or written.stops or written.relative_limits or written.rate_limits
-        )
-        looks_ahead = task.preview and task.goal and any(task.goal.moving)
         if not problem.designs_first:
             return False
         if task.layout.angles:
             return not _is_too_large(problem)
-        is_curved = not (problem.posterior.is_linear or _is_too_large(problem))
-        gains = written.is_economic or has_limits or any(task.levels) or looks_ahead or is_curved
-        return bool(gains)
+        limits = written.limits, written.stops, written.relative_limits, written.rate_limits
+        looks_ahead = task.preview and task.goal and any(task.goal.moving)
+        if written.is_economic or any(limits) or any(task.levels) or looks_ahead:
+            return True
+        return not (problem.posterior.is_linear or _is_too_large(problem))
 
     def obstacle(self, problem: ControlProblem) -> str | None:
         return problem.why_not_designed
@@ -84,10 +82,8 @@ def _is_too_large(problem: ControlProblem) -> bool:
         return False
     with jax.enable_x64(True):
         mean = cast(problem.posterior, np.float64).mean
-        x, u = (
-            np.zeros(mean.size),
-            np.zeros(problem.posterior.layout.n_action * (mean.input_lags + 1)),
-        )
+        channels = problem.posterior.layout.n_action * (mean.input_lags + 1)
+        x, u = np.zeros(mean.size), np.zeros(channels)
         costs = jax.jit(lambda x, u: mean.step(x, u)).lower(x, u).cost_analysis() or {}
     return bool(costs.get("flops", 0) * mean.size > MOST_OPERATIONS)
 
@@ -123,9 +119,7 @@ class Planning:
     slopes: Slopes
     knots: Knots
     least_authority: float = 0.1  # as a share of that at the design point
-    lead: float = (
-        0.2  # each error is taken as it will be in so many apparent delays, which damps it
-    )
+    lead: float = 0.2  # in apparent delays; errors are taken so far ahead, which damps the loop
 
     def controller(
         self,
