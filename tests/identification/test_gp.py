@@ -23,9 +23,9 @@ from rollcast.identification.regression import Samples
 from rollcast.systems.features import regression_pairs
 from rollcast.systems.fourier import cosine_of_turns, draw_bases
 from rollcast.systems.gp.covariance import NOISE_FLOOR, Covariance
-from rollcast.systems.gp.posterior import GaussianProcess
+from rollcast.systems.gp.regressor import GaussianProcess
 from rollcast.systems.kernels import KERNELS
-from rollcast.systems.regressor import RecalibratedDraw
+from rollcast.systems.regressor import MarginalDraw, RecalibratedDraw
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -187,6 +187,28 @@ def test_a_draw_adds_the_white_noise(noise):
     step = np.subtract(drawn(np.ones((1, 1))), drawn(np.zeros((1, 1))))
     expected = marginal.variance if noise == "independent" else marginal.aleatoric
     np.testing.assert_allclose(step**2, expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("rows", [5, 64])  # from 64 on, each output has operations of its own
+def test_an_independent_draw_has_the_marginals_value_and_gradient(chirp, rows):
+    one = jax.tree.map(lambda leaf: leaf[0], chirp[0].outputs)
+    model = GaussianProcess(stack([one, replace(one, weights=-2 * one.weights)]))
+    rng = np.random.default_rng(0)
+    x, white = jnp.array(rng.uniform(-2.5, 2.5, (rows, 1))), jnp.array(rng.normal(size=(rows, 2)))
+
+    def measured(draw):
+        def loss(x):
+            return jnp.sin(draw(x, white)).sum()
+
+        return jax.jit(loss)(x), *jax.jit(jax.value_and_grad(loss))(x)
+
+    ours = measured(model.draw(jax.random.key(0), rows, "independent"))
+    for found, expected in zip(ours, measured(MarginalDraw(model)), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-8)
+    step = 1e-6
+    draw = jax.jit(lambda x: jnp.sin(MarginalDraw(model)(x, white)).sum(axis=1))
+    slopes = (draw(x + step) - draw(x - step)) / (2 * step)
+    np.testing.assert_allclose(ours[-1][:, 0], slopes, rtol=1e-3, atol=1e-4)
 
 
 def test_a_recalibrated_draw_is_a_blend_with_the_mean_even_on_noise_free_data():

@@ -24,7 +24,8 @@ from rollcast.simulation.gaussian.mixture import circles_in, components_of
 from rollcast.simulation.gaussian.moments import Moments
 from rollcast.simulation.registry import PROPAGATIONS
 from rollcast.systems.gp.covariance import Covariance
-from rollcast.systems.gp.posterior import Conditioned, GaussianProcess
+from rollcast.systems.gp.posterior import Conditioned
+from rollcast.systems.gp.regressor import GaussianProcess
 from rollcast.tasks.environment import bound_task
 
 pytestmark = pytest.mark.usefixtures("float64")

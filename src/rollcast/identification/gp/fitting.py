@@ -13,7 +13,7 @@ from rollcast.identification.gp.training import train
 from rollcast.identification.options import ModelOptions
 from rollcast.identification.regression import Samples
 from rollcast.systems.gp.covariance import Covariance, Network
-from rollcast.systems.gp.posterior import GaussianProcess
+from rollcast.systems.gp.regressor import GaussianProcess
 from rollcast.systems.kernels import KERNELS, KernelName
 
 

@@ -21,7 +21,7 @@ from rollcast.simulation.gaussian.belief import Gaussian
 from rollcast.simulation.gaussian.closed_forms import gaussian_bases, sines
 from rollcast.simulation.gradients import Relaxation
 from rollcast.simulation.simulator import Simulator
-from rollcast.systems.gp.posterior import GaussianProcess
+from rollcast.systems.gp.regressor import GaussianProcess
 from rollcast.systems.lag_model import LagModel
 
 Rows = Int[np.ndarray, " _"]  # the places of some variables in a joint Gaussian

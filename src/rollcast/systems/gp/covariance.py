@@ -76,13 +76,13 @@ class Covariance(eqx.Module):
     def gram_and_derivatives(
         self, a: Float[Array, "kernel rows input"], b: Float[Array, "kernel columns input"]
     ) -> tuple[Float[Array, "rows columns"], list[Float[Array, "rows columns"]]]:
-        """Return `gram`, and its derivative in each kernel's squared distance."""
+        """Return `gram`, and each kernel's derivative in its squared distance, without its aₖ²."""
         shape = jnp.exp(self.log_shape)
         terms, derivatives = [], []
         for index, name in enumerate(self.kernels):
             k, derivative = KERNELS[name].profile(squared_distances(a[index], b[index]), shape)
             terms.append(self.variances[index] * k)
-            derivatives.append(self.variances[index] * derivative)
+            derivatives.append(derivative)
         return sum(terms[1:], terms[0]), derivatives
 
     def gram(
