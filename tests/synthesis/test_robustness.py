@@ -65,6 +65,19 @@ def test_the_lead_needs_its_gain_margin(problem):
     assert "does not settle" in failed(problem, 7.0)
 
 
+def test_a_loop_that_runs_away_in_one_mode_is_unsettled_and_raises_nothing(tmp_path):
+    """Both readings then answer every pulse alike, so the responses have no inverse."""
+    rng = np.random.default_rng(0)
+    u, y = rng.normal(size=400), np.zeros((401, 2))
+    for step in range(400):
+        u[step] -= 2.2 * y[step, 0]
+        y[step + 1] = 2.5 * y[step, 0] + u[step], 0.5 * y[step, 1] + y[step, 0]
+        y[step + 1] += 0.01 * rng.normal(size=2)
+    log = pd.DataFrame({"y": y[:-1, 0], "y2": y[:-1, 1], "u": u})
+    unstable = posed(fit_lags(log, tmp_path / "model"), TASK | {"target": {"y": 0.0}})
+    assert "does not settle" in failed(unstable, 0.01)
+
+
 def test_a_model_with_a_longer_delay_holds_the_gain_down(problem):
     assert not failed(beside(problem, {"gain": 1.1}), 2.0)
     doubted = beside(problem, {"gain": 1.1}, {"delay": 9})

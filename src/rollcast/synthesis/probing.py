@@ -52,6 +52,7 @@ class Probe:
     frequencies: Float[np.ndarray, " frequency"]
     steps: int
     decay: float = 0.3  # the share of its largest that a response must fall to
+    rounding: float = 1e-5  # of a scaled reading
 
     def of(self, controller: Controller) -> Probed:
         n_state = self.task.layout.n_state
@@ -60,16 +61,18 @@ class Probe:
             _pulsed(controller, self._rig, self._is_pulsed, np.int32(first_step)), float
         )[-self._length :]
         # The difference of two opposite pulses is free of any drift, and of even powers.
-        by_sign = np.nan_to_num(signals).reshape(self._length, len(self.points), n_state, 2, -1)
+        finite = np.where(np.isfinite(signals), signals, 0)
+        by_sign = finite.reshape(self._length, len(self.points), n_state, 2, -1)
         responses = by_sign[..., 0, :] - by_sign[..., 1, :]
         # Changes have the same ratio, and end even where a spare action stays in a new place.
         changes = np.diff(responses, axis=0, prepend=0)
         spectra = np.tensordot(self._transform, changes, 1).swapaxes(0, 1)
         Y, U = np.split(spectra, [n_state], axis=-1)  # a row for each pulse
         sizes = np.abs(responses[1:][..., list(self.task.weights)]).max(axis=(2, 3))
-        late, rounding = sizes[-self._length // 4 :].max(axis=0), 1e-3 * np.abs(responses[0]).min()
-        dies_out = late <= np.maximum(self.decay * sizes.max(axis=0), rounding + 1e-5)
-        K = -np.linalg.solve(Y + 1e-12 * np.eye(n_state), U).mT
+        late = sizes[-self._length // 4 :].max(axis=0)
+        dies_out = late <= np.maximum(self.decay * sizes.max(axis=0), self.rounding)
+        # In a loop that runs away, every pulse ends in the same mode, and Y is singular.
+        K = -(np.linalg.pinv(Y) @ U).mT
         return Probed(K, dies_out & np.isfinite(signals).all())
 
     @property
