@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ import rollcast
 from rollcast import RollcastError, RollcastWarning, Task
 from rollcast.cli.app import app
 from rollcast.controllers.inputs import new_input
+from rollcast.controllers.pid import Pid
+from rollcast.controllers.predictive import Predictive
 from rollcast.controllers.recurrent import new_recurrent
 from rollcast.core.protocols import window_of
 from rollcast.core.seeds import key_from, stream
@@ -36,6 +39,7 @@ from rollcast.tasks.environment import bound_task
 from rollcast.tasks.loading import load_task
 from rollcast.workflows.defaults import train_settings
 from rollcast.workflows.offline.source import opened
+from rollcast.workflows.offline.trainer import Trainer
 from rollcast.workflows.settings import EnvironmentSettings
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -315,3 +319,17 @@ def test_cart_pole_is_balanced_from_its_data_set(tmp_path):
     rollcast.fit(tmp_path / "data.npz", tmp_path / "model", model="linear", validation=False)
     result = rollcast.train(tmp_path / "model", "cart-pole", tmp_path / "run", epochs=4)
     assert result.epochs[result.best_epoch - 1].real.normalised >= 99
+
+
+@pytest.mark.parametrize(
+    ("kind", "episodes", "is_given", "used"),
+    [
+        (Predictive, 1000, False, 128),
+        (Predictive, 1000, True, 1000),
+        (Predictive, 60, False, 60),
+        (Pid, 1000, False, 1000),
+    ],
+)
+def test_only_the_default_of_episodes_is_lowered_for_plans(kind, episodes, is_given, used):
+    trainer = Trainer(None, SimpleNamespace(episodes=episodes), *[None] * 4, is_given)
+    assert trainer._episodes(Mock(spec=kind)) == used

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rollcast.controllers.actuator import actuate
+from rollcast.controllers.agent import current_signals
 from rollcast.controllers.controller import Controller
 from rollcast.controllers.planning.knots import Knots
 from rollcast.controllers.planning.paths import Lookahead, Plan, shares_of
@@ -45,11 +46,18 @@ class Predictive(Controller[Planned]):
     costs: PlanCosts
     knots: Knots = eqx.field(static=True)
     known_ahead: int = eqx.field(static=True)  # the steps for which the targets are known
-    holds: tuple[int, ...] = eqx.field(static=True)  # of each action; 0 if it has no levels
 
     @property
     def goal(self) -> Goal | None:
         return self.objective.goal
+
+    @property
+    def holds(self) -> tuple[int, ...]:
+        """Each action's minimum hold; 0 if it has no levels."""
+        levels = self.objective.levels
+        if levels is None:
+            return (0,) * self.bounds.shape[1]
+        return tuple((levels.is_stepped * levels.min_hold).tolist())
 
     @property
     def lags(self) -> int:
@@ -74,7 +82,7 @@ class Predictive(Controller[Planned]):
         if window.state.ndim > 1:
             return jax.vmap(self.initial_memory)(window)
         action = window.actions[-1]
-        signals = None if window.signals is None else window.signals[0]
+        signals = current_signals(window.signals)
         share = shares_of(action, self.bounds)
         return Planned(
             estimate=self.filter.start(window.state, action, signals),
@@ -91,7 +99,7 @@ class Predictive(Controller[Planned]):
             return jax.vmap(self.act, (0, 0, 0, None))(memory, window, set_point, step)
         applied = window.actions[-1]
         seen = jnp.ones(window.state.shape, bool) if window.unread is None else ~window.unread
-        signals = None if window.signals is None else window.signals[0]
+        signals = current_signals(window.signals)
         estimate = self.filter.updated(memory.estimate, applied, window.state, seen, signals)
 
         share = shares_of(applied, self.bounds)

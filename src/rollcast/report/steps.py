@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 
 from rollcast.report.figures import MODEL, REAL, THIRD, Axis, legend_above, panels
 from rollcast.simulation.scenarios import Rollouts
+from rollcast.synthesis.comparison import STICKING
 from rollcast.tasks.binding import BoundTask
-
-STICKING = "policy, with the sticking valve"  # the label of the episodes at one set point
 
 
 class Steps(NamedTuple):

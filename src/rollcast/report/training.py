@@ -24,10 +24,11 @@ from rollcast.report.figures import (
 )
 from rollcast.report.pages import render
 from rollcast.report.schedules import schedules_figure
-from rollcast.report.steps import STICKING, Steps, cycle_figure, steps_figure
+from rollcast.report.steps import Steps, cycle_figure, steps_figure
 from rollcast.runs.manifest import Manifest
 from rollcast.simulation.results import Epoch
 from rollcast.simulation.scenarios import Rollouts
+from rollcast.synthesis.comparison import STICKING
 from rollcast.synthesis.designers import is_network, is_planner
 from rollcast.tasks.binding import BoundTask
 

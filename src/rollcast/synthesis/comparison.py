@@ -19,6 +19,8 @@ from rollcast.synthesis.problem import ControlProblem, DesignError
 
 logger = logging.getLogger(__name__)
 
+STICKING = "policy, with the sticking valve"  # the label of the episodes at one set point
+
 
 class Comparison(NamedTuple):
     tests: Tests  # of the policy
@@ -40,7 +42,7 @@ def compared(
     runs = {"policy": steps}
     tests.cycles, sticking = cycles_of(problem, policy)
     if sticking is not None:
-        runs["policy, with the sticking valve"] = sticking
+        runs[STICKING] = sticking
     if type(policy) is Pid:
         return Comparison(tests, runs, _loops_of(problem, policy, seconds))
     try:

@@ -166,9 +166,6 @@ class Planning:
             costs=costs,
             knots=self.knots,
             known_ahead=task.preview if task.goal and any(task.goal.moving) else 0,
-            holds=tuple(
-                hold * bool(own) for own, hold in zip(task.levels, task.min_hold, strict=True)
-            ),
             bounds=task.bounds,
         )
 

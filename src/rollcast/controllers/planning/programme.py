@@ -76,17 +76,16 @@ def improved(
     multipliers: Float[Array, " row"],
     slope: Float[Array, ""],
     count: int = 32,
-    stiffness: float = 1.0,
 ) -> tuple[Float[Array, " x"], Float[Array, " row"]]:
     """Return x and the rows' multipliers, from a start at x = 0 and the given `multipliers`.
 
-    A row's penalty is `stiffness` over how easily it moves, (M P⁻¹ Mᵀ)ᵢᵢ (Giselsson and Boyd,
+    A row's penalty is 1 over how easily it moves, (M P⁻¹ Mᵀ)ᵢᵢ (Giselsson and Boyd,
     2017). A linear cost has no curvature to go by, so there its usual `slope` stands for one.
     """
     M, low, high, slopes = rows
     eased = M @ inverse(P + slope * jnp.eye(len(P), dtype=P.dtype))
     ease = jnp.sum(eased * M, axis=1)
-    penalties = stiffness / (ease + 1e-3 * ease[len(P) :].max(initial=0) + 1e-30)
+    penalties = 1 / (ease + 1e-3 * ease[len(P) :].max(initial=0) + 1e-30)
     solve = inverse(P + (M.T * penalties) @ M)
 
     def least_squares(wish: Rows) -> Rows:

@@ -119,7 +119,9 @@ def train(
                 _save_source(run, source, plain.objective)
             else:
                 logger.info("%s holds this run, at epoch %d.", out, len(run.manifest.epochs))
-            trainer = Trainer(source, chosen, plain, simulator, evaluator, run)
+            trainer = Trainer(
+                source, chosen, plain, simulator, evaluator, run, "episodes" in settings
+            )
             is_unchecked = origin.logs is not None and origin.validation is None
             early_warnings = cautions.on_logs(source.task, source.episodes, is_unchecked)
             for sentence in early_warnings:

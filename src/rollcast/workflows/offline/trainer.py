@@ -46,6 +46,7 @@ class Trainer:
     simulator: Simulator  # with the model's drift outside the data, and a penalty on uncertainty
     evaluator: Evaluator
     run: RunStore
+    has_given_episodes: bool  # whether the user set `episodes`
 
     def epochs(self) -> Iterator[Epoch]:
         """Choose and save the controller. Yield the saved epochs, then each new one when saved."""
@@ -88,9 +89,9 @@ class Trainer:
 
     def _episodes(self, policy: Controller | Planner) -> int:
         """Return how many episodes the predictions rest on."""
-        is_default = self.settings.episodes == TrainSettings.model_fields["episodes"].default
-        is_slow = isinstance(policy, Predictive)
-        return PLANNED_EPISODES if is_default and is_slow else self.settings.episodes
+        if isinstance(policy, Predictive) and not self.has_given_episodes:
+            return min(PLANNED_EPISODES, self.settings.episodes)
+        return self.settings.episodes
 
     @cached_property
     def _problem(self) -> OfflineProblem:
