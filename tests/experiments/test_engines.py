@@ -102,6 +102,14 @@ def test_a_round_runs_on_each_engine_and_its_planner_loads_alone(tmp_path, name)
     assert learner.trials[0].real_steps > 54
 
 
+@MUJOCO
+@pytest.mark.slow
+def test_the_pooled_ensemble_learns_to_balance_the_double_pendulum(tmp_path):
+    settings = {"model": "ensemble", "pooled": True, "trials": 6, "seed": 3}
+    learner = rollcast.learn("double-pendulum", tmp_path, **settings)
+    assert max(trial.evaluation.solved for trial in learner.trials) >= 18
+
+
 def test_a_missing_engine_names_its_package(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(rollcast.RollcastError, match=r"pip install 'pybullet-envs-gymnasium'"):

@@ -44,6 +44,13 @@ def test_the_heads_find_the_mean_and_the_uneven_noise(ensemble):
     assert ((quiet > 0.05) & (quiet < 0.11)).all()
 
 
+def test_only_members_that_are_not_pooled_have_their_noise_rescaled(ensemble):
+    options = ModelOptions(model="ensemble", pooled=True)
+    pooled = fit_ensemble(noisy_sine(), options, np.random.default_rng(0))
+    assert np.all(np.asarray(pooled.members.factors) == 1)
+    assert np.all(np.asarray(ensemble.members.factors) != 1)
+
+
 def test_logs_of_other_lengths_compile_nothing_new(ensemble):
     with compilations() as programs:
         for rows in (150, 1490):

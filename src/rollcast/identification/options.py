@@ -30,7 +30,7 @@ class ModelOptions(Seeded):
     linear_base: bool = setting(
         False,
         "Fit least squares first, and let the regressor learn only what that leaves",
-        "on for networks",
+        "on for networks that are not pooled",
     )
     physics: Path | None = setting(None, "A TOML file of the plant's equations", of=PHYSICS)
     kernel: KernelName = setting(

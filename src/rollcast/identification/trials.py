@@ -57,6 +57,8 @@ def fit_afresh(layout: Layout, trials: Trials) -> LagModel:
     options = trials.options
     if options.preset == "paper":  # the policy-search paper, whose networks are those of PETS
         options = options.model_copy(update={"preset": "pets"})
+    elif options.pooled:  # that paper's ensemble in small: swish units, and little decay
+        options = options.model_copy(update={"preset": "supple"})
     fitter = FITTERS["dgcn" if options.model == AUTO else options.model]
     return fit_dynamics(layout, trials.transitions, fitter, options, trials.rng)
 

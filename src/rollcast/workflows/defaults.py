@@ -161,7 +161,9 @@ def _implied_for_learn(
         implied |= {} if plans else PHYSICS_SEARCH
     if given.get("propagation") == "moments":
         implied |= {"model": "gp", "max_points": 128, "restarts": 2}
-    implied["linear_base"] = given.get("model", implied.get("model")) in ENSEMBLES and not is_paper
+    has_networks = given.get("model", implied.get("model")) in ENSEMBLES
+    has_base = has_networks and not (is_paper or given.get("pooled"))  # the paper's have none
+    implied["linear_base"] = so_far.get("linear_base", has_base)
     if is_paper:
         table = {**PAPER_SEARCH, "max_points": 800, **task.written.paper}
         unused = {"trials", "epochs", *(PAPER_SEARCH if plans else ())}

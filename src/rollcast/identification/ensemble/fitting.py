@@ -60,7 +60,11 @@ def calibrated(
     options: ModelOptions,
     rng: np.random.Generator,
 ) -> Ensemble:
-    """Return the ensemble with the noise that each member shows on its own held-out rows."""
+    """Return the ensemble with the noise that each member shows on its own held-out rows.
+
+    A pooled one keeps the noise that it was trained to, as in the DGCN paper. A held-out error
+    holds the member's ignorance too, which pooling adds as the spread of the members' means.
+    """
     unscaled = Members(networks, jax.device_put(np.ones((options.members, samples.y.shape[1]))))
     padded = _repeated_to_one_length(held_out)
     mean, deviation = map(np.asarray, _members(*cast((unscaled, samples.x[padded]), np.float32)))
@@ -78,7 +82,8 @@ def calibrated(
         kernel = stack([_fit_kernel([member], samples, pure, rng) for member in by_member])
     else:
         kernel = _fit_kernel(by_member, samples, pure, rng)
-    return Ensemble(Members(networks, cast(np.stack(factors), np.float32)), kernel, options.pooled)
+    members = unscaled if options.pooled else Members(networks, jax.device_put(np.stack(factors)))
+    return Ensemble(cast(members, np.float32), kernel, options.pooled)
 
 
 def calibrating_factor(residuals: Float[np.ndarray, "rows output"]) -> Float[np.ndarray, " output"]:
