@@ -125,9 +125,9 @@ def test_a_speed_that_is_the_rounded_difference_of_a_position_does_no_harm(tmp_p
 
 
 @pytest.mark.parametrize(("noise", "activation"), [(0.0, "swish"), (0.1, "tanh")])
-def test_ample_data_without_noise_gets_the_supple_network(tmp_path, noise, activation):
+def test_data_without_noise_gets_the_supple_network(tmp_path, noise, activation):
     rng, states = np.random.default_rng(0), [0.0]
-    actions = np.repeat(rng.uniform(-1, 1, 800), 4)
+    actions = np.repeat(rng.uniform(-1, 1, 200), 4)
     for action in actions:
         states.append(0.9 * states[-1] + np.tanh(8 * action) ** 3 + noise * rng.normal())
     model = rollcast.fit((np.array(states), actions), tmp_path, validation=False)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from rollcast.core.errors import RollcastError
 from rollcast.data import windows
@@ -25,6 +25,7 @@ from rollcast.identification.calibration.validation import (
     Validation,
     validation_of,
 )
+from rollcast.identification.extrapolation import extrapolating
 from rollcast.identification.lag_fitting import fit_dynamics
 from rollcast.identification.options import LAG_HORIZON
 from rollcast.identification.problem import FitProblem
@@ -101,14 +102,19 @@ class LagFit:
     def fitted(self, held: Bool[np.ndarray, " rows"] | None = None) -> LagModel:
         """Returns a model of all but the `held` rows. The first fit also settles the preset."""
         fitter, rng = FITTERS[self.regressor], self._problem.rng
-        model = fit_dynamics(self.layout, self._transitions(held), fitter, self._settings, rng)
+        transitions = self._transitions(held)
+        model = fit_dynamics(self.layout, transitions, fitter, self._settings, rng)
         is_first = not self._has_fitted
         self._has_fitted = True
-        if is_first and self._needs_freer_networks(model):
-            logger.info("The networks' errors are not noise, so the preset is supple.")
-            self._settings = self._settings.model_copy(update={"preset": "supple"})
-            return self.fitted(held)
-        return model
+        if not (is_first and self._may_need_freer_networks(model)):
+            return model
+        freer = self._settings.model_copy(update={"preset": "supple"})
+        supple = fit_dynamics(self.layout, transitions, fitter, freer, rng)
+        if np.log(_usual_variances(supple) / _usual_variances(model)).mean() >= 0:
+            return model
+        logger.info("The supple networks err less on their held-out rows, so they are the preset.")
+        self._settings = freer
+        return supple
 
     def entry(self, validation: Validation) -> Entry:
         """Fits it on each fold, and returns its entry in the race."""
@@ -145,10 +151,10 @@ class LagFit:
         found = with_sensor_noise(replayer, fit_spread(replayer, trust, self.layout.n_state))
         if trust and self.regressor != "linear":
             folds = [
-                of_fold.extrapolating(self._transitions(fold.held), trust)
+                extrapolating(of_fold, self._transitions(fold.held), trust)
                 for of_fold, fold in zip(folds, validation.folds, strict=True)
             ]
-            model = model.extrapolating(self._transitions(), trust)
+            model = extrapolating(model, self._transitions(), trust)
         return Finished(model, folds, found)
 
     def _transitions(self, held: Bool[np.ndarray, " rows"] | None = None) -> Windows:
@@ -166,28 +172,30 @@ class LagFit:
     def _replayer(self, validation: Validation, models: list[LagModel], samples: int) -> Replayer:
         return partial(validation.replays, models, samples=samples, noise=self._settings.noise)
 
-    def _needs_freer_networks(
-        self,
-        model: LagModel,
-        min_rows: int = 3000,
-        max_white_share: float = 0.02,
-        max_unexplained: float = 0.5,
+    def _may_need_freer_networks(
+        self, model: LagModel, max_white_share: float = 0.02, max_unexplained: float = 0.5
     ) -> bool:
         """Tells whether held-out errors are a smooth function of the input, and so not noise.
 
         Errors that differ from run to run are smooth too, but no network explains any of them. So
-        the networks must also leave less than `max_unexplained` of the variance. On fewer than
-        `min_rows`, a freer network extrapolates wildly.
+        the networks must also leave less than `max_unexplained` of the variance.
         """
         settings, ensemble = self._settings, model.regressor
         chosen = self.regressor, settings.preset, settings.residual_kernel
-        if chosen != ("ensemble", "default", "mixed") or len(self.rows) < min_rows:
+        if chosen != ("ensemble", "default", "mixed"):
             return False
         assert isinstance(ensemble, Ensemble)
         assert ensemble.kernel is not None
-        variances = np.asarray(ensemble.predict(model.support.landmarks).variance)
         is_smooth = np.asarray(ensemble.kernel.white_share) < max_white_share
-        return bool(np.any(is_smooth & (np.median(variances, axis=0) < max_unexplained)))
+        return bool(np.any(is_smooth & (_usual_variances(model) < max_unexplained)))
+
+
+def _usual_variances(model: LagModel) -> Float[np.ndarray, " state"]:
+    """Returns the share of what the base leaves that an ensemble does not explain.
+
+    Each member's variance was scaled to its errors on rows that it was not trained on.
+    """
+    return np.median(np.asarray(model.regressor.predict(model.support.landmarks).variance), axis=0)
 
 
 def window_for(problem: FitProblem, delays: tuple[int, ...]) -> Layout:

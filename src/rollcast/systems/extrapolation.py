@@ -1,10 +1,13 @@
-"""How wrong a forecast may be beyond the edges of the data.
+"""How wrong a forecast may be beyond the edges of the data. This is in neither paper.
 
-Out there a model falls back on one slope for each input. The plant's slope is taken to differ from
-that one by as much as the model's own slopes did within the data. This is in neither paper.
+Structures that agree within the data part ways outside it, and do so only where the plant bends.
+So each path errs by a random blend of what such *rivals* say and the model does not. Where no rival
+fits as well as the model, the plant's slope out there is taken to differ from the model's by as
+much as the model's own slopes did within the data.
 """
 
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -15,19 +18,60 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
 
+Inputs = Float[Array, "batch input"]
+
+
+def structures(z: Float[Values, "rows unit"]) -> Float[Values, "structure rows unit"]:
+    """Return each rival's units. Far out they are nothing, bend, steepen, level off, go straight
+    on, or turn back. The order is part of the saved format."""
+    xp = z.__array_namespace__()
+    return xp.stack([0 * z, z**2 / 2, z**3 / 6, xp.tanh(z), xp.logaddexp(0, 2 * z) / 2, xp.cos(z)])
+
+
+@storable("rivals")
+class Rivals(eqx.Module):
+    """Regressions of a step's change: each is x L + g(x W + b) V, for its own structure g."""
+
+    directions: Float[Array, "input unit"]  # W
+    offsets: Float[Array, " unit"]  # b
+    slopes: Float[Array, "structure input state"]  # L
+    weights: Float[Array, "structure unit state"]  # V
+    shares: Float[Array, "structure state"]  # of the variance; what is left is the model's own
+
+    def __call__(self, x: Inputs) -> Float[Array, "structure batch state"]:
+        return x @ self.slopes + structures(x @ self.directions + self.offsets) @ self.weights
+
 
 @storable("extrapolation")
 class Extrapolation(eqx.Module):
-    """Adds `beyond(edges, x)` S to each step, where each path has its own slopes S ~ N(0, s²)."""
+    """Adds Σ zₖ eₖ(x) to each step, where each path has its own standard normal z for each state.
+
+    There is an error e for each input, and one for each rival. All are 0 within the edges.
+    """
 
     edges: Float[Array, "2 input"]
-    deviation: Float[Array, "input state"]  # s
+    deviation: Float[Array, "input state"]  # of the slope on each input
+    rivals: Rivals | None = None
 
-    def draw(self, key: PRNGKeyArray, count: int) -> Float[Array, "count input state"]:
-        """Return slopes for `count` paths, in opposite pairs, so that the mean forecast stays."""
-        shape = math.ceil(count / 2), *self.deviation.shape
+    def draw(self, key: PRNGKeyArray, count: int) -> Float[Array, "count source state"]:
+        """Return z for `count` paths, in opposite pairs, so that the mean forecast stays."""
+        inputs, states = self.deviation.shape
+        sources = inputs + (0 if self.rivals is None else len(self.rivals.shares))
+        shape = math.ceil(count / 2), sources, states
         normal = jax.random.normal(key, shape, self.deviation.dtype)
-        return self.deviation * jnp.concatenate([normal, -normal])[:count]
+        return jnp.concatenate([normal, -normal])[:count]
+
+    def errors(
+        self, x: Inputs, change: Callable[[Inputs], Float[Array, "batch state"]]
+    ) -> Float[Array, "source batch state"]:
+        """Return e, given the model's mean `change`. A rival counts only from the nearest edge."""
+        of_slopes = jnp.transpose(beyond(self.edges, x))[..., None] * self.deviation[:, None]
+        if self.rivals is None:
+            return of_slopes
+        both = jnp.concatenate([x, x.clip(*self.edges)])
+        here, at_the_edge = jnp.split(self.rivals(both) - change(both), 2, axis=1)
+        of_rivals = jnp.sqrt(self.rivals.shares)[:, None] * (here - at_the_edge)
+        return jnp.concatenate([of_slopes, of_rivals])
 
 
 def beyond(edges: Float[Values, "2 input"], x: Float[Values, "rows input"]) -> Values:

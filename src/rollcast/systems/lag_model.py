@@ -17,9 +17,9 @@ from rollcast.core.protocols import System, Window
 from rollcast.core.scaling import Frame, Scaler, Values
 from rollcast.core.settings import Noise
 from rollcast.core.storable import storable
-from rollcast.data.windows import Windows, evenly
-from rollcast.systems.dynamics import Covariance, Dynamics, Input, Reading, State, jacobians
-from rollcast.systems.extrapolation import Extrapolation, edges_of
+from rollcast.data.windows import Windows
+from rollcast.systems.dynamics import Covariance, Dynamics, Input, Reading, State
+from rollcast.systems.extrapolation import Extrapolation
 from rollcast.systems.features import regression_pairs
 from rollcast.systems.linear import Linear, least_squares, whitening
 from rollcast.systems.posterior import Posterior, in_units
@@ -111,32 +111,17 @@ class LagModel(Posterior):
         x = x - x.mean(axis=0)
         return np.std(y - x @ least_squares(x, y, whitening(x, y)), axis=0)
 
-    def extrapolating(self, transitions: Windows, trust: float, rows: int = 512) -> "LagModel":
-        """With forecasts that spread outside these data, by as much as its slopes vary inside them.
+    def errors_outside(
+        self, window: Window, action: Float[Array, "batch action"]
+    ) -> Float[Array, "source batch state"]:
+        """The ways in which this step may be wrong, as far as it lies outside the data."""
+        assert self.extrapolation is not None
+        trust = 1.0 if self.recalibration is None else self.recalibration.trust
 
-        `trust` is the share of the regressor's mean that it is to use, and the slopes are taken at
-        so many `rows`.
-        """
-        x = self.inputs_of(transitions)
-        means, slopes = jax.device_get(_regressor_jacobians(self, evenly(x, rows)))
-        if self.base is None:  # the regressor holds the linear part too
-            centred = evenly(x, rows) - x.mean(axis=0)
-            slopes = slopes - least_squares(centred, means, whitening(centred, means)).T[:, None]
-        parts = edges_of(x), trust * np.sqrt(np.mean(slopes**2, axis=1)).T
-        return replace(self, extrapolation=Extrapolation(*jax.device_put(parts)))
+        def mean_change(x: Array) -> Array:
+            return self.change(x, trust * self.regressor.predict(x).mean)
 
-
-@eqx.filter_jit
-def _regressor_jacobians(
-    model: LagModel, x: Float[Values, "rows input"]
-) -> tuple[Float[Array, "rows state"], Float[Array, "state rows input"]]:
-    """The regressor's mean in each state's unit, and its Jacobian at each row."""
-
-    def means(x: Values) -> Array:
-        return model.regressor.predict(jnp.asarray(x)).mean * model.outputs.scale
-
-    # Rows do not affect each other, so the Jacobian of their sum holds each one's own.
-    return means(x), jacobians(lambda x: means(x).sum(axis=0), x)[1][0]
+        return self.extrapolation.errors(self.standardised(window, action), mean_change)
 
 
 @storable("lag-dynamics")

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollcast.core.protocols import Model, Window
 from rollcast.core.scaling import Values
 from rollcast.core.settings import Noise
-from rollcast.systems.extrapolation import Extrapolation, beyond
+from rollcast.systems.extrapolation import Extrapolation
 
 
 @runtime_checkable
@@ -19,7 +19,7 @@ class Extrapolating(Protocol):
 
     extrapolation: Extrapolation
 
-    def standardised(self, window: Window, action: Array) -> Array: ...
+    def errors_outside(self, window: Window, action: Array) -> Array: ...
 
 
 def replay_keys(key: PRNGKeyArray) -> tuple[PRNGKeyArray, PRNGKeyArray]:
@@ -41,24 +41,24 @@ def replay(
     """One path for each row, each in a system of its own.
 
     A path takes any of the `readings` that is not NaN in place of its own. In each group of
-    `piloted` rows, all but the first err by how far the first, the pilot, is outside the data.
+    `piloted` rows, all but the first err as the first, the pilot, may outside the data.
     Errors that grew with a path's own place would feed on themselves.
     """
     draw_key, noise_key = replay_keys(key)
     system = model.draw(draw_key, len(actions), noise)
     if piloted:
         assert isinstance(model, Extrapolating)
-        extrapolation, features_of = model.extrapolation, model.standardised
+        extrapolation, errors_outside = model.extrapolation, model.errors_outside
         keys = jax.random.split(jax.random.fold_in(key, 2), len(actions) // piloted)
-        slopes = jax.vmap(lambda key: extrapolation.draw(key, piloted - 1))(keys)
-        slopes = jnp.pad(slopes, ((0, 0), (1, 0), (0, 0), (0, 0)))
+        blends = jax.vmap(lambda key: extrapolation.draw(key, piloted - 1))(keys)
+        blends = jnp.pad(blends, ((0, 0), (1, 0), (0, 0), (0, 0)))
 
     def step(window: Window, given: tuple[Array, Array, Values | None]) -> tuple[Window, Array]:
         action, white, known = given
         state, hidden = system.step(window, action, white)
         if piloted:
-            outside = beyond(extrapolation.edges, features_of(window, action)[::piloted])
-            state += jnp.einsum("gi,gpis->gps", outside, slopes).reshape(state.shape)
+            errors = errors_outside(*jax.tree.map(lambda rows: rows[::piloted], (window, action)))
+            state += jnp.einsum("kgs,gpks->gps", errors, blends).reshape(state.shape)
         if known is not None:
             state = jnp.where(jnp.isnan(known), state, known)
         return window.push(action, state, hidden), state
