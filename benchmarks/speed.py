@@ -20,6 +20,7 @@ from measuring import seconds_of
 from workloads import Work
 
 import rollcast
+from rollcast.core.devices import on_device
 from rollcast.data.logs.reading import read_logs
 from rollcast.data.logs.spec import LogSpec
 from rollcast.data.windows import cut_windows
@@ -27,6 +28,7 @@ from rollcast.systems.features import regression_pairs
 from rollcast.tasks.objectives import stated_objective
 
 HERE = Path(__file__).parent
+RESULTS = {"cpu": "results.json", "gpu": "results-gpu.json"}
 LEARN_SEEDS, LEARN_GRADIENTS, NEEDED = (100, 101, 102), 150, 18
 
 
@@ -136,15 +138,12 @@ ROWS = {
 if real_logs.PRESENT:
     ROWS |= {f"fit-{name}": partial(ensemble_fit, logs) for name, logs in real_logs.SETS.items()}
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
-    parser.add_argument("rows", nargs="*", default=list(ROWS))
-    options = parser.parse_args()
+
+def compare(options):
     warnings.simplefilter("ignore", rollcast.RollcastWarning)
     if not real_logs.PRESENT:
         print(f"skipping the fit rows: {real_logs.ABSENT}")
-    matmul, path = workloads.matmul(), HERE / "results.json"
+    matmul, path = workloads.matmul(), HERE / RESULTS[options.device]
     peak = matmul.operations / min(seconds_of(matmul.call) for _ in range(15))
     print(f"matmul: {peak / 1e9:.0f} GFLOP/s in float32")
     ratios = json.loads(path.read_text()) if path.exists() else {}
@@ -158,3 +157,14 @@ if __name__ == "__main__":
             flush=True,
         )
         path.write_text(json.dumps(ratios, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
+    parser.add_argument("rows", nargs="*", default=list(ROWS))
+    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"], help="for both sides")
+    options = parser.parse_args()
+    os.environ |= {"BENCH_DEVICE": options.device, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    with on_device(options.device):
+        compare(options)

@@ -140,18 +140,23 @@ def ensemble_rollout(noise, batch=1000):
     return Work(Compiled(replay, *arguments), operations * batch * HORIZON)
 
 
-def sac_updates():
+def sac_of(given):
+    """SAC with these settings, and its first state."""
     (bound, episodes), rng = pendulum(), np.random.default_rng(0)
     bound = replace(bound, horizon=100)
-    sizes = {"memory": 128, "units": 128, "batch": 32, "lookback": 64, "updates": SAC_UPDATES}
-    settings = train_settings(bound, "independent", {"algorithm": "sac", **sizes})
+    settings = train_settings(bound, "independent", {"algorithm": "sac", **given})
     model = fitted("linear", bound, episodes)
     sac = Sac(simulator_in(bound, model, episodes, 4, "independent"), settings)
-    state = sac.start(sac.new_actor(new_input(bound, episodes), rng), rng)
+    return sac, sac.start(sac.new_actor(new_input(bound, episodes), rng), rng)
+
+
+def sac_updates():
+    sizes = {"memory": 128, "units": 128, "batch": 32, "lookback": 64, "updates": SAC_UPDATES}
+    sac, state = sac_of(sizes)
     gathered = eqx.filter_jit(sac.gather)(state.agent.actor, jax.random.key(0))
     state = state._replace(replay=state.replay.add(*gathered))
-    # Passes through a GRU and through a head, a backward one counting twice.
-    operations = 32 * 64 * (7 * 2 * 128 * 384 + 15 * 2 * 2 * 128 * 128)
+    # Passes through a GRU and through a layer of a head, a backward one counting twice.
+    operations = 32 * 64 * (7 * 2 * 128 * 384 + 26 * 2 * 128 * 128)
     return Work(Compiled(sac.update, state, jax.random.key(0)), SAC_UPDATES * operations)
 
 

@@ -102,6 +102,9 @@ def pytest_runtest_setup(item):
     unchecked = is_end_to_end and item.get_closest_marker("slow") is None
     jaxtyping.config.update("jaxtyping_disable", unchecked)
     compiles_most = place in MOSTLY_COMPILING or item.path.name in MOSTLY_COMPILING
+    # The inner layers get the precision that public calls give them. A GPU's own has three digits.
+    precision = None if item.path.name == "test_devices.py" else "highest"
+    jax.config.update("jax_default_matmul_precision", precision)
     jax.config.update("jax_disable_most_optimizations", unchecked and compiles_most)
 
 

@@ -59,6 +59,10 @@ def tank_step(level, inflow):
 TANK = {"env": Tank, "horizon": 20, "target": [40.0], "weights": [0.02]}
 
 
+def tank_task():
+    return rollcast.Task(**TANK)
+
+
 def hanging_once():
     if not (marker := Path(os.environ["HANG_ONCE"])).exists():
         marker.write_text(str(os.getpid()))

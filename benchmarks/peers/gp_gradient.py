@@ -4,12 +4,13 @@ Prints the seconds of one gradient for each line on stdin.
 """
 
 import sys
-import time
 
 import gpytorch
 import numpy as np
 import torch
+from serving import DEVICE, serve
 
+torch.set_default_device(DEVICE)
 torch.set_default_dtype(dtype := getattr(torch, sys.argv[2]))
 data = {name: torch.as_tensor(values, dtype=dtype) for name, values in np.load(sys.argv[1]).items()}
 x, y, starts = data["x"], data["y"], data["starts"]
@@ -61,7 +62,4 @@ with gpytorch.settings.fast_pred_var(), gpytorch.settings.debug(False):
     cross, gram = exact(known, asked).to_dense(), exact(known).to_dense() + 1e-3 * torch.eye(len(x))
     variances = exact(asked, diag=True) - (cross * torch.linalg.solve(gram, cross)).sum(1)
     assert ((process(points).variance - variances).abs() < 0.01 * (variances + 1e-3)).all()
-    for _ in sys.stdin:
-        began = time.perf_counter()
-        assert all(part.isfinite().all() for part in gradient())
-        print(time.perf_counter() - began, flush=True)
+    serve(lambda: all(part.isfinite().all() for part in gradient()))

@@ -4,22 +4,23 @@ Prints the seconds of one for each line on stdin.
 """
 
 import sys
-import time
 from types import SimpleNamespace
 
 import numpy as np
 import omegaconf
 import torch
 from mbrl import models, planning
+from serving import DEVICE, serve
 
-CPU, START = torch.device("cpu"), np.array([-1.0, 0.0, 0.0])
+torch.set_default_device(DEVICE)
+START = np.array([-1.0, 0.0, 0.0])
 TARGET, WEIGHTS = torch.tensor([1.0, 0, 0]), torch.tensor([2, 2, 0.1])
 
 
 def model_of(layers, units):
     silu = omegaconf.OmegaConf.create({"_target_": "torch.nn.SiLU", "inplace": True})
     network = models.GaussianMLP(
-        4, 3, CPU, layers, 5, units, propagation_method="fixed_model", activation_fn_cfg=silu
+        4, 3, DEVICE, layers, 5, units, propagation_method="fixed_model", activation_fn_cfg=silu
     )
     return models.OneDTransitionRewardModel(network, learned_rewards=False).eval()
 
@@ -35,14 +36,16 @@ def never(actions, states):
 def planner():
     spaces = SimpleNamespace(observation_space=None, action_space=None)
     env = models.ModelEnv(spaces, model_of(3, 200), never, reward)
-    cem = planning.CEMOptimizer(5, 0.1, 500, 15 * [[-2]], 15 * [[2]], 0.1, CPU, clipped_normal=True)
+    cem = planning.CEMOptimizer(
+        5, 0.1, 500, 15 * [[-2]], 15 * [[2]], 0.1, DEVICE, clipped_normal=True
+    )
     return lambda: cem.optimize(
         lambda plans: env.evaluate_action_sequences(plans, START, 20), torch.zeros(15, 1)
     )
 
 
 def roller():
-    model, actions, generator = model_of(2, 512), torch.rand(50, 1000, 1), torch.Generator()
+    model, actions, generator = model_of(2, 512), torch.rand(50, 1000, 1), torch.Generator(DEVICE)
 
     def roll():
         state = model.reset(np.tile(START, (1000, 1)).astype(np.float32), generator)
@@ -55,7 +58,4 @@ def roller():
 
 work = {"plan": planner, "rollout": roller}[sys.argv[1]]()
 with torch.inference_mode():
-    for _ in sys.stdin:
-        began = time.perf_counter()
-        assert work().isfinite().all()
-        print(time.perf_counter() - began, flush=True)
+    serve(lambda: work().isfinite().all())

@@ -1,16 +1,19 @@
 """Recurrent SAC's update in plain PyTorch, with rollcast's networks and losses.
 
-Prints the seconds of as many updates as its argument says, for each line on stdin. It does no more
-passes than rollcast does, and is spared the replay's sampling.
+Prints the seconds of as many updates as its argument says, for each line on stdin. It is spared the
+replay's sampling.
 """
 
 import copy
 import math
 import sys
-import time
 
 import torch
+from serving import DEVICE, serve
 from torch import nn
+
+torch.set_default_device(DEVICE)
+torch.backends.cuda.matmul.allow_tf32 = True  # as rollcast's update does
 
 SEEN, UNITS, BATCH, LENGTH = 4, 128, 32, 64
 
@@ -62,11 +65,7 @@ def update():
     adam.step()
     with torch.no_grad():
         torch._foreach_lerp_(list(target.parameters()), list(critic.parameters()), 0.02)
-    assert loss.isfinite()
+    return loss.detach()
 
 
-for _ in sys.stdin:
-    began = time.perf_counter()
-    for _ in range(int(sys.argv[1])):
-        update()
-    print(time.perf_counter() - began, flush=True)
+serve(lambda: torch.stack([update() for _ in range(int(sys.argv[1]))]).isfinite().all())

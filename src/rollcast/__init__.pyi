@@ -68,7 +68,7 @@ class Learner(_Learner):
             for moments; dgcn for the other Gaussian propagations.
         noise: smooth keeps each path in one drawn system; independent draws at each step.
         linear_base: Fit least squares first, and let the regressor learn only what that leaves.
-            Default: on for networks.
+            Default: on for networks that are not pooled.
         physics: A TOML file of the plant's equations. For physics.
         kernel: The kernel: squared-exponential, matern-1/2, matern-3/2, matern-5/2 or
             rational-quadratic. For gp.
@@ -692,7 +692,7 @@ def learn(
             for moments; dgcn for the other Gaussian propagations.
         noise: smooth keeps each path in one drawn system; independent draws at each step.
         linear_base: Fit least squares first, and let the regressor learn only what that leaves.
-            Default: on for networks.
+            Default: on for networks that are not pooled.
         physics: A TOML file of the plant's equations. For physics.
         kernel: The kernel: squared-exponential, matern-1/2, matern-3/2, matern-5/2 or
             rational-quadratic. For gp.
@@ -836,6 +836,7 @@ def reproduce(
     progress: bool = False,
     scheduler: str | None = None,
     workers: int | None = None,
+    save_minutes: float = 5.0,
     dry_run: bool = False,
 ) -> pd.DataFrame:
     """Run a paper's experiments as a sweep, and set the results beside the published ones.
@@ -851,7 +852,9 @@ def reproduce(
             few seeds, and takes hours. "paper" has the published ones, and needs a cluster.
         progress: Print a line on standard error as each cell ends.
         scheduler: The address of a Dask scheduler. Default: a local cluster.
-        workers: The processes of the local cluster. Default: one for each core.
+        workers: The processes of the local cluster. Default: one for each core, or for each
+            GPU.
+        save_minutes: How often a cell's progress is saved, at its next epoch or trial.
         dry_run: Run nothing: list the cells, and report those finished.
 
     Returns:
@@ -876,6 +879,7 @@ def sweep(
     progress: bool = False,
     scheduler: str | None = None,
     workers: int | None = None,
+    save_minutes: float = 5.0,
     dry_run: bool = False,
 ) -> pd.DataFrame:
     """Run `learn`, `fit` or `train` over the grid of tasks, settings and seeds in a sweep file.
@@ -889,7 +893,9 @@ def sweep(
         out: The sweep's folder. It gets results.csv, report.html, and each cell's run under runs/.
         progress: Print a line on standard error as each cell ends.
         scheduler: The address of a Dask scheduler. Default: a local cluster.
-        workers: The processes of the local cluster. Default: one for each core.
+        workers: The processes of the local cluster. Default: one for each core, or for each
+            GPU.
+        save_minutes: How often a cell's progress is saved, at its next epoch or trial.
         dry_run: Run nothing: list the cells, and report those finished.
 
     Returns:

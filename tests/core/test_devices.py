@@ -15,7 +15,8 @@ from toy_systems import RIG, TANK, Tank, fit_tank, run_tank
 import rollcast
 from rollcast.cli.session import session
 from rollcast.core.devices import chosen_device, in_threads, on_accelerator, on_device
-from rollcast.experiments.sweeps.cell import Cell, run_cell
+from rollcast.experiments.sweeps.cell import Cell
+from rollcast.experiments.sweeps.worker import Orders, run_batch
 from rollcast.identification.ensemble.initialisation import new_networks
 from rollcast.identification.ensemble.recipes import PETS, Schedule
 from rollcast.identification.ensemble.training import Split, train
@@ -190,7 +191,7 @@ class TestEveryCallKeepsToItsDeviceInFullFloat32:
             return {}
 
         cell = Cell(job, None, {"device": "cpu"}, 0)
-        assert run_cell(cell, False, rollcast.__version__).entry.error is None
+        assert run_batch([cell], [None], Orders(False, 60))[0].entry.error is None
 
 
 def test_restarts_find_the_same_in_one_batch_as_in_threads(monkeypatch):

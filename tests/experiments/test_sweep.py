@@ -23,9 +23,9 @@ import rollcast
 from rollcast import RollcastError
 from rollcast.cli.app import app
 from rollcast.experiments.sweeps import jobs
-from rollcast.experiments.sweeps.cell import run_cell
-from rollcast.experiments.sweeps.cluster import _outcome, connected
+from rollcast.experiments.sweeps.cluster import _outcomes, connected
 from rollcast.experiments.sweeps.grid import read_sweep
+from rollcast.experiments.sweeps.worker import Orders, run_batch
 from rollcast.runs.folder import Lock
 from rollcast.runs.ledger import LEDGER, Entry, Ledger
 
@@ -57,7 +57,7 @@ def run_here(file, out):
     out.mkdir()
     ledger = Ledger(out)
     for cell in read_sweep(file)[1]:
-        ledger.add(run_cell(cell, False, rollcast.__version__).entry)
+        ledger.add(run_batch([cell], [None], Orders(False, 600))[0].entry)
     return rollcast.sweep(file, out, dry_run=True)
 
 
@@ -119,7 +119,8 @@ def test_a_local_cluster_listens_only_for_its_work_and_opens_no_gpu_for_the_cpu(
 def test_a_cell_that_kills_every_worker_fails_alone(tmp_path):
     (cell,) = read_sweep(written(tmp_path, FIT))[1]
     future = Mock(**{"result.side_effect": KilledWorker("task", Mock(), 3)})
-    entry = _outcome(future, cell).entry
+    assert _outcomes(future, [cell, cell]) == []  # so each is tried again by itself
+    entry = _outcomes(future, [cell])[0].entry
     assert (entry.key, "every worker that it was given died" in entry.error) == (cell.key, True)
 
 
@@ -286,4 +287,4 @@ def test_a_line_cut_short_costs_only_its_own_cell(tmp_path):
 
 def test_a_worker_of_another_version_fails_its_cell(tmp_path):
     (cell,) = read_sweep(written(tmp_path, FIT))[1]
-    assert "not 0.0.0" in run_cell(cell, False, "0.0.0").entry.error
+    assert "not 0.0.0" in run_batch([cell], [None], Orders(False, 60, "0.0.0"))[0].entry.error

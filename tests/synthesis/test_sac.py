@@ -1,5 +1,6 @@
 """Recurrent SAC, on systems whose equations are known."""
 
+import re
 from dataclasses import replace
 
 import equinox as eqx
@@ -16,6 +17,7 @@ from toy_systems import Integrator
 from rollcast import Task
 from rollcast.controllers.gru import new_gru
 from rollcast.controllers.inputs import new_input
+from rollcast.core.devices import on_device
 from rollcast.core.protocols import Model, System
 from rollcast.core.seeds import key_from, stream
 from rollcast.experiments.collecting.datasets import Part, at_random
@@ -113,6 +115,34 @@ def test_an_end_pays_for_its_lost_steps_and_only_truncation_bootstraps():
     other = eqx.tree_at(lambda c: c.heads[0].layers[-1].bias, state.target, jnp.float32([-1]))
     assert critic_loss(other, outside) == critic_loss(state.target, outside)
     assert critic_loss(other, ~outside) > critic_loss(state.target, ~outside) + 50
+
+
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_half_of_the_episodes_act_on_the_mean_except_as_published(preset):
+    task = {"state": ["x"], "target": [0.0], "horizon": 2}
+    simulator, bound = simulator_and_task(Integrator(), [0], [[-1], [1], [0]], **task)
+    sizes = {"gather": 400, "memory": 4, "units": 4, "replay": 10_000, "preset": preset}
+    sac, state = sac_in(simulator, bound, visiting([[-1], [1]]), **sizes)
+    steps, _ = eqx.filter_jit(sac.gather)(state.agent.actor, KEY)
+    first, second = np.asarray(steps.action)[..., 0].T
+    share_on_mean = np.unique(first, return_counts=True)[1].max() / len(first)
+    found = share_on_mean, np.corrcoef(first, second)[0, 1]
+    assert found == pytest.approx((0.5, 1) if preset == "default" else (0, 0), abs=0.15)
+
+
+def test_only_the_updates_may_use_a_gpus_fast_products():
+    task = {"state": ["x"], "target": [0.0], "horizon": 2}
+    simulator, bound = simulator_and_task(Integrator(), [0], [[-1], [1], [0]], **task)
+    sac, state = sac_in(simulator, bound, visiting([[-1], [1]]), memory=4, units=4)
+
+    def precisions(function, *arguments):
+        with on_device("cpu"):
+            text = eqx.filter_jit(function).lower(*arguments).as_text()
+        return set(re.findall(r"precision = \[(\w+)", text))
+
+    assert precisions(sac.update, state, KEY) == {"HIGH"}
+    assert precisions(sac.gather, state.agent.actor, KEY) == {"HIGHEST"}
 
 
 class Cue(System, Model):

@@ -6,6 +6,7 @@ n = tanh(x Wₙ + bₙ + r ⊙ (h Uₙ))    the candidate
 h′ = z ⊙ h + (1 − z) ⊙ n
 """
 
+import math
 from typing import NamedTuple
 
 import equinox as eqx
@@ -17,6 +18,8 @@ from jaxtyping import Array, Float
 from rollcast.core.storable import storable
 from rollcast.core.trees import cast
 from rollcast.systems.ensemble.network import Layer
+
+SLOWEST = 1 + math.exp(3.4)  # the longest time constant of a new GRU, about 30 steps
 
 Sequences = Float[Array, "time batch hidden"]
 
@@ -50,9 +53,10 @@ class Gru(eqx.Module):
         return _along(_by_gate(self.loop), from_input)
 
 
-def new_gru(rng: np.random.Generator, inputs: int, hidden: int) -> Gru:
-    """Return an untrained GRU, whose units forget over 2 to 30 steps."""
-    update_bias = np.linspace(0, 3.4, hidden)  # a unit's time constant is 1 + exp(its bias)
+def new_gru(rng: np.random.Generator, inputs: int, hidden: int, slowest: float = SLOWEST) -> Gru:
+    """Return an untrained GRU, whose units forget over 2 steps, and up to the `slowest`."""
+    # A unit's time constant is 1 + exp(its bias).
+    update_bias = np.linspace(0, np.log(max(slowest - 1, 1)), hidden)
     bias = np.concatenate([np.zeros(hidden), update_bias, np.zeros(hidden)])
     W = rng.normal(size=(inputs, 3 * hidden)) * 0.5 / inputs**0.5
     U = rng.normal(size=(hidden, 3 * hidden)) * 0.5 / hidden**0.5

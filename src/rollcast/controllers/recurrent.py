@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rollcast.controllers.actuator import Action
-from rollcast.controllers.gru import Gru, new_gru
+from rollcast.controllers.gru import SLOWEST, Gru, new_gru
 from rollcast.controllers.inputs import Network, NetworkSizes, PolicyInput
 from rollcast.controllers.policies import within_bounds
 from rollcast.core.protocols import SetPoint, Step, Window
@@ -29,10 +29,13 @@ class Head(eqx.Module):
     shortcut: Float[Array, "*stack input output"]
 
     def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch output"]:
-        hidden = x
-        for layer in self.layers[:-1]:
-            hidden = jax.nn.relu(layer(hidden))
-        return self.layers[-1](hidden) + x @ self.shortcut
+        return self.after_first(self.layers[0](x)) + x @ self.shortcut
+
+    def after_first(self, first: Float[Array, "*batch unit"]) -> Float[Array, "*batch output"]:
+        """Return what the later layers make of the first one's output, without the shortcut."""
+        for layer in self.layers[1:]:
+            first = layer(jax.nn.relu(first))
+        return first
 
 
 class RecurrentMemory(NamedTuple):
@@ -114,6 +117,7 @@ def new_recurrent(
     settings: NetworkSizes,
     rng: np.random.Generator,
     for_sac: bool = False,
+    slowest: float = SLOWEST,
 ) -> Recurrent:
     """Return an untrained policy. SAC's has a second hidden layer, and gives spreads too."""
     n_action = bounds.shape[1]
@@ -121,6 +125,6 @@ def new_recurrent(
         later_sizes = [settings.units, settings.units, 2 * n_action]
     else:
         later_sizes = [settings.units, n_action]
-    gru = new_gru(rng, inputs.size + n_action, settings.memory)
+    gru = new_gru(rng, inputs.size + n_action, settings.memory, slowest)
     head = new_head(rng, [inputs.size + settings.memory, *later_sizes])
     return Recurrent(inputs, gru, head, tanh=for_sac, bounds=cast(bounds, np.float32))

@@ -56,6 +56,14 @@ def on_device(kind: str | None, is_large: bool | None = False) -> Iterator[None]
         yield
 
 
+def fast_products() -> AbstractContextManager[None]:
+    """Return a context in which what is traced may use a GPU's matrix units, with three digits.
+
+    It is for training networks that form no variance. A CPU multiplies as before.
+    """
+    return jax.default_matmul_precision("tensorfloat32")
+
+
 def as_the_only_work() -> AbstractContextManager[None]:
     """Return the context of a command, which may leave the GPU shut as nothing runs after it."""
     return _setting(_owns_process, True)

@@ -29,7 +29,7 @@ def is_kept_for_a_run(path: Path) -> bool:
         r"|(linear|planner|(model|objective|policy)(-\d+)?)\.safetensors"
         r"|(episodes|unfinished|policies|predictions)(/[\d-]+\.(npz|safetensors))?"
         r"|unfinished/.*\.npz",
-        LEDGER: r"cells\.jsonl|report\.html|\.lock|runs|[^/]*\.png"
+        LEDGER: r"cells\.jsonl|report\.html|\.lock|runs|[^/]*\.png|unfinished-\w+\.zip"
         r"|(results|summary|correlations|paths|logged|table-\d+)\.csv",
     }
     return any(

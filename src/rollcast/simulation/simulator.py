@@ -186,7 +186,7 @@ class Simulator(eqx.Module):
         action_noise: Float[Array, "horizon batch action"] | None = None,
         through: GradientFilter | None = None,
         luck: Float[Array, " batch"] | None = None,
-        unscored: float = 0.0,
+        unscored: Float[Array, ""] | float = 0.0,
     ) -> Trajectories:
         """Return `count` episodes under the controller, each in a drawn system of its own.
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollcast.controllers.controller import Controller
+from rollcast.core.lockstep import together
 from rollcast.core.seeds import key_from
 from rollcast.core.trees import cast
 from rollcast.simulation.simulator import Simulator
@@ -32,6 +33,9 @@ def _rating(
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     terms = simulator.run(policy, key, simulator.n_starts, softness).terms
     return terms.reward.sum(axis=1).mean(), (terms.running * terms.shaping).sum(axis=1).mean()
+
+
+_advance = together(Optimiser.advance)
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class GradientTrainer:
     ) -> tuple[OptimiserState, dict[str, float]]:
         rating_key = key_from(rng)
         state = state._replace(done=cast(np.int32(index * self.updates), int))
-        new, relaxed = self.optimiser.advance(self.simulator, state, key_from(rng), self.updates)
+        new, relaxed = _advance(self.optimiser, self.simulator, state, key_from(rng), self.updates)
         softness = float(np.asarray(relaxed.softness)[-1])
         before, _ = rating(self.simulator, state.policy, rating_key, softness)
         after, _ = rating(self.simulator, new.policy, rating_key, softness)

@@ -1,20 +1,18 @@
 """Cells on Dask distributed."""
 
-import logging
-import os
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
-from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, LocalCluster, wait
+from distributed import Client, Future, KilledWorker, wait
 
-import rollcast
 from rollcast.core.errors import RollcastError, describe, warn
-from rollcast.experiments.sweeps import no_http
-from rollcast.experiments.sweeps.cell import Cell, Outcome, run_cell
-from rollcast.experiments.sweeps.jobs import FIT_PREFIX
+from rollcast.experiments.sweeps.batches import Waiting, wants_a_gpu
+from rollcast.experiments.sweeps.cell import Cell, Outcome
+from rollcast.experiments.sweeps.local_cluster import GPU, local_cluster
+from rollcast.experiments.sweeps.worker import Orders, run_batch
 
 
 @contextmanager
@@ -27,8 +25,7 @@ def connected(
     """
     with ExitStack() as stack:
         try:
-            count = workers or min(CPU_COUNT, len(cells))
-            address = scheduler or stack.enter_context(_local_cluster(count, cells))
+            address = scheduler or stack.enter_context(local_cluster(workers, cells))
             client = Client(address, timeout=patience, set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:
             if scheduler:
@@ -41,24 +38,41 @@ def connected(
         yield client
 
 
-def outcomes(client: Client, cells: Sequence[Cell], keep_runs: bool) -> Generator[Outcome]:
-    """Run the cells, and yield the outcome of each as it ends.
+def outcomes(
+    client: Client,
+    cells: Sequence[Cell],
+    orders: Orders,
+    checkpoint_of: Callable[[Cell], bytes | None],
+) -> Generator[Outcome]:
+    """Run the cells, and yield the outcome of each as it ends, or as its slice does.
 
-    Dask gives the cell of a worker that dies to another, up to three times.
+    Dask gives the batch of a worker that dies to another, up to three times. Its cells then try
+    again one by one, so that a cell which kills workers takes no other along.
     """
-    waiting = deque(cells)
-    running: dict[Future, Cell] = {}
+    waiting = Waiting(cells)
+    running: dict[Future, list[Cell]] = {}
     try:
         if not client.nthreads():
             warn("the scheduler has no workers yet; waiting for one")
         while waiting or running:
-            # One cell to a worker, or a cell that kills workers would take its neighbours along.
-            while waiting and len(running) < max(len(client.nthreads()), 1):
-                cell = waiting.popleft()
-                future = client.submit(run_cell, cell, keep_runs, rollcast.__version__, pure=False)
-                running[future] = cell
+            workers, about = len(client.nthreads()), client.scheduler_info(n_workers=-1)
+            gpus = sum(GPU in worker["resources"] for worker in about["workers"].values())
+            while (free := workers - len(running)) > 0:
+                on_gpus = sum(wants_a_gpu(batch[0]) for batch in running.values())
+                if not (batch := waiting.take(free, gpus, max(gpus - on_gpus, 0))):
+                    break
+                # As one callable, since Dask would search a list of arguments for its own tasks.
+                work = partial(run_batch, batch, [*map(checkpoint_of, batch)], orders)
+                needs = {GPU: 1} if gpus and wants_a_gpu(batch[0]) else None
+                running[client.submit(work, pure=False, resources=needs)] = batch
             for future in _ended(client, list(running)):
-                yield _outcome(future, running.pop(future))
+                batch = running.pop(future)
+                found = _outcomes(future, batch)
+                yield from found
+                if not found:
+                    waiting.put_back(batch, alone=True)
+                paused = {own.entry.key for own in found if own.checkpoint is not None}
+                waiting.put_back([cell for cell in batch if cell.key in paused])
     except (OSError, CancelledError) as error:
         raise RollcastError(
             "the scheduler is lost. Finished cells are saved, and the same command resumes"
@@ -67,6 +81,9 @@ def outcomes(client: Client, cells: Sequence[Cell], keep_runs: bool) -> Generato
 
 def _ended(client: Client, futures: list[Future], seconds: float = 1) -> list[Future]:
     """Return the futures that have ended. After `seconds` it gives up, so new workers get cells."""
+    if not futures:
+        time.sleep(seconds)
+        return []
     try:
         with client.as_current():
             return list(wait(futures, seconds, "FIRST_COMPLETED").done)
@@ -74,41 +91,14 @@ def _ended(client: Client, futures: list[Future], seconds: float = 1) -> list[Fu
         return []
 
 
-def _outcome(future: Future, cell: Cell) -> Outcome:
+def _outcomes(future: Future, batch: list[Cell]) -> list[Outcome]:
+    """Return the outcome of each cell; or none, if there are several and they failed as a whole."""
     try:
         return future.result()
     except KilledWorker:
-        return cell.failure("every worker that it was given died, perhaps for lack of memory")
+        cause = "every worker that it was given died, perhaps for lack of memory"
     except CancelledError:
         raise
     except Exception as error:  # the worker could not even unpack it
-        return cell.failure(describe(error))
-
-
-def _local_cluster(workers: int, cells: Sequence[Cell]) -> LocalCluster:
-    """Start worker processes that listen only on loopback, and serve no web pages."""
-    loopback = "127.0.0.1"
-    # Left alone, each worker's XLA would take every core, and most of a GPU's memory.
-    environment = {
-        "PJRT_NPROC": str(max(CPU_COUNT // workers, 1)),
-        "XLA_PYTHON_CLIENT_PREALLOCATE": os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
-    }
-    if all(map(_keeps_to_the_cpu, cells)):
-        environment["JAX_PLATFORMS"] = "cpu"  # merely opening a GPU takes some of its memory
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host=loopback,
-        dashboard_address=None,
-        # Until the preload closes it, the scheduler's web server would have port 8787.
-        scheduler_kwargs={"dashboard_address": f"{loopback}:0", "preload": [no_http.__name__]},
-        preload=[no_http.__name__],
-        memory_limit=None,
-        silence_logs=logging.CRITICAL,
-        env=environment,
-    )
-
-
-def _keeps_to_the_cpu(cell: Cell) -> bool:
-    device = cell.settings.get("device")
-    return device == "cpu" and cell.settings.get(f"{FIT_PREFIX}device", device) == "cpu"
+        cause = describe(error)
+    return [batch[0].failure(cause)] if len(batch) == 1 else []

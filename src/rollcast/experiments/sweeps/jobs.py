@@ -10,7 +10,8 @@ import pandas as pd
 from rollcast.experiments.collecting.collect import collect
 from rollcast.experiments.collecting.datasets import held_out_sets
 from rollcast.experiments.sweeps.cell import RUN, Cell, CellSettings, Row, Tables
-from rollcast.simulation.results import Returns, Trial
+from rollcast.experiments.sweeps.slices import pause_if_due
+from rollcast.simulation.results import Epoch, Returns, Trial
 from rollcast.systems.assessment import Assessment
 from rollcast.workflows.forecasting.evaluate import evaluate
 from rollcast.workflows.forecasting.fit import fit
@@ -23,7 +24,11 @@ FIT_PREFIX = "fit."  # starts the name of a setting of the model that `train` is
 def learning(cell: Cell, scratch: Path) -> Tables:
     """Run `learn`, and return a row for each trial."""
     task, out = _task(cell, scratch), scratch / RUN
-    learner = learn(task, out, progress=False, on_trial=None, seed=cell.seed, **cell.settings)
+
+    def on_trial(trial: Trial) -> None:
+        pause_if_due(scratch, trial.trial)
+
+    learner = learn(task, out, progress=False, on_trial=on_trial, seed=cell.seed, **cell.settings)
     return {"results": pd.DataFrame(map(_trial_row, learner.trials))}
 
 
@@ -61,7 +66,11 @@ def training(cell: Cell, scratch: Path) -> Tables:
     logs = _logs(cell, scratch, str(of_train.pop("dataset", "train")))
     model, task, out = scratch / "model", _task(cell, scratch), scratch / RUN
     fit(logs, model, progress=False, seed=cell.seed, **of_fit)
-    result = train(model, task, out, progress=False, on_epoch=None, seed=cell.seed, **of_train)
+
+    def on_epoch(epoch: Epoch) -> None:
+        pause_if_due(scratch, epoch.epoch)
+
+    result = train(model, task, out, progress=False, on_epoch=on_epoch, seed=cell.seed, **of_train)
 
     def row(number: int, predicted: Returns | None, real: Returns | None) -> Row:
         head = {"epoch": number, "saved": number == result.best_epoch}
@@ -84,7 +93,8 @@ def _logs(cell: Cell, scratch: Path, dataset: str) -> list[Path]:
     if logs:
         return logs
     path = scratch / f"{dataset}.npz"
-    collect(str(cell.task), dataset, path, seed=cell.seed)
+    if not path.exists():  # another worker might round them otherwise than an earlier slice did
+        collect(str(cell.task), dataset, path, seed=cell.seed)
     return [path]
 
 

@@ -14,7 +14,9 @@ from rollcast.data.logs.writing import table_bytes
 from rollcast.experiments.sweeps.cell import Cell, Files, Tables
 from rollcast.experiments.sweeps.results import label, status_of, tidy_tables
 from rollcast.experiments.sweeps.settings import Running
-from rollcast.runs.files import write_atomically
+from rollcast.experiments.sweeps.slices import checkpoint_name
+from rollcast.experiments.sweeps.worker import Orders
+from rollcast.runs.files import reading, write_atomically
 from rollcast.runs.folder import Lock
 from rollcast.runs.ledger import Entry, Ledger
 from rollcast.runs.manifest import member
@@ -62,27 +64,49 @@ class Runner:
     def _run_due(
         self, due: Mapping[str, Cell], keep_runs: bool, ledger: Ledger, entries: dict[str, Entry]
     ) -> None:
-        """Save each cell as it ends: its run in the folder, and its entry in both records."""
+        """Save each cell as it ends: its run in the folder, and its entry in both records.
+
+        Until then, save its checkpoint after each slice.
+        """
         try:
             from rollcast.experiments.sweeps.cluster import connected, outcomes
         except ImportError:
             raise RollcastError("a sweep needs Dask: pip install 'dask[distributed]'") from None
-        cells = list(due.values())
+        cells, count = list(due.values()), 0
+        orders = Orders(keep_runs, 60 * self.where.save_minutes)
         with (
             connected(self.where.scheduler, self.where.workers, cells) as client,
-            closing(outcomes(client, cells, keep_runs)) as ended,
+            closing(outcomes(client, cells, orders, self._saved_checkpoint)) as ended,
         ):
-            for count, (entry, files) in enumerate(ended, 1):
+            for entry, files, checkpoint in ended:
+                cell = due[entry.key]
+                title = " ".join(filter(None, [cell.task, cell.case, label(cell.settings)]))
+                if checkpoint is not None:
+                    write_atomically(self._checkpoint_path(cell), checkpoint)
+                    self._say(f"{title}, seed {cell.seed}: saved after {entry.seconds:.0f} s")
+                    continue
                 for name, content in files.items():
                     write_atomically(member(self.folder / "runs" / entry.key, name), content)
                 ledger.add(entry)
                 entries[entry.key] = entry
+                count += 1
                 if entry.error:
                     logger.info("The cell %s failed: %s", entry.key, entry.error)
-                cell = due[entry.key]
-                title = " ".join(filter(None, [cell.task, cell.case, label(cell.settings)]))
+                else:
+                    self._checkpoint_path(cell).unlink(missing_ok=True)
                 news = f"failed: {entry.error}" if entry.error else f"{entry.seconds:.0f} s"
                 self._say(f"{count}/{len(due)} {title}, seed {cell.seed}: {news}")
+
+    def _checkpoint_path(self, cell: Cell) -> Path:
+        return self.folder / checkpoint_name(cell.key)
+
+    def _saved_checkpoint(self, cell: Cell) -> bytes | None:
+        """Return what an unfinished cell goes on from."""
+        path = self._checkpoint_path(cell)
+        if not path.exists():
+            return None
+        with reading(path):
+            return path.read_bytes()
 
     def _say(self, line: str) -> None:
         if self.progress:

@@ -12,7 +12,14 @@ class Running(Settings):
         None, "The address of a Dask scheduler", "a local cluster", min_length=1
     )
     workers: int | None = setting(
-        None, "The processes of the local cluster", "one for each core", ge=1, le=512
+        None,
+        "The processes of the local cluster",
+        "one for each core, or for each GPU",
+        ge=1,
+        le=512,
+    )
+    save_minutes: float = setting(
+        5.0, "How often a cell's progress is saved, at its next epoch or trial", gt=0
     )
     dry_run: bool = setting(False, "Run nothing: list the cells, and report those finished")
 

@@ -28,7 +28,7 @@ from rollcast.synthesis.sac.replay import Steps
 LOG_DEVIATIONS = -5.0, 2.0
 VALUE_UNIT = 10.0  # of a critic's output: a value sums many rewards, and a head is slow to grow
 
-Sequences = Float[Array, "time batch _"]
+Rows = Float[Array, "rows _"]
 Diagnostics = dict[str, Array]
 
 
@@ -38,10 +38,31 @@ class Critic(eqx.Module):
     gru: Gru
     heads: tuple[Head, Head]
 
-    def __call__(self, history: Sequences, action: Sequences) -> Float[Array, "2 time batch"]:
+    def given(self, history: Rows) -> "ActionValues":
+        """Return Q as a function of the action alone."""
+        known = slice(history.shape[-1])
+        firsts = [history @ head.layers[0].weight[known] for head in self.heads]
+        shortcuts = [history @ head.shortcut[known] for head in self.heads]
+        return ActionValues(self.heads, firsts, shortcuts)
+
+
+class ActionValues(eqx.Module):
+    """The heads, with the history's part of their first layers and shortcuts worked out.
+
+    That is half of their work, and serves both the logged action and the actor's.
+    """
+
+    heads: tuple[Head, Head]
+    firsts: list[Rows]
+    shortcuts: list[Rows]
+
+    def __call__(self, action: Rows) -> Float[Array, "2 rows"]:
         """Return each head's value of the action."""
-        x = jnp.concatenate([history, action], axis=-1)
-        return VALUE_UNIT * jnp.stack([_at_each_step(head, x)[..., 0] for head in self.heads])
+        last, values = slice(-action.shape[-1], None), []
+        for head, first, shortcut in zip(self.heads, self.firsts, self.shortcuts, strict=True):
+            first = first + head.layers[0].bias + action @ head.layers[0].weight[last]
+            values.append(head.after_first(first) + shortcut + action @ head.shortcut[last])
+        return VALUE_UNIT * jnp.stack(values)[..., 0]
 
 
 class Networks(NamedTuple):
@@ -52,13 +73,18 @@ class Networks(NamedTuple):
     log_temperature: Float[Array, ""]
 
 
-def new_critic(actor: Recurrent, layers: Sequence[int], rng: np.random.Generator) -> Critic:
-    """Return an untrained critic, with a GRU of the actor's size and hidden layers of these."""
+def new_critic(
+    actor: Recurrent, layers: Sequence[int], slowest: float, rng: np.random.Generator
+) -> Critic:
+    """Return an untrained critic, with a GRU of the actor's size and hidden layers of these.
+
+    `slowest` is as for `new_gru`.
+    """
     inputs = actor.inputs.size + actor.bounds.shape[1]
     memory = len(actor.gru.loop)
     sizes = [inputs + memory, *layers, 1]
     heads = new_head(rng, sizes), new_head(rng, sizes)
-    return Critic(new_gru(rng, inputs, memory), heads)
+    return Critic(new_gru(rng, inputs, memory, slowest), heads)
 
 
 def squashed_gaussian(
@@ -79,7 +105,7 @@ def losses(
     steps: Steps,
     real: Bool[Array, "length batch"],
     normal: Float[Array, "time batch action"],
-    discount: float,
+    discount: Float[Array, ""] | float,
 ) -> tuple[Float[Array, ""], Diagnostics]:
     """Return the sum of the three losses, each with a gradient for its own part alone.
 
@@ -95,25 +121,33 @@ def losses(
     observed = jnp.concatenate([steps.observed[:1], steps.next_observed])
     last_action = jnp.concatenate([steps.last_action[:1], steps.action])
 
+    # The heads take all steps as one matrix of rows, which is quicker than sequences. That has the
+    # step after the last too, since to cut a wide matrix costs more than to compute one step more.
+    def as_rows(sequences: Array) -> Array:
+        return sequences.reshape(-1, sequences.shape[-1])
+
+    def by_step(rows: Array) -> Array:
+        return rows.reshape(*rows.shape[:-1], *observed.shape[:2])
+
     def history_by(gru: Gru) -> Array:
         hidden = gru.along(jnp.concatenate([observed, last_action], axis=-1))
-        return jnp.concatenate([observed, hidden], axis=-1)
+        return as_rows(jnp.concatenate([observed, hidden], axis=-1))
 
     def mean(values: Array) -> Array:
         return jnp.where(real, values, 0).sum() / real.sum()
 
-    action, log_density = squashed_gaussian(
-        _at_each_step(actor.head, history_by(actor.gru)), normal
-    )
+    action, log_density = squashed_gaussian(actor.head(history_by(actor.gru)), as_rows(normal))
+    log_density = by_step(log_density)
     temperature = jnp.exp(stop_gradient(log_temperature))
 
-    next_value = target(history_by(target.gru)[1:], action[1:]).min(axis=0)
+    next_value = by_step(target.given(history_by(target.gru))(action)).min(axis=0)[1:]
     wanted = steps.reward + discount * steps.going_on * (next_value - temperature * log_density[1:])
-    history = history_by(critic.gru)[:-1]
-    errors = critic(history, steps.action) - stop_gradient(wanted)
+    Q = critic.given(history_by(critic.gru))
+    taken = as_rows(jnp.roll(last_action, -1, axis=0))
+    errors = by_step(Q(taken))[:, :-1] - stop_gradient(wanted)
     critic_loss = mean(jnp.mean(errors**2, axis=0))
 
-    value = stop_gradient(critic)(stop_gradient(history), action[:-1]).min(axis=0)
+    value = by_step(stop_gradient(Q)(action)).min(axis=0)[:-1]
     entropy = -mean(log_density[:-1])
     actor_loss = -mean(value) - temperature * entropy
 
@@ -121,8 +155,3 @@ def losses(
     temperature_loss = log_temperature * stop_gradient(entropy - least_entropy)
     diagnostics = {"critic loss": critic_loss, "entropy": entropy, "temperature": temperature}
     return critic_loss + actor_loss + temperature_loss, diagnostics
-
-
-def _at_each_step(head: Head, x: Sequences) -> Sequences:
-    """Apply the head to all steps as one matrix of rows, which is quicker than to sequences."""
-    return head(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
