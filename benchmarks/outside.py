@@ -24,13 +24,8 @@ LOGS, TESTS, HORIZON, SAMPLES = 5, 8, 10, 32
 
 
 def by_distance(model):
-    """The model with no rivals, and so with the whole share for its own slopes."""
     found = model.extrapolation
-    if found is None:
-        return model
-    own_share = np.maximum(1 - found.rivals.shares.sum(axis=0), 1e-30)
-    alone = replace(found, deviation=found.deviation / own_share**0.5, rivals=None)
-    return replace(model, extrapolation=alone)
+    return replace(model, extrapolation=found and replace(found, rivals=None))
 
 
 def scored(plant, noise, kind, seed):

@@ -56,7 +56,13 @@ PLANTS = {
     ),
 }
 # The mean and the amplitude of the inputs.
-RUNS = {"inside": (0, 1), "gentle": (0, 0.3), "wider": (0, 2), "shifted": (1.3, 0.5)}
+RUNS = {
+    "inside": (0, 1),
+    "gentle": (0, 0.3),
+    "wider": (0, 2),
+    "shifted": (1.3, 0.5),
+    "far": (3, 0.5),
+}
 
 
 def episodes_of(plant, run, count, rng, noise=0.0):

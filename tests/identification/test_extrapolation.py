@@ -41,7 +41,9 @@ def doubt_and_error(model, *state):
     states, action = jnp.array([state], float), jnp.zeros((1, 1))
     window = window_of(states, 1)
     error = model.predict(window, action).mean - states - change(states, action)
-    return np.linalg.norm(model.errors_outside(window, action), axis=0)[0], np.abs(error[0])
+    z = model.extrapolation.draw(jax.random.key(0), 20_000)
+    by_path = np.sum(z * model.errors_outside(window, action)[:, 0], axis=1)
+    return np.quantile(np.abs(by_path), 0.683, axis=0), np.abs(error[0])
 
 
 def test_there_is_no_doubt_within_the_data(model):
@@ -63,4 +65,15 @@ def test_a_model_that_was_saved_with_no_rivals_goes_by_distance(model):
     found = replace(model.extrapolation, deviation=jnp.ones((3, 2)), rivals=None)
     doubt, _ = doubt_and_error(replace(model, extrapolation=found), 2.5, 0)
     x = model.inputs.on_host(np.array([[2.5, 0, 0]]))
-    assert doubt == pytest.approx(beyond(np.asarray(found.edges), x)[0, 0])
+    assert doubt == pytest.approx(beyond(np.asarray(found.edges), x)[0, 0], rel=0.03)
+
+
+def test_each_path_lives_in_one_structure_with_its_share(model):
+    shares = np.zeros((6, 2))
+    shares[1], shares[4, 1] = 0.25, 0.5
+    rivals = replace(model.extrapolation.rivals, shares=jnp.array(shares))
+    z = np.asarray(replace(model.extrapolation, rivals=rivals).draw(jax.random.key(0), 40))
+    of_inputs, of_rivals = np.split(z != 0, [3], axis=1)
+    assert of_rivals.mean(axis=0) == pytest.approx(shares)
+    assert np.all(of_inputs.all(axis=1) != of_rivals.any(axis=1))
+    assert z.sum(axis=0) == pytest.approx(0)

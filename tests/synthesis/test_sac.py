@@ -125,10 +125,9 @@ def test_half_of_the_episodes_act_on_the_mean_except_as_published(preset):
     sizes = {"gather": 400, "memory": 4, "units": 4, "replay": 10_000, "preset": preset}
     sac, state = sac_in(simulator, bound, visiting([[-1], [1]]), **sizes)
     steps, _ = eqx.filter_jit(sac.gather)(state.agent.actor, KEY)
-    first, second = np.asarray(steps.action)[..., 0].T
+    first = np.asarray(steps.action)[:, 0, 0]
     share_on_mean = np.unique(first, return_counts=True)[1].max() / len(first)
-    found = share_on_mean, np.corrcoef(first, second)[0, 1]
-    assert found == pytest.approx((0.5, 1) if preset == "default" else (0, 0), abs=0.15)
+    assert share_on_mean == pytest.approx(0.5 if preset == "default" else 0, abs=0.1)
 
 
 def test_only_the_updates_may_use_a_gpus_fast_products():

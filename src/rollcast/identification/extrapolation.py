@@ -41,8 +41,7 @@ def extrapolating(model: LagModel, transitions: Windows, trust: float) -> LagMod
         centred = sample - x.mean(axis=0)
         slopes = slopes - least_squares(centred, means, whitening(centred, means)).T[:, None]
     rivals = _rivals(thinned(x, RIVAL_ROWS), thinned(y, RIVAL_ROWS), variances.mean(axis=0))
-    own_share = np.maximum(1 - np.asarray(rivals.shares).sum(axis=0), 0)
-    deviation = trust * np.sqrt(own_share * np.mean(slopes**2, axis=1).T)
+    deviation = trust * np.sqrt(np.mean(slopes**2, axis=1).T)
     found = Extrapolation(jax.device_put(edges_of(x)), jax.device_put(deviation), rivals)
     return replace(model, extrapolation=found)
 

@@ -4,13 +4,14 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from rollcast.core.errors import RollcastError
 from rollcast.data import windows
 from rollcast.data.layout import Layout
-from rollcast.data.windows import Windows, thinned
+from rollcast.data.windows import Windows, evenly, thinned
 from rollcast.identification.arx import find_history
 from rollcast.identification.calibration.recalibration import (
     Replayer,
@@ -36,6 +37,7 @@ from rollcast.systems.features import feature_names, features
 from rollcast.systems.lag_model import LagModel
 from rollcast.systems.linear import Linear
 from rollcast.systems.posterior import FARTHEST
+from rollcast.systems.support import LANDMARKS
 
 logger = logging.getLogger(__name__)
 
@@ -110,7 +112,7 @@ class LagFit:
             return model
         freer = self._settings.model_copy(update={"preset": "supple"})
         supple = fit_dynamics(self.layout, transitions, fitter, freer, rng)
-        if np.log(_usual_variances(supple) / _usual_variances(model)).mean() >= 0:
+        if _log_held_out_error(supple, transitions) >= _log_held_out_error(model, transitions):
             return model
         logger.info("The supple networks err less on their held-out rows, so they are the preset.")
         self._settings = freer
@@ -186,16 +188,18 @@ class LagFit:
             return False
         assert isinstance(ensemble, Ensemble)
         assert ensemble.kernel is not None
+        variances = np.asarray(ensemble.predict(model.support.landmarks).variance)
         is_smooth = np.asarray(ensemble.kernel.white_share) < max_white_share
-        return bool(np.any(is_smooth & (_usual_variances(model) < max_unexplained)))
+        return bool(np.any(is_smooth & (np.median(variances, axis=0) < max_unexplained)))
 
 
-def _usual_variances(model: LagModel) -> Float[np.ndarray, " state"]:
-    """Returns the share of what the base leaves that an ensemble does not explain.
+def _log_held_out_error(model: LagModel, transitions: Windows, rows: int = LANDMARKS) -> float:
+    """Returns the mean logarithm of an ensemble's noise, at so many `rows`.
 
-    Each member's variance was scaled to its errors on rows that it was not trained on.
+    Each member's noise was scaled to its errors on rows that it was not trained on.
     """
-    return np.median(np.asarray(model.regressor.predict(model.support.landmarks).variance), axis=0)
+    x = jnp.asarray(model.inputs_of(evenly(transitions, rows)))
+    return float(np.log(np.asarray(model.regressor.predict(x).aleatoric) + 1e-30).mean())
 
 
 def window_for(problem: FitProblem, delays: tuple[int, ...]) -> Layout:

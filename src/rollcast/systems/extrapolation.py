@@ -1,9 +1,9 @@
 """How wrong a forecast may be beyond the edges of the data. This is in neither paper.
 
 Structures that agree within the data part ways outside it, and do so only where the plant bends.
-So each path errs by a random blend of what such *rivals* say and the model does not. Where no rival
-fits as well as the model, the plant's slope out there is taken to differ from the model's by as
-much as the model's own slopes did within the data.
+So each path picks one such *rival*, and errs in proportion to what that says and the model does not.
+Or it picks the model itself, whose slope out there is then wrong by as much as its slopes varied
+within the data.
 """
 
 import math
@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from rollcast.core.scaling import Values
 from rollcast.core.storable import storable
@@ -36,17 +36,30 @@ class Rivals(eqx.Module):
     offsets: Float[Array, " unit"]  # b
     slopes: Float[Array, "structure input state"]  # L
     weights: Float[Array, "structure unit state"]  # V
-    shares: Float[Array, "structure state"]  # of the variance; what is left is the model's own
+    shares: Float[Array, "structure state"]  # of the paths; the rest are the model's own
 
     def __call__(self, x: Inputs) -> Float[Array, "structure batch state"]:
         return x @ self.slopes + structures(x @ self.directions + self.offsets) @ self.weights
 
+    def picked(
+        self, key: PRNGKeyArray, count: int, inputs: int
+    ) -> Bool[Array, "count source state"]:
+        """Return a mask of the `inputs`, which stand for the model itself, and then of the rivals.
+
+        In a blend of them all, the wildest would widen every path. The picks are stratified.
+        """
+        places = (jnp.arange(count) + jax.random.uniform(key, (), self.shares.dtype)) / count
+        pick = jnp.sum(jnp.cumsum(self.shares, axis=0) <= places[:, None, None], axis=1)
+        rivals = len(self.shares)
+        return pick[:, None] == np.r_[np.full(inputs, rivals), :rivals][:, None]
+
 
 @storable("extrapolation")
 class Extrapolation(eqx.Module):
-    """Adds Σ zₖ eₖ(x) to each step, where each path has its own standard normal z for each state.
+    """Adds Σ zₖ eₖ(x) to each step, with an error e for each input and one for each rival.
 
-    There is an error e for each input, and one for each rival. All are 0 within the edges.
+    All are 0 within the edges. A path's z are standard normal for the rival that it picks or else
+    for the inputs, and otherwise 0.
     """
 
     edges: Float[Array, "2 input"]
@@ -59,6 +72,8 @@ class Extrapolation(eqx.Module):
         sources = inputs + (0 if self.rivals is None else len(self.rivals.shares))
         shape = math.ceil(count / 2), sources, states
         normal = jax.random.normal(key, shape, self.deviation.dtype)
+        if self.rivals is not None:
+            normal *= self.rivals.picked(jax.random.fold_in(key, 1), len(normal), inputs)
         return jnp.concatenate([normal, -normal])[:count]
 
     def errors(
@@ -70,8 +85,7 @@ class Extrapolation(eqx.Module):
             return of_slopes
         both = jnp.concatenate([x, x.clip(*self.edges)])
         here, at_the_edge = jnp.split(self.rivals(both) - change(both), 2, axis=1)
-        of_rivals = jnp.sqrt(self.rivals.shares)[:, None] * (here - at_the_edge)
-        return jnp.concatenate([of_slopes, of_rivals])
+        return jnp.concatenate([of_slopes, here - at_the_edge])
 
 
 def beyond(edges: Float[Values, "2 input"], x: Float[Values, "rows input"]) -> Values:

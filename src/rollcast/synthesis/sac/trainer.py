@@ -38,7 +38,6 @@ SPARE_EPISODES = 8  # where episodes can end early, so many times the needed num
 # Training sequences start with an empty memory, and an episode does not. So a new GRU forgets
 # several times over within one, or the actor would act on states of memory that it never met.
 FORGETTINGS = 6
-NOISE_HOLD = 8  # steps for which exploring keeps one draw, since inertia averages out white noise
 
 
 @runtime_checkable
@@ -57,7 +56,7 @@ class SacSettings(NetworkSizes, Protocol):
 
     @property
     def preset(self) -> str:
-        """Under the preset paper, the learning rate is steady, and the actor's noise is white."""
+        """Under the preset paper, the learning rate is steady, and every episode explores."""
 
 
 class Sizes(NamedTuple):
@@ -198,10 +197,8 @@ class Sac(eqx.Module):
         """
         horizon, n_action = self.simulator.horizon, self.simulator.bounds.shape[1]
         normal = jax.random.normal(key, (horizon + 1, count, n_action), jnp.float32)
-        if self.is_as_published:
-            return normal[:-1]
         is_noisy = normal[-1, :, :1] > 0  # not in turn, since rows take the drawn systems in turn
-        return is_noisy * normal[np.arange(horizon) // NOISE_HOLD]
+        return (is_noisy | self.is_as_published) * normal[:-1]
 
     @property
     def _slowest(self) -> float:
