@@ -85,8 +85,9 @@ def test_a_cell_gives_the_same_alone_in_a_batch_and_in_slices(tmp_path, stacks, 
     assert alone.entry.seconds > paused[1].entry.seconds
     assert alone.run.keys() == whole[2].run.keys()
 
-    (damaged,) = run_batch([first], [paused[0].checkpoint[:99]], WHOLE)
-    assert f"delete unfinished-{first.key}.zip" in damaged.entry.error
+    for length in (99, len(paused[0].checkpoint) - 99):  # the longer ends with a whole .npz
+        (damaged,) = run_batch([first], [paused[0].checkpoint[:length]], WHOLE)
+        assert f"delete unfinished-{first.key}.zip" in damaged.entry.error
 
 
 def test_each_cell_has_its_own_warnings():
@@ -113,7 +114,9 @@ def test_learn_goes_on_by_a_trial_in_each_slice(tank_run, stacks):
     assert outcome.entry.tables["results"]["real_return"] == pytest.approx(unbroken, rel=0.01)
 
 
-def test_a_sweep_that_is_stopped_goes_on_from_its_checkpoints(tmp_path, monkeypatch, stacks):
+def test_a_sweep_that_is_stopped_goes_on_from_its_checkpoints(
+    tmp_path, monkeypatch, stacks, capsys
+):
     """The worker is a thread here, so that it need not import and compile everything again."""
 
     def in_this_process(workers, cells):
@@ -140,7 +143,8 @@ def test_a_sweep_that_is_stopped_goes_on_from_its_checkpoints(tmp_path, monkeypa
             rollcast.sweep(file, out, workers=1, save_minutes=1e-9)
     kept, lost = sorted(out.glob("unfinished-*.zip"))
     lost.write_bytes(b"")  # which shows that they are read
-    table = rollcast.sweep(file, out, workers=1)
+    table = rollcast.sweep(file, out, workers=1, progress=True)
+    assert "2 of them from a checkpoint" in capsys.readouterr().err
     assert dict(table.status.value_counts()) == {"finished": 3, "failed": 1}
     assert (kept.exists(), lost.exists()) == (False, True)
     assert stacks == [2, 1, 1]

@@ -6,6 +6,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+import dask
 from distributed import Client, Future, KilledWorker, wait
 
 from rollcast.core.errors import RollcastError, describe, warn
@@ -61,10 +62,8 @@ def outcomes(
                 on_gpus = sum(wants_a_gpu(batch[0]) for batch in running.values())
                 if not (batch := waiting.take(free, gpus, max(gpus - on_gpus, 0))):
                     break
-                # As one callable, since Dask would search a list of arguments for its own tasks.
                 work = partial(run_batch, batch, [*map(checkpoint_of, batch)], orders)
-                needs = {GPU: 1} if gpus and wants_a_gpu(batch[0]) else None
-                running[client.submit(work, pure=False, resources=needs)] = batch
+                running[_submitted(client, work, bool(gpus) and wants_a_gpu(batch[0]))] = batch
             for future in _ended(client, list(running)):
                 batch = running.pop(future)
                 found = _outcomes(future, batch)
@@ -77,6 +76,12 @@ def outcomes(
         raise RollcastError(
             "the scheduler is lost. Finished cells are saved, and the same command resumes"
         ) from error
+
+
+def _submitted(client: Client, work: Callable[[], list[Outcome]], on_a_gpu: bool) -> Future:
+    """Logs and checkpoints travel with the work on purpose, so Dask need not warn of its size."""
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        return client.submit(work, pure=False, resources={GPU: 1} if on_a_gpu else None)
 
 
 def _ended(client: Client, futures: list[Future], seconds: float = 1) -> list[Future]:

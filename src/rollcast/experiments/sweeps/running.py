@@ -49,7 +49,9 @@ class Runner:
                 for key, cell in by_key.items()
                 if status_of(entries.get(key)) != "finished"
             }
-            self._say(f"{len(due)} of {len(by_key)} cells to run")
+            begun = sum(self._checkpoint_path(cell).exists() for cell in due.values())
+            resuming = f", {begun} of them from a checkpoint" if begun else ""
+            self._say(f"{len(due)} of {len(by_key)} cells to run{resuming}")
             try:
                 if due and not self.where.dry_run:
                     self._run_due(due, keep_runs, ledger, entries)

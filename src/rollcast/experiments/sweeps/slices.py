@@ -46,10 +46,11 @@ def checkpoint_name(key: str) -> str:
 def restore(checkpoint: bytes, key: str, scratch: Path) -> None:
     try:
         with zipfile.ZipFile(io.BytesIO(checkpoint)) as archive:
+            archive.getinfo(_PAUSED_AT)  # one that is cut short may pass for an .npz inside it
             archive.extractall(scratch)
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, KeyError):
         raise RollcastError(
-            f"its checkpoint is damaged ({error}); delete {checkpoint_name(key)} to start it over"
+            f"its checkpoint is damaged; delete {checkpoint_name(key)} to start it over"
         ) from None
 
 
