@@ -55,11 +55,12 @@ $(NEWEST)/$(NEWEST_PYTHON): | $(UV)
 	fi
 
 # Exports and the compilation cache rest on JAX's internals, so they are tested on the newest of
-# everything, with no pins.
+# everything, with no pins. The tests of FMI's rules and of replacing files do not rest on them.
 newest: $(NEWEST)/$(NEWEST_PYTHON)
 	$(UV) pip install --quiet --python $</bin/python --upgrade --editable '.[onnx]' beartype fmpy hypothesis pytest
 	$</bin/python -m pytest --quiet -m "not slow" -p no:cacheprovider --override-ini addopts= \
-		tests/export tests/core/test_compilations.py -W error::DeprecationWarning -W error::FutureWarning
+		tests/export tests/core/test_compilations.py -W error::DeprecationWarning -W error::FutureWarning \
+		-k 'each_kind_of_plant or not (test_fmu.py or test_replacing.py)'
 
 $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)

@@ -1,7 +1,7 @@
 """How wrong a forecast may be beyond the edges of the data. This is in neither paper.
 
 Structures that agree within the data part ways outside it, and do so only where the plant bends.
-So each path picks one such *rival*, and errs in proportion to what that says and the model does not.
+So each path picks one such *rival*, and errs in proportion to how far that departs from the model.
 Or it picks the model itself, whose slope out there is then wrong by as much as its slopes varied
 within the data.
 """
