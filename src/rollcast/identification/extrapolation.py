@@ -21,6 +21,7 @@ from rollcast.systems.linear import least_squares, whitening
 UNITS = 96  # of each rival
 MOST_INPUTS, STEEPNESS = 3, 0.7  # that a unit reads, and the standard deviation of their weights
 LINEAR_WIDTH = 30.0  # of the prior on a linear term, beside that on a unit
+PRIOR_WIDTHS = (30.0, *WIDTHS)  # the filter banks' own, and a wider one for logs with no noise
 BLOCKS = 5  # of time, each held out in turn
 RIVAL_ROWS, SLOPE_ROWS = 4096, 512
 
@@ -60,7 +61,8 @@ def _regressor_at(
 
     # Rows do not affect each other, so the Jacobian of their sum holds each one's own.
     slopes = jacobians(lambda x: means(x).sum(axis=0), x)[1][0]
-    return means(x), slopes, model.regressor.predict(jnp.asarray(x)).variance * scale**2
+    marginal = model.regressor.predict(jnp.asarray(x))
+    return marginal.mean * scale, slopes, marginal.variance * scale**2
 
 
 def _rivals(x: Inputs, y: Float[np.ndarray, "rows state"], own_variance: ByState) -> Rivals:
@@ -76,9 +78,9 @@ def _rivals(x: Inputs, y: Float[np.ndarray, "rows state"], own_variance: ByState
 
     spreads = np.where(is_constant(y), 1, y.std(axis=0))
     targets = (y - y.mean(axis=0)) / spreads
-    widths = np.diag(np.repeat([LINEAR_WIDTH, 1], [1 + inputs, UNITS]))
+    prior_root = np.diag(np.repeat([LINEAR_WIDTH, 1], [1 + inputs, UNITS]))
     fits = [
-        _cross_validated(np.column_stack([np.ones(len(x)), x, units]), targets, widths)
+        _cross_validated(np.column_stack([np.ones(len(x)), x, units]), targets, prior_root)
         for units in structures(x @ directions + offsets)
     ]
     estimates, variances = map(np.array, zip(*fits, strict=True))
@@ -96,13 +98,13 @@ def _cross_validated(
     """Returns each state's estimate under its best prior, and its held-out mean squared error."""
     block = np.arange(len(targets)) * BLOCKS // len(targets)
     held = [block == index for index in range(BLOCKS)]
-    regression, widths = Regression(features, targets, prior_root, held), (30.0, *WIDTHS)
+    regression = Regression(features, targets, prior_root, held)
 
     def error(width: float) -> ByState:
         forecasts = [features[held[fit]] @ regression.estimate(fit, width) for fit in range(BLOCKS)]
         return np.mean((np.vstack(forecasts) - targets) ** 2, axis=0)
 
-    errors = np.array([error(width) for width in widths])
-    estimates = np.array([regression.estimate(-1, width) for width in widths])
+    errors = np.array([error(width) for width in PRIOR_WIDTHS])
+    estimates = np.array([regression.estimate(-1, width) for width in PRIOR_WIDTHS])
     states = np.arange(targets.shape[1])
     return estimates[errors.argmin(axis=0), :, states].T, errors.min(axis=0)

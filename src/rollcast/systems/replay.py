@@ -50,15 +50,15 @@ def replay(
         assert isinstance(model, Extrapolating)
         extrapolation, errors_outside = model.extrapolation, model.errors_outside
         keys = jax.random.split(jax.random.fold_in(key, 2), len(actions) // piloted)
-        blends = jax.vmap(lambda key: extrapolation.draw(key, piloted - 1))(keys)
-        blends = jnp.pad(blends, ((0, 0), (1, 0), (0, 0), (0, 0)))
+        z = jax.vmap(lambda key: extrapolation.draw(key, piloted - 1))(keys)
+        z = jnp.pad(z, ((0, 0), (1, 0), (0, 0), (0, 0)))
 
     def step(window: Window, given: tuple[Array, Array, Values | None]) -> tuple[Window, Array]:
         action, white, known = given
         state, hidden = system.step(window, action, white)
         if piloted:
             errors = errors_outside(*jax.tree.map(lambda rows: rows[::piloted], (window, action)))
-            state += jnp.einsum("kgs,gpks->gps", errors, blends).reshape(state.shape)
+            state += jnp.einsum("kgs,gpks->gps", errors, z).reshape(state.shape)
         if known is not None:
             state = jnp.where(jnp.isnan(known), state, known)
         return window.push(action, state, hidden), state

@@ -8,8 +8,8 @@ from rollcast.experiments.sweeps.cell import Cell
 from rollcast.experiments.sweeps.jobs import FIT_PREFIX
 from rollcast.workflows.placement import is_large_fit, is_large_training
 
-# A GPU is idle in most of a small step, and a cell of the paper's size takes about 1 GB of it. On a
-# CPU, cells share only their compilation and the overhead of each operation.
+# A GPU is idle in most of a small step, and its count here is a guess that no run has checked.
+# On a CPU, cells share only their compilation and the overhead of each operation.
 MOST_ON_A_GPU, MOST_ON_A_CPU = 16, 4
 # The jobs that train in epochs, by the names under which their cells are saved.
 TRAINING_JOBS = "training", "controlling"
